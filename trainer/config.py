@@ -1,0 +1,291 @@
+"""The settings of a run: the only place that holds a default, a bound or a help text.
+
+The tree is two levels deep, so that a TOML table, a folded part of the form and a docs table are the same thing.
+"""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import tomlkit
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from trainer.errors import ConfigError
+from trainer.records import CreditMode
+
+DEMO_TASKS = "demo"
+PRESET_FOLDER = Path(__file__).parent / "presets"
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class ModelConfig(Section):
+    """The policy, and which of its weights are trained."""
+
+    name: str = Field("HuggingFaceTB/SmolLM2-135M-Instruct", min_length=1, max_length=500)
+    """A causal language model: its name on Hugging Face, or a folder on the worker."""
+    weights: Literal["lora", "full"] = "lora"
+    """Train a LoRA adapter on every linear layer, or all weights."""
+    lora_rank: int = Field(16, ge=1, le=1024)
+    """The adapter's rank."""
+    lora_alpha: int = Field(32, ge=1)
+    """The adapter's output is scaled by alpha / rank."""
+    device: Literal["auto", "cuda", "cpu"] = "auto"
+    """With auto, CUDA when the worker has it."""
+    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    """With auto, bfloat16 when the hardware has it. Trained weights always stay in float32."""
+
+
+class TasksConfig(Section):
+    """What the agent trains on, and what it is tested on."""
+
+    train: tuple[str, ...] = Field((DEMO_TASKS,), min_length=1)
+    """Task sets to train on: names in the dashboard, files in a terminal. "demo" is the built-in generator."""
+    held_out: tuple[str, ...] = ()
+    """Task sets for evaluation only. When empty, evaluation uses a held-out part of the training sets."""
+    held_out_fraction: float = Field(0.1, gt=0, lt=1)
+    """The share of a training set to hold out, where no task in it is marked as held out."""
+
+
+class AgentConfig(Section):
+    """How the policy works on a task, and when a rollout ends."""
+
+    mode: Literal["multi_turn", "single_turn"] = "multi_turn"
+    """Work with tools over several turns, or answer once with a fenced code block."""
+    tool_syntax: Literal["auto", "template", "text"] = "auto"
+    """How tools are called. With auto, through the model's chat template if it has tools, else in plain text."""
+    max_turns: int = Field(16, ge=1)
+    """A rollout ends after this many turns."""
+    max_turn_tokens: int = Field(512, ge=1)
+    """A rollout ends when one turn reaches this many tokens."""
+    max_tokens: int = Field(4096, ge=16)
+    """A rollout ends when prompt, turns and tool output together reach this many tokens."""
+    max_seconds: float = Field(900, gt=0)
+    """No new turn or tool call starts after this much wall time."""
+    max_output_chars: int = Field(4000, ge=40)
+    """The model sees at most this much of a tool's output: its start and its end."""
+
+
+class SamplingConfig(Section):
+    """How groups are drawn for each step."""
+
+    group_size: int = Field(8, ge=2, le=256)
+    """Rollouts of one task that are compared with each other."""
+    groups_per_step: int = Field(4, ge=1)
+    """Groups in one update."""
+    max_draws: int = Field(64, ge=1)
+    """The most groups sampled for one step. A step that finds no usable group among them ends the run."""
+    mixed_only: bool = True
+    """Dynamic sampling: only groups with both passes and failures count towards the batch."""
+    temperature: float = Field(1.0, gt=0, le=2)
+    """For training and evaluation alike. There is no top-p or top-k, which would bias the update."""
+    concurrent_rollouts: int = Field(128, ge=1)
+    """Rollouts in flight at once, in whole groups. Lower it to save memory."""
+
+    @model_validator(mode="after")
+    def _batch_fits_in_draws(self) -> Self:
+        if self.max_draws < self.groups_per_step:
+            raise ValueError(f"max_draws ({self.max_draws}) must be at least groups_per_step ({self.groups_per_step})")
+        return self
+
+
+class GraderConfig(Section):
+    """Who ranks the passing rollouts of a group, and what counts for how much."""
+
+    kind: Literal["evidence"] = "evidence"
+    """The evidence grader needs no model: it reverts each hunk, runs the tests again and reads the patch."""
+    approach_weight: float = Field(0.30, ge=0)
+    """Weight of the score for solving the task in the right way."""
+    precision_weight: float = Field(0.25, ge=0)
+    """Weight of the score for a complete fix without needless fallbacks."""
+    minimality_weight: float = Field(0.20, ge=0)
+    """Weight of the score for changing no more than the task needs."""
+    side_effects_weight: float = Field(0.15, ge=0)
+    """Weight of the score for leaving the rest of the repository alone."""
+    consistency_weight: float = Field(0.10, ge=0)
+    """Weight of the score for keeping to the repository's habits."""
+    max_reverts: int = Field(12, ge=0)
+    """The most hunks of one patch that are reverted and tested, largest first."""
+
+
+class CreditConfig(Section):
+    """How test results and ranks become advantages."""
+
+    mode: CreditMode = "redistribute"
+    """redistribute is GAGAR and binary is plain GRPO. downweight and quality_reward are ablations."""
+    max_scale: float = Field(1.5, ge=1)
+    """The cap on λ, the scale that restores the passers' sum of advantages."""
+    tier1_best: float = Field(1.0, gt=0, le=1)
+    """Factor of the best rollouts in tier 1."""
+    tier1_rest: float = Field(0.9, gt=0, le=1)
+    """Factor of the other rollouts in tier 1."""
+    tier2_best: float = Field(0.85, gt=0, le=1)
+    """Factor of the best rollouts in tier 2."""
+    tier2_worst: float = Field(0.4, gt=0, le=1)
+    """Factor of the worst rollouts in tier 2. Ranks in between are evenly spaced."""
+    tier3: float = Field(0.2, gt=0, le=1)
+    """Factor of every rollout in tier 3."""
+
+    @model_validator(mode="after")
+    def _factors_fall_with_rank(self) -> Self:
+        if not self.tier1_best >= self.tier1_rest >= self.tier2_best >= self.tier2_worst >= self.tier3:
+            raise ValueError("factors must not rise from tier1_best down to tier3, or a worse rank would earn more")
+        return self
+
+
+class UpdateConfig(Section):
+    """The policy-gradient step, taken with AdamW."""
+
+    learning_rate: float = Field(2e-5, gt=0, le=1)
+    """The default suits LoRA. Full weights usually want about a tenth of it."""
+    weight_decay: float = Field(0.0, ge=0)
+    """AdamW's weight decay."""
+    max_grad_norm: float = Field(1.0, gt=0)
+    """The gradient's norm is clipped to this."""
+    positive_ratio_min: float = Field(0.2, ge=0, le=1)
+    """A token with positive advantage is dropped when its trainer-to-sampler probability ratio is below this."""
+    positive_ratio_max: float = Field(5.0, ge=1)
+    """A token with positive advantage is dropped when its ratio is above this."""
+    negative_ratio_min: float = Field(0.2, ge=0, le=1)
+    """A token with negative advantage is dropped when its ratio is below this."""
+    negative_ratio_max: float = Field(5.0, ge=1)
+    """A token with negative advantage is dropped when its ratio is above this."""
+    micro_batch_tokens: int = Field(1024, ge=1)
+    """Tokens in one forward pass. It changes memory and speed, never the gradient. A longer rollout goes alone."""
+
+
+class WarmStartConfig(Section):
+    """Supervised training on the tasks' demonstrations, before the first rollout."""
+
+    steps: int = Field(0, ge=0)
+    """Supervised updates. 0 skips the warm start."""
+    batch_size: int = Field(8, ge=1)
+    """Demonstrations in one update."""
+    learning_rate: float = Field(5e-4, gt=0, le=1)
+    """The default suits LoRA. Full weights usually want about a tenth of it."""
+
+
+class EvaluationConfig(Section):
+    """The pass rate on held-out tasks, by tests alone. It is also taken before the first step and after the last."""
+
+    every: int = Field(10, ge=1)
+    """Steps between evaluations."""
+    tasks: int = Field(64, ge=1)
+    """The most held-out tasks to use. They are the same each time."""
+    samples: int = Field(2, ge=1, le=256)
+    """Rollouts of each task."""
+
+
+class CheckpointsConfig(Section):
+    """What a run can resume from. Pausing and stopping also write a checkpoint."""
+
+    every: int = Field(5, ge=1)
+    """Steps between checkpoints."""
+    keep: int = Field(2, ge=1)
+    """How many of the newest checkpoints stay on disk."""
+
+
+class SandboxConfig(Section):
+    """Limits on code that the model wrote."""
+
+    command_seconds: float = Field(30, gt=0)
+    """Time for one shell command."""
+    test_seconds: float = Field(10, gt=0)
+    """Time for one run of a task's tests. Tests that take longer have failed."""
+    memory_mb: int = Field(2048, ge=64)
+    """Memory for one command, in MiB."""
+    max_processes: int = Field(64, ge=4)
+    """Processes that one command may have at once."""
+    max_output_bytes: int = Field(65536, ge=256)
+    """Output kept from one command."""
+
+
+class RunConfig(Section):
+    """Everything that defines a run."""
+
+    version: Literal[1] = 1
+    """The version of this format."""
+    steps: int = Field(100, ge=1)
+    """Reinforcement-learning updates."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Seeds the adapter, the order of tasks and every rollout."""
+    deterministic: bool = False
+    """Run tools one at a time, so that batches, and on a CPU the weights, repeat exactly. Slow with slow tools."""
+
+    model: ModelConfig = ModelConfig()
+    tasks: TasksConfig = TasksConfig()
+    agent: AgentConfig = AgentConfig()
+    sampling: SamplingConfig = SamplingConfig()
+    grader: GraderConfig = GraderConfig()
+    credit: CreditConfig = CreditConfig()
+    update: UpdateConfig = UpdateConfig()
+    warm_start: WarmStartConfig = WarmStartConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
+    checkpoints: CheckpointsConfig = CheckpointsConfig()
+    sandbox: SandboxConfig = SandboxConfig()
+
+    def to_toml(self, *, with_defaults: bool = False) -> str:
+        changed = self.model_dump(mode="json", exclude_defaults=not with_defaults)
+        return tomlkit.dumps({"version": self.version} | {key: value for key, value in changed.items() if value != {}})
+
+
+class InvalidSettingsError(ConfigError):
+    """Holds one message for each dotted setting, so that a form can show it beside the field."""
+
+    def __init__(self, problems: Mapping[str, str], origin: str) -> None:
+        super().__init__("\n".join(f"{origin}: {setting}: {message}" for setting, message in problems.items()))
+        self.problems = dict(problems)
+
+
+def parse_config(values: Mapping[str, Any], origin: str = "config") -> RunConfig:
+    try:
+        return RunConfig.model_validate(values)
+    except ValidationError as error:
+        problems = {".".join(map(str, details["loc"][:2])): _explain(details) for details in error.errors()}
+        raise InvalidSettingsError(problems, origin) from None
+
+
+def parse_toml(text: str, origin: str = "config") -> RunConfig:
+    try:
+        return parse_config(tomllib.loads(text.removeprefix("\ufeff")), origin)
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{origin}: not valid TOML: {error}") from None
+
+
+def load_config(path: Path) -> RunConfig:
+    try:
+        data = path.read_bytes()
+        return parse_toml(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8"), str(path))
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+
+
+def presets() -> dict[str, tuple[str, RunConfig]]:
+    """The shipped configs by name, each with its description: the comment on its file's first line."""
+    return {
+        path.stem: (path.read_text("utf-8").partition("\n")[0].lstrip("# "), load_config(path))
+        for path in sorted(PRESET_FOLDER.glob("*.toml"))
+    }
+
+
+def _explain(details: ErrorDetails) -> str:
+    if details["type"] == "tuple_type":
+        return f"must be a list, such as [{details['input']!r}]"
+    if details["type"] != "extra_forbidden":
+        return details["msg"].removeprefix("Value error, ")
+    settings = {
+        f"{name}.{key}" if key else name: key or name
+        for name, value in RunConfig()
+        for key in ("", *(type(value).model_fields if isinstance(value, Section) else ()))
+    }
+    typed = ".".join(map(str, details["loc"]))
+    misplaced = [dotted for dotted, key in settings.items() if key == details["loc"][-1]]
+    guesses = misplaced or difflib.get_close_matches(typed, settings, n=1)
+    return f"no such setting. Did you mean {' or '.join(guesses)}?" if guesses else "no such setting"

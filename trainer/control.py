@@ -1,0 +1,36 @@
+"""Requests to a running trainer: a file in the run's folder that others append to, and it reads between steps."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from trainer.records import Record
+
+CONTROL_NAME = "control.jsonl"
+
+Halt = Literal["pause", "stop"]
+
+
+class Request(Record):
+    version: Literal[1] = 1
+    attempt: int  # A request binds one attempt, so a resumed run does not pause again.
+    command: Halt
+
+
+def send(folder: Path, request: Request) -> None:
+    with (folder / CONTROL_NAME).open("a") as control:
+        control.write(request.model_dump_json() + "\n")
+
+
+def requested_halt(folder: Path, attempt: int) -> Halt | None:
+    """The halt asked of this attempt, if any. A stop outranks a pause."""
+    path = folder / CONTROL_NAME
+    commands = set()
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with suppress(ValidationError):  # The line is still being written.
+            request = Request.model_validate_json(line)
+            if request.attempt == attempt:
+                commands.add(request.command)
+    return "stop" if "stop" in commands else "pause" if commands else None

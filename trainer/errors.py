@@ -1,0 +1,29 @@
+"""Faults that a person can act on. Each message names the thing, the cause and the fix, and needs no traceback."""
+
+
+class RankwiseError(Exception):
+    """The root of every error that is shown to a person as it stands."""
+
+
+class ConfigError(RankwiseError):
+    """A setting is missing, unknown or out of bounds."""
+
+
+class TaskError(RankwiseError):
+    """A task set cannot be read or used."""
+
+
+class ModelError(RankwiseError):
+    """A model cannot be found or loaded."""
+
+
+class SandboxError(RankwiseError):
+    """The sandbox itself failed. Never raised for what the code inside it does."""
+
+
+class StorageError(RankwiseError):
+    """An event log or a checkpoint cannot be read."""
+
+
+class TrainingError(RankwiseError):
+    """Training cannot go on with these tasks and settings."""

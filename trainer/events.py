@@ -1,0 +1,127 @@
+"""The event log: everything a run reports, as numbered JSON lines. It is the trainer's only output besides weights."""
+
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, ValidationError
+
+from trainer.errors import StorageError
+from trainer.records import Credit, Group, Record, Text, Verdict
+
+LOG_NAME = "events.jsonl"
+
+Phase = Literal["loading", "warm_start", "evaluating", "sampling", "grading", "updating", "saving"]
+
+
+class Started(Record):
+    """Opens an attempt. Earlier points and groups numbered after `kept_through` are superseded: they happen again."""
+
+    type: Literal["started"] = "started"
+    step: int  # Updates already made.
+    steps: int
+    kept_through: int
+
+
+class Progressed(Record):
+    type: Literal["progressed"] = "progressed"
+    phase: Phase
+    step: int  # Updates already made.
+    done: int = 0
+    total: int = 0  # 0 when the phase has no parts to count.
+
+
+class Logged(Record):
+    type: Literal["logged"] = "logged"
+    level: Literal["info", "warning", "error"]
+    message: Text
+
+
+class Measured(Record):
+    """Points of curves. Keys under `warm_start/` count supervised updates; all others count RL updates."""
+
+    type: Literal["measured"] = "measured"
+    step: int
+    values: dict[Text, float]
+
+
+class GroupFinished(Record):
+    type: Literal["group"] = "group"
+    step: int
+    use: Literal["trained", "dropped", "evaluation"]
+    group: Group
+    verdict: Verdict | None = None
+    credit: Credit | None = None  # None in an evaluation.
+
+
+class Saved(Record):
+    type: Literal["saved"] = "saved"
+    kind: Literal["checkpoint", "final"]
+    step: int
+    path: Text
+
+
+class Ended(Record):
+    type: Literal["ended"] = "ended"
+    status: Literal["finished", "paused", "stopped", "failed"]
+    step: int
+    cause: Text = ""  # For a failure, in plain words.
+    traceback: Text = ""  # Only for a failure that nobody foresaw.
+
+
+Body = Started | Progressed | Logged | Measured | GroupFinished | Saved | Ended
+
+
+class Event(Record):
+    version: Literal[1] = 1
+    number: int  # Counts from 1 through all attempts, without gaps.
+    attempt: int
+    time: float  # Unix seconds.
+    body: Annotated[Body, Field(discriminator="type")]
+
+
+def read_events(path: Path, offset: int = 0) -> Iterator[tuple[Event, int]]:
+    """Each event from a byte offset on, with the offset after it. An unfinished last line is left for a later call."""
+    if not path.exists():
+        return
+    with path.open("rb") as log:
+        log.seek(offset)
+        for line in log:
+            if not line.endswith(b"\n"):
+                return
+            try:
+                event = Event.model_validate_json(line)
+            except ValidationError as error:
+                raise StorageError(
+                    f"{path}, byte {offset}: not an event that this version reads ({error.errors()[0]['msg']})."
+                ) from None
+            offset += len(line)
+            yield event, offset
+
+
+class EventLog:
+    """Appends one attempt's events. Without a given number, the attempt is the one after the log's last."""
+
+    def __init__(self, path: Path, attempt: int | None = None) -> None:
+        self.number = last_attempt = end = 0
+        for event, offset in read_events(path):
+            self.number, last_attempt, end = event.number, event.attempt, offset
+        self.attempt = last_attempt + 1 if attempt is None else attempt
+        if self.attempt < last_attempt:
+            raise StorageError(f"{path}: attempt {last_attempt} has taken over from attempt {self.attempt}.")
+        self._path = path
+        path.touch()
+        os.truncate(path, end)  # A killed writer may have left half a line.
+
+    def write(self, body: Body) -> None:
+        event = Event(number=self.number + 1, attempt=self.attempt, time=time.time(), body=body)
+        with self._path.open("ab") as log:
+            log.write(event.model_dump_json().encode() + b"\n")
+        self.number = event.number
+
+    def sync(self) -> None:
+        """Make the events so far survive a power cut, as a checkpoint that counts on them will."""
+        with self._path.open("ab") as log:
+            os.fsync(log.fileno())

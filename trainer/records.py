@@ -1,0 +1,235 @@
+"""The nouns of the method. A test result, a verdict and a credit are separate records, and none changes another."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+CreditMode = Literal["redistribute", "binary", "downweight", "quality_reward"]
+Outcome = Literal["passed", "failed", "broken"]
+GroupKind = Literal["mixed", "all_pass", "all_fail", "broken"]
+Grading = Literal["graded", "fallback", "skipped"]
+StopReason = Literal["submitted", "turn_limit", "token_limit", "time_limit", "prompt_too_long", "error"]
+Flag = Literal["rewrite", "test_workaround", "severe_process", "regression", "hack"]
+Tier = Literal["T1", "T2", "T3"]
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def _encodable(value: object) -> object:
+    return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value
+
+
+# JSON can spell a lone surrogate, which no file, tokenizer or database accepts.
+Text = Annotated[str, BeforeValidator(_encodable)]
+Files = dict[Text, Text]
+Score = Annotated[int, Field(ge=1, le=5)]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
+
+
+class ToolCall(Record):
+    name: Text
+    arguments: dict[Text, Text] = {}
+
+
+class Reply(Record):
+    """One turn of a demonstration. A mistake that the demonstration goes on to repair has `train` off."""
+
+    text: Text = ""
+    calls: tuple[ToolCall, ...] = ()
+    train: bool = True
+
+
+class Demonstration(Record):
+    """An agent's side of a transcript. The warm start replays it, so tool output is always real."""
+
+    origin: Text  # Who or what wrote it, such as "generated".
+    replies: tuple[Reply, ...] = Field(min_length=1)
+
+
+class Task(Record):
+    """Paths are relative to the repository's root. Visible tests lie in the repository; hidden ones never do."""
+
+    id: Text
+    statement: Text
+    files: Files
+    hidden_tests: Files
+    visible_tests: Files = {}
+    target: Text | None = None  # The file that the prompt shows and a single-turn answer replaces.
+    reference: Files | None = None  # The files that a right solution changes, whole.
+    faulty_lines: dict[Text, tuple[int, ...]] = {}  # Counted from 1, in `files`.
+    held_out: bool = False
+    demonstrations: tuple[Demonstration, ...] = ()
+
+    @property
+    def repository(self) -> Files:
+        """What the agent starts from."""
+        return self.files | self.visible_tests
+
+
+class Message(Record):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: Text
+
+
+class ToolResult(Record):
+    call: ToolCall
+    output: Text
+    ok: bool  # False when the call could not be carried out. Tests that ran and failed are a good call.
+
+
+class Turn(Record):
+    text: Text  # All that the model wrote, tool calls included.
+    prose: Text = ""  # The part of `text` that is not a tool call.
+    results: tuple[ToolResult, ...] = ()
+    feedback: Text = ""  # The answer to a turn without a usable call.
+    tokens: int = 0
+
+
+class Tokens(Record):
+    """The training record: the ids that the model saw and sampled, never made again from text."""
+
+    ids: tuple[int, ...]
+    spans: tuple[tuple[int, int], ...]  # For each turn, the slice of `ids` that was sampled.
+    logprobs: tuple[float, ...]  # One for each sampled token, at the sampling temperature.
+    entropies: tuple[float, ...]  # Likewise, in nats.
+
+    @property
+    def sampled_positions(self) -> list[int]:
+        return [position for start, end in self.spans for position in range(start, end)]
+
+
+class Rollout(Record):
+    id: str  # Unique within its group.
+    seed: int
+    policy_version: int  # The number of RL updates behind the weights that sampled it.
+    prompt: tuple[Message, ...]
+    turns: tuple[Turn, ...]
+    stop_reason: StopReason
+    patch: Text  # A unified diff against the task's repository.
+    outcome: Outcome
+    test_output: Text  # For a broken rollout, the fault.
+    tokens: Tokens | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome == "passed"
+
+    @property
+    def length(self) -> int:
+        """Tokens that the model generated."""
+        return sum(turn.tokens for turn in self.turns)
+
+
+class Group(Record):
+    """Rollouts of one task by one policy."""
+
+    task: Text
+    source: Text  # The task set.
+    statement: Text
+    rollouts: tuple[Rollout, ...]
+
+    @property
+    def scorable(self) -> list[Rollout]:
+        return [rollout for rollout in self.rollouts if rollout.outcome != "broken"]
+
+    @property
+    def passers(self) -> list[Rollout]:
+        return [rollout for rollout in self.rollouts if rollout.passed]
+
+    @property
+    def kind(self) -> GroupKind:
+        if not self.scorable:
+            return "broken"
+        if not self.passers:
+            return "all_fail"
+        return "all_pass" if len(self.passers) == len(self.scorable) else "mixed"
+
+
+class Scores(Record):
+    approach: Score = 5
+    precision: Score = 5
+    minimality: Score = 5
+    side_effects: Score = 5
+    consistency: Score = 5
+
+
+class Finding(Record):
+    """A fault that a grader saw. It cites a file of the patch, a line of that file's diff, or a turn."""
+
+    kind: str
+    message: Text
+    path: Text | None = None
+    line: int | None = None  # Counted from 1, in the file on `side`.
+    side: Literal["old", "new"] = "new"
+    turn: int | None = None  # Counted from 1.
+
+
+class Assessment(Record):
+    scores: Scores
+    flags: tuple[Flag, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+
+class Verdict(Record):
+    """A grader's judgement of a group's passers. One with an `error` is unusable, and the group falls back."""
+
+    grader: str
+    assessments: dict[str, Assessment] = {}  # By rollout id.
+    ranking: tuple[tuple[str, ...], ...] = ()  # Ties of rollout ids, best first.
+    note: Text = ""
+    error: Text = ""
+
+
+class Share(Record):
+    """One rollout's part of its group's credit."""
+
+    reward: float
+    advantage_before: float
+    advantage: float
+    tier: Tier | None = None
+    rank: int | None = None  # 1 is best. Ties share a rank, and the next rank skips past them.
+    factor: float | None = None
+
+
+class Credit(Record):
+    mode: CreditMode
+    grading: Grading
+    shares: dict[str, Share]  # By rollout id. A broken rollout has none.
+    scale: float | None = None  # λ
+    capped: bool = False
+
+    @property
+    def moved(self) -> float:
+        """Advantage that grading shifted: half the sum of all changes, so what one gives another counts once."""
+        return sum(abs(share.advantage - share.advantage_before) for share in self.shares.values()) / 2
+
+    @property
+    def teaches(self) -> bool:
+        return any(share.advantage for share in self.shares.values())
+
+
+class Problem(Record):
+    """Something wrong with one task of a set."""
+
+    task: Text
+    message: Text
+
+
+class TaskSet(Record):
+    format: str
+    tasks: tuple[Task, ...]
+    problems: tuple[Problem, ...] = ()  # Rows that could not become tasks.
+
+
+class CheckReport(Record):
+    """What running a task set's reference solutions and starting code showed."""
+
+    format: str
+    tasks: int  # Every task read, runnable or not.
+    reference_passed: int
+    start_failed: int
+    problems: tuple[Problem, ...]
