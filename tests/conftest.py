@@ -1,0 +1,63 @@
+"""Gives every test run a data folder, a PostgreSQL and a Valkey of its own. The servers start on first use."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import django
+import hypothesis
+import platformdirs
+import pytest
+
+from workers.stack import programs
+from workers.stack.layout import Layout
+from workers.stack.postgres import database_url, running_postgres
+from workers.stack.valkey import redis_url, running_valkey
+
+TOOLS = platformdirs.user_cache_path("rankwise") / "test-tools"
+LAYOUT = Layout(Path(tempfile.mkdtemp(prefix="rankwise-tests-")).resolve())
+atexit.register(shutil.rmtree, LAYOUT.root, ignore_errors=True)
+
+# On import, because the other conftest files may import models before any hook runs.
+os.environ.update(
+    DJANGO_SETTINGS_MODULE="dashboard.settings",
+    RANKWISE_HOME=str(LAYOUT.root),
+    RANKWISE_SECRET_KEY="a key for tests only, as long as a real one would be",
+    RANKWISE_ALLOWED_HOSTS="localhost,127.0.0.1,testserver",
+    DATABASE_URL=database_url(LAYOUT),
+    REDIS_URL=redis_url(LAYOUT),
+)
+try:
+    django.setup()
+except Exception as error:
+    del os.environ["DJANGO_SETTINGS_MODULE"]
+    print(f"Django is not set up: {error!r}")
+
+hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("repeatable")
+
+
+def pytest_configure() -> None:
+    programs.provide_bubblewrap(TOOLS)
+
+
+@pytest.fixture(scope="session")
+def server_programs() -> None:
+    """Puts PostgreSQL and Valkey on PATH, so that no test installs them again."""
+    programs.add_to_path(programs.postgres_folder(TOOLS))
+    programs.add_to_path(programs.valkey_server(TOOLS).parent)
+
+
+@pytest.fixture(scope="session")
+def services(server_programs: None) -> Iterator[None]:
+    """The servers behind DATABASE_URL and REDIS_URL. A test that uses the database has them without asking."""
+    with running_postgres(LAYOUT), running_valkey(LAYOUT):
+        yield
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(services: None) -> None:
+    """pytest-django asks for this fixture just before it creates the test database."""

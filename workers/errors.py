@@ -1,0 +1,5 @@
+from trainer.errors import RankwiseError
+
+
+class ServiceError(RankwiseError):
+    """A program that Rankwise depends on cannot be installed, started or reached."""

@@ -1,0 +1,1 @@
+"""Everything that `rankwise up` runs on one machine."""

@@ -1,0 +1,59 @@
+"""Where things lie in the data folder."""
+
+import hashlib
+import os
+import re
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+from workers.errors import ServiceError
+
+LONGEST_SOCKET_FOLDER = 80  # A socket's whole path may hold 107 bytes.
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+
+    @property
+    def tools(self) -> Path:
+        return self.root / "tools"
+
+    @property
+    def cluster(self) -> Path:
+        return self.root / "postgres"
+
+    @property
+    def runs(self) -> Path:
+        return self.root / "runs"
+
+    def log(self, name: str) -> Path:
+        return self.root / "logs" / f"{name}.log"
+
+    def sockets(self, service: str) -> Path:
+        """In the data folder, unless its path is too long or too odd for a socket's address."""
+        folder = self.root / f"{service}-socket"
+        if re.fullmatch(rf"[\w./-]{{1,{LONGEST_SOCKET_FOLDER}}}", str(folder), re.ASCII):
+            return folder
+        # Not $TMPDIR, which may be as long, and may differ between two terminals.
+        return Path("/tmp", f"rankwise-{service}-{hashlib.sha256(bytes(self.root)).hexdigest()[:16]}")
+
+    def create(self) -> None:
+        try:
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.runs.mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise ServiceError(
+                f"The data folder {self.root} cannot be made: {error.strerror}. Set RANKWISE_HOME to another folder."
+            ) from None
+
+
+def make_private_folder(folder: Path, owner: int) -> None:
+    """Makes a folder that only `owner` can enter. One that somebody else put there first is refused."""
+    folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid not in (owner, os.geteuid()):
+        raise ServiceError(f"{folder} is a link or belongs to another user. Remove it, or run Rankwise as that user.")
+    folder.chmod(0o700)
+    os.chown(folder, owner, -1)

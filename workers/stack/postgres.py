@@ -1,0 +1,113 @@
+"""A private PostgreSQL. It opens no port: whoever can enter its socket's folder is trusted, and only we can."""
+
+import os
+import shutil
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import quote
+
+import psutil
+import psycopg
+
+from workers.child import Child
+from workers.errors import ServiceError
+from workers.stack.layout import Layout, make_private_folder
+from workers.stack.programs import postgres_folder
+from workers.stack.unprivileged import Identity, unprivileged_identity
+
+NAME = "rankwise"  # Of the database, and of its owner.
+PORT = 5432  # Only a part of the socket's name.
+
+
+class Server(Child):
+    def __init__(self, layout: Layout, programs: Path, identity: Identity) -> None:
+        self._cluster = layout.cluster
+        options = ["-D", layout.cluster, "-k", layout.sockets("postgres"), "-p", str(PORT), "-c", "listen_addresses="]
+        command = [*identity.prefix, programs / "postgres", *options]
+        super().__init__("PostgreSQL", command, layout.log("postgres"), environment=_environment(), cwd=Path("/"))
+
+    def ask_to_stop(self) -> None:
+        # SIGINT does not wait for clients to leave. It goes straight to the server, since bwrap passes nothing on.
+        if self.status is None and (server := _running_server(self._cluster)):
+            server.send_signal(signal.SIGINT)
+
+
+def database_url(layout: Layout, database: str = NAME) -> str:
+    return f"postgresql://{NAME}@{quote(str(layout.sockets('postgres')), safe='')}:{PORT}/{database}"
+
+
+def answers(url: str) -> bool:
+    try:
+        psycopg.connect(url, connect_timeout=5).close()
+    except psycopg.OperationalError:
+        return False
+    return True
+
+
+@contextmanager
+def running_postgres(layout: Layout) -> Iterator[Child]:
+    """The caller makes sure that nobody else starts this cluster meanwhile."""
+    programs = _programs_for(layout)
+    identity = unprivileged_identity(layout, programs / "postgres")
+    if not layout.cluster.exists():
+        _create_cluster(layout, programs, identity)
+    make_private_folder(layout.cluster, identity.uid)
+    make_private_folder(layout.sockets("postgres"), identity.uid)
+    _clear_leftovers(layout)
+    with Server(layout, programs, identity) as server:
+        server.wait_until(lambda: answers(database_url(layout, "postgres")), seconds=600)  # Recovery can be long.
+        with psycopg.connect(database_url(layout, "postgres"), autocommit=True) as connection:
+            if not connection.execute("SELECT 1 FROM pg_database WHERE datname = %s", [NAME]).fetchone():
+                connection.execute(f"CREATE DATABASE {NAME}")
+        yield server
+    shutil.rmtree(layout.sockets("postgres"), ignore_errors=True)
+
+
+def _programs_for(layout: Layout) -> Path:
+    """A cluster opens only with the major version that made it."""
+    version = layout.cluster / "PG_VERSION"
+    major = int(version.read_text()) if version.exists() else None
+    try:
+        return postgres_folder(layout.tools, major)
+    except ServiceError as error:
+        if major:
+            raise ServiceError(f"{layout.cluster} was made by PostgreSQL {major} and needs it. {error}") from None
+        raise
+
+
+def _create_cluster(layout: Layout, programs: Path, identity: Identity) -> None:
+    draft = layout.cluster.with_suffix(".new")  # So that an interrupted start leaves no half-made cluster.
+    shutil.rmtree(draft, ignore_errors=True)
+    make_private_folder(draft, identity.uid)
+    options = ["--username", NAME, "--auth", "trust", "--encoding", "UTF8", "--locale", "C.UTF-8"]
+    command = [*identity.prefix, programs / "initdb", *options, draft]
+    with Child("initdb", command, layout.log("postgres"), environment=_environment(), cwd=Path("/")) as initdb:
+        if not initdb.wait(300) or initdb.status != 0:
+            raise initdb.failure("could not create the database")
+    draft.rename(layout.cluster)
+
+
+def _clear_leftovers(layout: Layout) -> None:
+    """After a crash, the lock files may name a process id that something else now has."""
+    if server := _running_server(layout.cluster):
+        with suppress(psutil.NoSuchProcess):
+            server.send_signal(signal.SIGINT)
+        if psutil.wait_procs([server], timeout=30)[1]:
+            raise ServiceError(f"An earlier PostgreSQL (process {server.pid}) still uses {layout.cluster}. Stop it.")
+    (layout.cluster / "postmaster.pid").unlink(missing_ok=True)
+    (layout.sockets("postgres") / f".s.PGSQL.{PORT}.lock").unlink(missing_ok=True)
+
+
+def _running_server(cluster: Path) -> psutil.Process | None:
+    with suppress(OSError, ValueError, psutil.Error):
+        process = psutil.Process(int((cluster / "postmaster.pid").read_text().partition("\n")[0]))
+        if process.name() == "postgres" and str(cluster) in process.cmdline():
+            return process
+    return None
+
+
+def _environment() -> dict[str, str]:
+    """Without the PG* variables and the locale that the user set up for other servers."""
+    return {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
