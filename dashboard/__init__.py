@@ -1,0 +1,1 @@
+"""The Django project: pages, the API and everything stored in Postgres. It never imports torch."""

@@ -1,0 +1,61 @@
+"""Makes and checks the ways in: one-time links and API tokens."""
+
+import hashlib
+import secrets
+from datetime import timedelta
+
+from django.contrib.auth.hashers import make_password
+from django.utils import timezone
+
+from dashboard.accounts.models import SignInLink, Token, User
+
+LINK_LIFETIME = timedelta(hours=24)
+
+
+def ensure_first_admin() -> User:
+    """The oldest admin, made without a usable password if there is none."""
+    if admin := User.objects.filter(is_superuser=True, is_active=True).order_by("pk").first():
+        return admin
+    defaults = {"is_superuser": True, "is_staff": True, "password": make_password(None)}
+    return User.objects.get_or_create(username="admin", defaults=defaults)[0]
+
+
+def sign_in_path(user: User) -> str:
+    secret = secrets.token_urlsafe(32)
+    SignInLink.objects.filter(created_at__lt=timezone.now() - LINK_LIFETIME).delete()
+    SignInLink.objects.create(user=user, digest=_digest(secret))
+    return f"/sign-in/{secret}"
+
+
+def link_is_open(secret: str) -> bool:
+    return _open_link(secret) is not None
+
+
+def redeem_link(secret: str) -> User | None:
+    """Uses the link up. Of two requests at once, only the one that deletes it gets the user."""
+    link = _open_link(secret)
+    return link.user if link and link.delete()[0] else None
+
+
+def create_token(user: User) -> str:
+    secret = f"rw_{secrets.token_urlsafe(32)}"
+    Token.objects.create(user=user, digest=_digest(secret), ending=secret[-4:])
+    return secret
+
+
+def bearer_of(authorization: str) -> User | None:
+    """The owner of the token in an Authorization header."""
+    scheme, _, secret = authorization.partition(" ")
+    if scheme.lower() != "bearer":
+        return None
+    return User.objects.filter(token__digest=_digest(secret.strip()), is_active=True).first()
+
+
+def _open_link(secret: str) -> SignInLink | None:
+    fresh = SignInLink.objects.filter(created_at__gte=timezone.now() - LINK_LIFETIME, user__is_active=True)
+    return fresh.filter(digest=_digest(secret)).select_related("user").first()
+
+
+def _digest(secret: str) -> str:
+    # A secret is 256 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

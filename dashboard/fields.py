@@ -1,0 +1,25 @@
+"""Columns for text that Postgres would refuse."""
+
+import re
+from typing import TYPE_CHECKING, Any
+
+from django.db import models
+
+VISIBLE_NUL = "\u2400"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+if TYPE_CHECKING:
+    _TextField = models.TextField[str, str]
+else:
+    _TextField = models.TextField
+
+
+def storable(text: str) -> str:
+    return _SURROGATE.sub("\ufffd", text.replace("\0", VISIBLE_NUL))
+
+
+class AnyTextField(_TextField):
+    """Text for people to read, with NUL as its visible sign. Text that must stay exact is kept in a record's JSON."""
+
+    def get_prep_value(self, value: Any) -> Any:
+        return storable(value) if isinstance(value, str) else super().get_prep_value(value)

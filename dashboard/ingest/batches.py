@@ -1,0 +1,64 @@
+"""Stores a batch of events and the run's cursor in one transaction, under a lock on the run's row."""
+
+import time
+from collections.abc import Sequence
+
+from django.db import transaction
+
+from dashboard.ingest.progress import PROGRESS_FIELDS, track_progress
+from dashboard.ingest.rows import store_rows
+from dashboard.metrics import storage
+from dashboard.runs import lifecycle
+from dashboard.runs.models import Run, Status
+from dashboard.runs.nudges import nudge
+from trainer.errors import RankwiseError
+from trainer.events import Body, Ended, Event
+
+
+class StaleAttemptError(RankwiseError):
+    """A newer attempt has taken the run over."""
+
+
+class ClosedRunError(RankwiseError):
+    """The run takes no events from outside."""
+
+
+@transaction.atomic
+def store_events(run_id: int, attempt: int, events: Sequence[Event], offset: int) -> None:
+    """Stores what a worker read from a run's log, up to the byte `offset`. Events already stored are skipped."""
+    run = _lock(run_id)
+    if attempt < run.attempt:
+        raise StaleAttemptError(f"Run {run_id}: attempt {run.attempt} has taken over from attempt {attempt}.")
+    run.log_offset = max(run.log_offset, offset)
+    _store(run, [event for event in events if event.number > run.cursor])
+
+
+@transaction.atomic
+def feed(run_id: int, bodies: Sequence[Body]) -> None:
+    """Numbers and stores what another trainer sent."""
+    run = _lock(run_id)
+    if not run.is_fed:
+        raise ClosedRunError(f"Run {run_id} is trained by Rankwise. Open a run without a config to send your own data.")
+    if run.status != Status.RUNNING:
+        raise ClosedRunError(f"Run {run_id} is {run.status}. Resume it to send more.")
+    now = time.time()
+    numbered = enumerate(bodies, run.cursor + 1)
+    _store(run, [Event(number=number, attempt=run.attempt, time=now, body=body) for number, body in numbered])
+
+
+def _lock(run_id: int) -> Run:
+    return Run.objects.select_for_update(no_key=True).get(pk=run_id)
+
+
+def _store(run: Run, events: Sequence[Event]) -> None:
+    if not events:
+        return
+    storage.append(run, events)
+    for event in events:
+        store_rows(run, event)
+        track_progress(run, event)
+        if isinstance(event.body, Ended):
+            lifecycle.end(run.pk, event.attempt, event.body.status, event.body.cause, event.body.traceback)
+    run.cursor = events[-1].number
+    run.save(update_fields=["cursor", "log_offset", *PROGRESS_FIELDS])
+    nudge(run.pk)

@@ -1,0 +1,67 @@
+"""Turns one event into rows."""
+
+from datetime import UTC, datetime
+
+from dashboard.rollouts import tokens
+from dashboard.rollouts.models import Group, Rollout, TokenArrays
+from dashboard.runs.models import Checkpoint, LogLine, Rewind, Run
+from trainer.events import Ended, Event, GroupFinished, Logged, Saved, Started
+
+
+def store_rows(run: Run, event: Event) -> None:
+    match body := event.body:
+        case Started():
+            _supersede(run, body.kept_through, event.number)
+            _log(run, event, "info", f"Attempt {event.attempt} started at step {body.step}.")
+        case Logged():
+            _log(run, event, body.level, body.message)
+        case GroupFinished():
+            _store_group(run, event, body)
+        case Saved():
+            origin = _origin(run, event)
+            Checkpoint.objects.create(**origin, kind=body.kind, step=body.step, worker=run.worker, path=body.path)
+        case Ended():
+            message = f"Attempt {event.attempt} {body.status} at step {body.step}. {body.cause}".strip()
+            _log(run, event, "error" if body.status == "failed" else "info", message)
+
+
+def _origin(run: Run, event: Event) -> dict[str, object]:
+    time = datetime.fromtimestamp(event.time, UTC)
+    return {"run": run, "number": event.number, "attempt": event.attempt, "time": time}
+
+
+def _log(run: Run, event: Event, level: str, message: str) -> None:
+    LogLine.objects.create(**_origin(run, event), level=level, message=message)
+
+
+def _supersede(run: Run, kept_through: int, number: int) -> None:
+    if kept_through + 1 < number:
+        Rewind.objects.create(run=run, kept_through=kept_through, number=number)
+        run.group_set.filter(number__gt=kept_through).update(superseded=True)
+
+
+def _store_group(run: Run, event: Event, finished: GroupFinished) -> None:
+    record, verdict, credit = finished.group, finished.verdict, finished.credit
+    group = Group.objects.create(
+        **_origin(run, event),
+        step=finished.step,
+        use=finished.use,
+        task=record.task,
+        source=record.source,
+        statement=record.statement,
+        kind=record.kind,
+        outcomes=[rollout.outcome for rollout in record.rollouts],
+        grading=credit.grading if credit else "skipped",
+        moved=credit.moved if credit else 0,
+        scale=credit.scale if credit else None,
+        verdict_json=verdict.model_dump_json() if verdict else "",
+        credit_json=credit.model_dump_json() if credit else "",
+    )
+    rows = Rollout.objects.bulk_create(
+        Rollout(group=group, record_json=rollout.model_dump_json(exclude={"tokens"})) for rollout in record.rollouts
+    )
+    TokenArrays.objects.bulk_create(
+        TokenArrays(rollout=row, blob=tokens.pack(rollout.tokens))
+        for row, rollout in zip(rows, record.rollouts, strict=True)
+        if rollout.tokens
+    )

@@ -1,0 +1,1 @@
+"""Curves: how points are stored, thinned and sent to browsers."""

@@ -1,0 +1,46 @@
+"""Tells workers of queued jobs. The job is its row: workers also sweep for queued rows, so a message may be lost."""
+
+import logging
+from functools import cache, partial
+from urllib.parse import parse_qs, urlsplit, urlunsplit
+
+from celery import Celery
+from django.conf import settings
+from django.db import transaction
+from kombu.exceptions import OperationalError
+from redis import RedisError
+
+logger = logging.getLogger(__name__)
+
+
+def broker_url() -> str:
+    """REDIS_URL as Celery spells it."""
+    url = urlsplit(settings.REDIS_URL)
+    if url.scheme != "unix":
+        return urlunsplit(url)
+    database = parse_qs(url.query).get("db", ["0"])[0]
+    return f"redis+socket://{url.netloc}{url.path}?virtual_host={database}"
+
+
+def train(run_id: int) -> None:
+    transaction.on_commit(partial(_send, "rankwise.train", run_id))
+
+
+def check_tasks(task_set_id: int) -> None:
+    transaction.on_commit(partial(_send, "rankwise.check_tasks", task_set_id))
+
+
+def _send(task: str, row_id: int) -> None:
+    sender = _sender(broker_url())
+    try:
+        with sender.connection_for_write() as connection:
+            sender.send_task(task, args=[row_id], connection=connection, retry=False, ignore_result=True)
+    except (OperationalError, RedisError, OSError) as error:
+        logger.warning("The broker is unreachable, so %s(%s) waits for a worker's sweep: %s", task, row_id, error)
+
+
+@cache
+def _sender(url: str) -> Celery:
+    sender = Celery(broker=url, set_as_current=False)
+    sender.conf.broker_transport_options = {"max_retries": 0, "socket_connect_timeout": 2, "socket_timeout": 2}
+    return sender

@@ -1,0 +1,1 @@
+"""Groups of rollouts, and the page that compares them."""

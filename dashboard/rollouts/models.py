@@ -1,0 +1,73 @@
+"""Columns hold what lists sort and filter by. The records themselves are kept exactly, as JSON text."""
+
+from functools import cached_property
+
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.urls import reverse
+
+from dashboard.fields import AnyTextField
+from dashboard.runs.models import EventRow
+from trainer import records
+
+
+class Group(EventRow):
+    step = models.BigIntegerField()
+    use = models.CharField()  # "trained", "dropped" or "evaluation".
+    superseded = models.BooleanField(default=False)
+    task = AnyTextField()
+    source = AnyTextField()
+    statement = AnyTextField()
+    kind = models.CharField()
+    outcomes = ArrayField(models.CharField())
+    grading = models.CharField()
+    moved = models.FloatField()
+    scale = models.FloatField(null=True)
+    verdict_json = models.TextField(default="")
+    credit_json = models.TextField(default="")
+
+    class Meta(EventRow.Meta):
+        indexes = [models.Index(fields=["run", "step"])]
+
+    def __str__(self) -> str:
+        return f"step {self.step} · {self.task}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("group", args=[self.pk])
+
+    @cached_property
+    def verdict(self) -> records.Verdict | None:
+        return records.Verdict.model_validate_json(self.verdict_json) if self.verdict_json else None
+
+    @cached_property
+    def credit(self) -> records.Credit | None:
+        return records.Credit.model_validate_json(self.credit_json) if self.credit_json else None
+
+    @property
+    def passed(self) -> int:
+        return self.outcomes.count("passed")
+
+
+class Rollout(models.Model):
+    group = models.ForeignKey(Group, models.CASCADE, related_name="rollouts")
+    record_json = models.TextField()  # Without the per-token arrays.
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.record.id
+
+    @cached_property
+    def record(self) -> records.Rollout:
+        return records.Rollout.model_validate_json(self.record_json)
+
+
+class TokenArrays(models.Model):
+    """A rollout's per-token arrays, compressed, in a table that reading a transcript never touches."""
+
+    rollout = models.OneToOneField(Rollout, models.CASCADE, primary_key=True, related_name="token_arrays")
+    blob = models.BinaryField()
+
+    def __str__(self) -> str:
+        return f"tokens of rollout {self.pk}"

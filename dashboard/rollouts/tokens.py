@@ -1,0 +1,35 @@
+"""Per-token arrays as one compressed blob: a header of counts, then each array, little-endian."""
+
+import struct
+import zlib
+
+import numpy as np
+
+from trainer.records import Tokens
+
+VERSION = 1
+HEADER = struct.Struct("<5I")  # The version, then the length of each array.
+
+
+def pack(tokens: Tokens) -> bytes:
+    """Log-probabilities and entropies keep single precision, which is what the sampler computes them in."""
+    arrays = [
+        np.array(tokens.ids, "<i4"),
+        np.array(tokens.spans, "<i4"),
+        np.array(tokens.logprobs, "<f4"),
+        np.array(tokens.entropies, "<f4"),
+    ]
+    header = HEADER.pack(VERSION, *(array.size for array in arrays))
+    return zlib.compress(header + b"".join(array.tobytes() for array in arrays))
+
+
+def unpack(blob: bytes) -> Tokens:
+    data = zlib.decompress(blob)
+    _, *sizes = HEADER.unpack_from(data)
+    ids, spans, logprobs, entropies = np.split(np.frombuffer(data, "<i4", offset=HEADER.size), np.cumsum(sizes)[:-1])
+    return Tokens(
+        ids=ids.tolist(),
+        spans=spans.reshape(-1, 2).tolist(),
+        logprobs=logprobs.view("<f4").tolist(),
+        entropies=entropies.view("<f4").tolist(),
+    )

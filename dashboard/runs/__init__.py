@@ -1,0 +1,1 @@
+"""Runs: their state, the form that launches one and the page that follows it."""

@@ -1,0 +1,105 @@
+"""Every change of a run's status. Each is a conditional UPDATE, so of two callers that race, one wins."""
+
+from typing import cast
+
+from django.db import transaction
+from django.db.models import F, QuerySet
+from django.utils import timezone
+
+from dashboard import queue
+from dashboard.accounts.models import User
+from dashboard.runs.models import Milestone, Run, Status
+from dashboard.runs.nudges import nudge
+from trainer.config import RunConfig, presets
+from trainer.control import Halt
+
+RESUMABLE = (Status.PAUSED, Status.STOPPED, Status.FAILED)
+
+
+def queue_run(name: str, config: RunConfig, owner: User) -> Run:
+    run = Run.objects.create(name=name, owner=owner, config=config.model_dump(mode="json"), steps=config.steps)
+    queue.train(run.pk)
+    return run
+
+
+@transaction.atomic
+def queue_demo(owner: User) -> Run | None:
+    _, first_time = Milestone.objects.get_or_create(name="demo queued")
+    return queue_run("demo", presets()["demo"][1], owner) if first_time else None
+
+
+def open_fed_run(name: str, owner: User) -> Run:
+    """A run that another trainer feeds through the API. No worker ever claims it."""
+    return Run.objects.create(name=name, owner=owner, status=Status.RUNNING, attempt=1)
+
+
+@transaction.atomic
+def claim(run_id: int, worker: str) -> Run | None:
+    claimed = _change(
+        run_id,
+        Run.objects.filter(status=Status.QUEUED),
+        status=Status.RUNNING,
+        attempt=F("attempt") + 1,
+        worker=worker,
+        heartbeat_at=timezone.now(),
+        phase="",
+        step_began_at=None,
+    )
+    return Run.objects.get(pk=run_id) if claimed else None
+
+
+def heartbeat(run_id: int, attempt: int) -> Halt | None:
+    """The halt that a person asked for. An attempt that another has replaced is told to stop."""
+    current = Run.objects.filter(pk=run_id, attempt=attempt)
+    current.update(heartbeat_at=timezone.now())
+    halt = current.values_list("halt", flat=True).first()
+    return "stop" if halt is None else cast(Halt | None, halt or None)
+
+
+def end(run_id: int, attempt: int, status: str, cause: str = "", traceback: str = "") -> None:
+    """Does nothing to an attempt that has already ended."""
+    running = Run.objects.filter(attempt=attempt, status=Status.RUNNING)
+    _change(run_id, running, status=Status(status), cause=cause, traceback=traceback)
+
+
+@transaction.atomic
+def requeue(run_id: int, attempt: int) -> None:
+    """The worker lets go of the run, which goes on at the next start, unless a person asked it to halt."""
+    current = Run.objects.filter(attempt=attempt)
+    _change(run_id, current.filter(status=Status.RUNNING, halt="pause"), status=Status.PAUSED)
+    _change(run_id, current.filter(status=Status.RUNNING, halt="stop"), status=Status.STOPPED)
+    # The trainer reports the halt that its worker asked for like any other.
+    interrupted = current.filter(status__in=(Status.RUNNING, Status.PAUSED, Status.STOPPED), halt="")
+    if _change(run_id, interrupted, status=Status.QUEUED):
+        queue.train(run_id)
+
+
+def request_pause(run_id: int) -> bool:
+    """Whether the run could be paused. A running one first finishes its step."""
+    ours = Run.objects.filter(config__isnull=False)
+    return _change(run_id, ours.filter(status=Status.QUEUED), status=Status.PAUSED, halt="pause") or _change(
+        run_id, ours.filter(status=Status.RUNNING).exclude(halt="stop"), halt="pause"
+    )
+
+
+def request_stop(run_id: int) -> bool:
+    """Whether the run could be stopped. One that no trainer of ours works on stops at once."""
+    running = Run.objects.filter(status=Status.RUNNING)
+    idle = Run.objects.filter(status__in=(Status.QUEUED, Status.PAUSED)) | running.filter(config__isnull=True)
+    return _change(run_id, idle, status=Status.STOPPED, halt="stop") or _change(run_id, running, halt="stop")
+
+
+def resume(run_id: int) -> bool:
+    """Whether the run could be resumed."""
+    halted = Run.objects.filter(status__in=RESUMABLE)
+    if _change(run_id, halted.filter(config__isnull=False), status=Status.QUEUED, halt="", cause="", traceback=""):
+        queue.train(run_id)
+        return True
+    return _change(run_id, halted.filter(config__isnull=True), status=Status.RUNNING, halt="")
+
+
+def _change(run_id: int, eligible: QuerySet[Run], **values: object) -> bool:
+    changed = eligible.filter(pk=run_id).update(**values) > 0
+    if changed:
+        nudge(run_id)
+    return changed

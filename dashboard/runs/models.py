@@ -1,0 +1,135 @@
+import uuid
+from functools import cached_property
+
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from dashboard.accounts.models import User
+from dashboard.fields import AnyTextField
+from trainer.config import RunConfig, parse_config
+
+
+class Status(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PAUSED = "paused"
+    FINISHED = "finished"
+    STOPPED = "stopped"
+    FAILED = "failed"
+
+
+class Run(models.Model):
+    uuid = models.UUIDField(default=uuid.uuid4, unique=True)  # Names the run's folder.
+    name = AnyTextField()
+    owner = models.ForeignKey(User, models.PROTECT)
+    config = models.JSONField(null=True)  # Null when another trainer feeds the run.
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    status = models.CharField(choices=Status, default=Status.QUEUED, db_index=True)
+    halt = models.CharField(default="")  # The "pause" or "stop" that a person asked for.
+    attempt = models.PositiveIntegerField(default=0)
+    worker = models.CharField(default="")
+    heartbeat_at = models.DateTimeField(null=True)
+    cause = AnyTextField(default="")
+    traceback = AnyTextField(default="")
+
+    cursor = models.BigIntegerField(default=0)  # The number of the last stored event.
+    log_offset = models.BigIntegerField(default=0)  # The byte after it in the event log.
+
+    step = models.BigIntegerField(default=0)
+    steps = models.BigIntegerField(default=0)  # 0 when unknown.
+    phase = models.CharField(default="")
+    phase_done = models.BigIntegerField(default=0)
+    phase_total = models.BigIntegerField(default=0)
+    step_began_at = models.DateTimeField(null=True)
+    step_seconds = models.FloatField(null=True)  # A moving average.
+
+    class Meta:
+        ordering = ["-pk"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("run", args=[self.pk])
+
+    @cached_property
+    def run_config(self) -> RunConfig:
+        return parse_config(self.config or {}, self.name)
+
+    @property
+    def is_fed(self) -> bool:
+        return self.config is None
+
+    @property
+    def is_active(self) -> bool:
+        return self.status in (Status.QUEUED, Status.RUNNING)
+
+    @property
+    def seconds_left(self) -> float | None:
+        if self.status != Status.RUNNING or not (self.step_seconds and self.step_began_at) or self.step >= self.steps:
+            return None
+        spent = min((timezone.now() - self.step_began_at).total_seconds(), self.step_seconds)
+        return (self.steps - self.step) * self.step_seconds - spent
+
+
+class Rewind(models.Model):
+    """An attempt went back to a checkpoint, so the events between the two numbers are superseded."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="rewinds")
+    kept_through = models.BigIntegerField()
+    number = models.BigIntegerField()  # Of the event that opened the attempt.
+
+    def __str__(self) -> str:
+        return f"events between {self.kept_through} and {self.number}"
+
+
+class EventRow(models.Model):
+    """A row made from one event of a run."""
+
+    run = models.ForeignKey(Run, models.CASCADE, db_index=False)
+    number = models.BigIntegerField()
+    attempt = models.PositiveIntegerField()
+    time = models.DateTimeField()
+
+    class Meta:
+        abstract = True
+        constraints = [models.UniqueConstraint(fields=["run", "number"], name="%(class)s_once_per_event")]
+
+
+class LogLine(EventRow):
+    level = models.CharField()
+    message = AnyTextField()
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class Checkpoint(EventRow):
+    kind = models.CharField()  # "checkpoint" or "final".
+    step = models.BigIntegerField()
+    worker = models.CharField()
+    path = AnyTextField()
+
+    def __str__(self) -> str:
+        return self.path
+
+
+class Worker(models.Model):
+    name = models.CharField(unique=True)
+    cuda_devices = models.PositiveIntegerField()
+    sandbox_problem = AnyTextField()
+    seen_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Milestone(models.Model):
+    """Something that happens once in a database's life."""
+
+    name = models.CharField(primary_key=True)
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,1 @@
+"""Uploaded task sets and their checks."""

@@ -1,0 +1,73 @@
+from functools import cached_property
+
+from django.db import models
+from django.urls import reverse
+from pydantic import TypeAdapter
+
+from dashboard.accounts.models import User
+from dashboard.fields import AnyTextField
+from trainer import records
+
+PROBLEMS = TypeAdapter(tuple[records.Problem, ...])
+
+
+class CheckStatus(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    FINISHED = "finished"
+    STOPPED = "stopped"
+    FAILED = "failed"
+
+
+class TaskSet(models.Model):
+    """Its tasks never change, so a run that names it can always resume."""
+
+    name = models.SlugField(max_length=80, unique=True)
+    owner = models.ForeignKey(User, models.PROTECT)
+    created_at = models.DateTimeField(auto_now_add=True)
+    file_name = AnyTextField()
+    format = models.CharField()
+    size = models.PositiveIntegerField()
+    problems_json = models.TextField()  # Rows of the file that could not become tasks.
+
+    check_status = models.CharField(choices=CheckStatus, default=CheckStatus.QUEUED)
+    check_done = models.PositiveIntegerField(default=0)
+    check_total = models.PositiveIntegerField(default=0)
+    check_cause = AnyTextField(default="")
+    report_json = models.TextField(default="")
+
+    class Meta:
+        ordering = ["-pk"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("task_set", args=[self.name])
+
+    @cached_property
+    def problems(self) -> tuple[records.Problem, ...]:
+        return PROBLEMS.validate_json(self.problems_json)
+
+    @cached_property
+    def report(self) -> records.CheckReport | None:
+        return records.CheckReport.model_validate_json(self.report_json) if self.report_json else None
+
+    @property
+    def is_checking(self) -> bool:
+        return self.check_status in (CheckStatus.QUEUED, CheckStatus.RUNNING)
+
+
+class Task(models.Model):
+    task_set = models.ForeignKey(TaskSet, models.CASCADE, related_name="tasks")
+    record_json = models.TextField()
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.record.id
+
+    @cached_property
+    def record(self) -> records.Task:
+        return records.Task.model_validate_json(self.record_json)
