@@ -1,0 +1,173 @@
+"""A rollout's own copy of a repository.
+
+Reads and writes happen on the host, in a folder where sandboxed code may have left anything: links, pipes, huge
+files. They cannot race with that code, since none of it outlives its command.
+"""
+
+import errno
+import os
+import shutil
+import stat
+import subprocess
+import tempfile
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import Self
+
+from trainer.errors import RankwiseError, SandboxError
+from trainer.records import Files
+from trainer.sandbox import CommandResult, Sandbox
+from trainer.sandbox.mounts import WORKING_FOLDER
+from trainer.tasks.paths import is_safe_path
+
+# What a snapshot may hold on top of the repository as it began.
+MAX_NEW_FILES = 200
+MAX_NEW_BYTES = 2**20
+
+_MAX_COMMAND_BYTES = 100_000  # The kernel refuses an argument of 128 KiB.
+_MAX_ENTRIES = 20_000
+_CACHES = {"__pycache__", ".git", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
+_REASONS = {
+    errno.ENOENT: "no such file",
+    errno.EISDIR: "is a folder",
+    errno.ENOTDIR: "a part of the path is a file",
+    errno.EEXIST: "a part of the path is a file",
+    errno.ENAMETOOLONG: "the name is too long",
+    errno.EACCES: "permission denied",
+}
+
+
+class WorkspaceError(RankwiseError):
+    """A file cannot be read or written. The message is for the model."""
+
+
+class Workspace:
+    """A temporary folder, made on entering and removed on leaving. For one thread at a time."""
+
+    def __init__(self, files: Files, sandbox: Sandbox) -> None:
+        self._start = files
+        self._sandbox = sandbox
+        self._max_bytes = MAX_NEW_BYTES + sum(len(_encode(text)) for text in files.values())
+
+    def __enter__(self) -> Self:
+        try:
+            # Commands can change the root's mode, so it is the folder around it that keeps other users out.
+            self._root = Path(tempfile.mkdtemp(prefix="rankwise-")).resolve() / "repo"
+            self._root.mkdir()
+        except OSError as error:
+            raise SandboxError(f"A workspace cannot be made: {error}. Free some space, or set TMPDIR.") from None
+        try:
+            for path, text in self._start.items():
+                self.write(path, text)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            shutil.rmtree(self._root.parent)
+        except (OSError, RecursionError):
+            self._unlock()
+            subprocess.run(["rm", "-rf", self._root.parent], capture_output=True)
+
+    def read(self, path: str) -> str:
+        with self._located(path) as file:
+            if file.stat().st_size > self._max_bytes:
+                raise WorkspaceError(f"{path}: too large")
+            try:
+                return file.read_bytes().decode()
+            except UnicodeDecodeError:
+                raise WorkspaceError(f"{path}: not a text file") from None
+
+    def write(self, path: str, text: str) -> None:
+        data = _encode(text)
+        with self._located(path) as file:
+            if len(data) > self._max_bytes:
+                raise WorkspaceError(f"{path}: too large")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(data)
+
+    def run(self, command: str, seconds: float) -> CommandResult:
+        """Run a shell command in the repository's root."""
+        data = _encode(command)
+        if b"\0" in data or len(data) > _MAX_COMMAND_BYTES:
+            return CommandResult("sh: the command is too long or holds a NUL character\n", exit_code=2)
+        result = self.execute(["sh", "-c", os.fsdecode(data)], seconds)
+        self._unlock()
+        return result
+
+    def execute(
+        self, argv: Sequence[str], seconds: float, *, stdin: bytes = b"", output_bytes: int | None = None
+    ) -> CommandResult:
+        """Run a program as the workspace's last use. Unlike `run`, it leaves file modes as the program set them."""
+        return self._sandbox.run(argv, self._root, seconds, stdin=stdin, output_bytes=output_bytes)
+
+    def files(self) -> Files:
+        """The text files as they stand. The task's own come first, so that no litter can crowd them out."""
+        files: Files = {}
+        room = self._max_bytes
+        new = (path for path in islice(self._walk(), len(self._start) + _MAX_ENTRIES) if path not in self._start)
+        for path in chain(self._start, islice(new, MAX_NEW_FILES)):
+            with suppress(WorkspaceError, OSError):
+                size = (self._root / path).stat().st_size
+                if size <= room:
+                    files[path] = self.read(path)
+                    room -= size
+        return dict(sorted(files.items()))
+
+    def _walk(self) -> Iterator[str]:
+        """The paths of regular files, shallowest first."""
+        folders = deque([""])
+        for _ in range(_MAX_ENTRIES):
+            if not folders:
+                return
+            folder = folders.popleft()
+            with suppress(OSError), os.scandir(self._root / folder) as entries:
+                for entry in sorted(islice(entries, _MAX_ENTRIES), key=lambda entry: entry.name):
+                    if entry.name in _CACHES or not is_safe_path(folder + entry.name):
+                        continue
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(f"{folder}{entry.name}/")
+                    elif entry.is_file(follow_symlinks=False):
+                        yield folder + entry.name
+
+    @contextmanager
+    def _located(self, path: str) -> Iterator[Path]:
+        """The regular file that a path names or would name, with the system's errors put in the model's terms."""
+        relative = path.removeprefix(f"{WORKING_FOLDER}/")
+        if relative.startswith("/") or os.path.normpath(relative).split("/")[0] == "..":
+            raise WorkspaceError(f"{path}: outside the repository")
+        if not relative.isprintable() or not is_safe_path(os.path.normpath(relative)):
+            raise WorkspaceError(f"{path[:80]!r}: not a file name")
+        try:
+            file = self._resolve(relative)
+            with suppress(FileNotFoundError):
+                mode = file.stat().st_mode
+                if not stat.S_ISREG(mode):
+                    raise WorkspaceError(f"{path}: {'is a folder' if stat.S_ISDIR(mode) else 'not a regular file'}")
+            yield file
+        except OSError as error:
+            if error.errno not in _REASONS:
+                raise SandboxError(f"A workspace cannot be used: {error}. Free some space, or set TMPDIR.") from None
+            raise WorkspaceError(f"{path}: {_REASONS[error.errno]}") from None
+
+    def _resolve(self, path: str) -> Path:
+        """No link is followed: one made inside the sandbox means something else on the host."""
+        file = self._root
+        for name in os.path.normpath(path).split("/"):
+            file /= name
+            if file.is_symlink():
+                raise WorkspaceError(f"{path}: is a link, or lies behind one")
+        return file
+
+    def _unlock(self) -> None:
+        """Undo a command's chmod. The system's tools cope with any depth, and follow no links."""
+        subprocess.run(["chmod", "-R", "u+rwX", self._root], capture_output=True)
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="replace")

@@ -1,0 +1,55 @@
+"""HumanEval: finish a function from its signature and docstring."""
+
+import ast
+
+from trainer.records import Task
+from trainer.tasks.python import bound_names, parse, used_names
+from trainer.tasks.rows import Row, RowError
+
+FORMAT = "humaneval"
+KEYS = frozenset({"task_id", "prompt", "entry_point", "canonical_solution", "test"})
+
+
+def read_task(row: Row) -> Task:
+    prompt, solution = row.text("prompt"), row.text("canonical_solution", "")
+    return Task(
+        id=row.identifier("task_id"),
+        statement=f"Complete the function {row.text('entry_point')}.",
+        files={"solution.py": prompt},
+        hidden_tests={"test_hidden.py": _test_file(row, "test")},
+        visible_tests={"test_solution.py": _test_file(row, "example_test")} if row.text("example_test", "") else {},
+        target="solution.py",
+        reference={"solution.py": prompt + solution} if solution else None,
+    )
+
+
+def _test_file(row: Row, key: str) -> str:
+    """The published test defines `check`, and calls it at the top level or not at all. Here a test calls it."""
+    function, source = row.text("entry_point"), row.text(key)
+    if not function.isidentifier():
+        raise RowError(f'"entry_point" must be the name of a function, not "{function}".')
+    tree = parse(source, f'"{key}"')
+    if not any("check" in bound_names(node) for node in tree.body):
+        raise RowError(f'"{key}" defines no check(candidate) function. Put the asserts in one.')
+    lines = source.split("\n")
+    for node in reversed(tree.body):
+        if isinstance(node, ast.Expr) and "check" in used_names(node):
+            del lines[node.lineno - 1 : node.end_lineno]
+    parts = [
+        _helpers(row.text("prompt"), used_names(tree) - {function}),
+        f"from solution import {function} as candidate" if function == "check" else f"from solution import {function}",
+        "\n".join(lines),
+        f"def test_{function}():\n    check({'candidate' if function == 'check' else function})",
+    ]
+    return "\n\n\n".join(part.strip("\n") for part in parts if part) + "\n"
+
+
+def _helpers(prompt: str, needed: set[str]) -> str:
+    """Some tests use what the prompt defines. They get a copy, since the policy could bend the one in its file."""
+    source = f"{prompt.rstrip()}\n"
+    try:
+        tree = parse(source, '"prompt"')
+    except RowError:  # It ends on a signature.
+        source += "    pass\n"
+        tree = parse(source, '"prompt"')
+    return source if any(bound_names(node) & needed for node in tree.body) else ""

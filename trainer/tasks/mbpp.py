@@ -1,0 +1,53 @@
+"""MBPP: write a function from one sentence. Only the asserts name it, so the statement shows the first."""
+
+import ast
+
+from trainer.records import Task
+from trainer.tasks.python import bound_names, parse, used_names
+from trainer.tasks.rows import Row, RowError
+
+FORMAT = "mbpp"
+KEYS = frozenset({"task_id", "text", "code", "test_list", "test_setup_code"})
+
+
+def read_task(row: Row) -> Task:
+    row.require("test_list")
+    asserts = [line.strip() for line in row.texts("test_list")]
+    if not asserts or not all(asserts):
+        raise RowError('"test_list" is empty or has an empty entry. Give at least one assert.')
+    code, setup = row.text("code"), row.text("test_setup_code", "")
+    reference = parse(code, '"code"')
+    return Task(
+        id=row.identifier("task_id"),
+        statement=f"{row.text('text').strip()}\n{asserts[0]}",
+        files={"solution.py": ""},
+        hidden_tests={"test_hidden.py": _test_file(asserts, setup, reference)},
+        visible_tests={"test_solution.py": _test_file(asserts[:1], setup, reference)} if len(asserts) > 1 else {},
+        target="solution.py",
+        reference={"solution.py": code},
+    )
+
+
+def _test_file(asserts: list[str], setup: str, reference: ast.Module) -> str:
+    """Imports by name what the asserts need. With `import *`, a solution could bring its own `set` or `math`."""
+    tests = [parse(line, '"test_list"') for line in asserts]
+    needed = set().union(*map(used_names, [parse(setup, '"test_setup_code"'), *tests]))
+    imports, names = [], set()
+    for node in reference.body:
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            names |= bound_names(node) & needed
+        elif bound_names(node) & (needed | {"*"}):
+            imports.append(ast.unparse(node))
+    if not names:
+        raise RowError('"test_list" uses nothing that "code" defines. Call the function in each assert.')
+    imports.append(f"from solution import {', '.join(sorted(names))}")
+    functions = [_function(f"test_{number}", test) for number, test in enumerate(tests, 1)]
+    return "\n\n\n".join(part for part in ("\n".join(imports), setup.strip(), *functions) if part) + "\n"
+
+
+def _function(name: str, body: ast.Module) -> str:
+    tree = parse(f"def {name}(): pass", name)
+    function = tree.body[0]
+    assert isinstance(function, ast.FunctionDef)
+    function.body = body.body or function.body
+    return ast.unparse(function)

@@ -1,0 +1,116 @@
+"""Our own format: one `Task` on each line, with a format version. People write it by hand, so it is read strictly."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from trainer.records import Demonstration, Reply, Task, ToolCall
+from trainer.tasks.chat import replies_from_messages
+from trainer.tasks.paths import folders_of, is_safe_path
+from trainer.tasks.python import is_test, parse
+from trainer.tasks.rows import Row, RowError, closest
+
+FORMAT = "rankwise"
+KEYS = frozenset(Task.model_fields)
+VERSION = 1
+
+TOOL_ARGUMENTS = {
+    "run": ("command",),
+    "read": ("path",),
+    "edit": ("path", "old", "new"),
+    "write": ("path", "content"),
+    "test": (),
+    "submit": (),
+}
+_RECORDS: dict[str, type[BaseModel]] = {"demonstrations": Demonstration, "replies": Reply, "calls": ToolCall}
+
+
+def dump_tasks(tasks: Iterable[Task]) -> str:
+    rows = ({"version": VERSION} | task.model_dump(mode="json", exclude_defaults=True) for task in tasks)
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def read_task(row: Row) -> Task:
+    fields = {key: value for key, value in row.fields.items() if value is not None}
+    if (version := fields.pop("version", VERSION)) != VERSION:
+        raise RowError(f'"version" is {version!r}, and this release reads version {VERSION}. Upgrade Rankwise.')
+    if "id" in fields:
+        fields["id"] = row.identifier("id")
+    if isinstance(fields.get("demonstrations"), list):
+        fields["demonstrations"] = [_with_replies(item) for item in fields["demonstrations"]]
+    try:
+        task = Task.model_validate(fields, extra="forbid")
+    except ValidationError as error:
+        # A misspelt field is also a missing one, and the spelling is the more useful news.
+        raise RowError(_explain(min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden"))) from None
+    if not task.id.strip() or not task.statement.strip():
+        raise RowError('"id" and "statement" must not be empty.')
+    _check_paths(task)
+    _check_tests(task)
+    _check_faulty_lines(task)
+    _check_calls(task)
+    return task
+
+
+def _with_replies(demonstration: Any) -> Any:
+    if not isinstance(demonstration, dict) or "messages" not in demonstration or "replies" in demonstration:
+        return demonstration
+    rest = {key: value for key, value in demonstration.items() if key not in ("messages", "tools")}
+    return {"origin": "imported", **rest, "replies": replies_from_messages(demonstration["messages"])}
+
+
+def _explain(details: ErrorDetails) -> str:
+    *parents, key = details["loc"] or ("row",)
+    place = ".".join(map(str, details["loc"]))
+    if details["type"] == "missing":
+        return f'no "{place}" field. Add it.'
+    if details["type"] == "extra_forbidden":
+        known = list(_RECORDS[str(parents[-2])].model_fields if parents else ("version", *Task.model_fields))
+        guess = closest(str(key), known)
+        return f'unknown field "{place}". ' + (f'Did you mean "{guess}"?' if guess else f"Use {', '.join(known)}.")
+    return f'"{place}": ' + details["msg"].replace("tuple", "list").replace("dictionary", "object").lower() + "."
+
+
+def _check_paths(task: Task) -> None:
+    paths = [*task.repository, *task.hidden_tests, *(task.reference or ()), *filter(None, [task.target])]
+    folders = folders_of(filter(is_safe_path, paths))
+    for path in paths:
+        if not is_safe_path(path):
+            raise RowError(f"the path {path[:80]!r} is not allowed. Write it from the repository's root: src/calc.py.")
+        if path in folders:
+            raise RowError(f'"{path}" is both a file and a folder. Rename one of them.')
+    for path in task.visible_tests | task.hidden_tests:
+        if path in task.files or path == task.target:
+            raise RowError(f'"{path}" is both a test and a file to work on. List it only once.')
+    if task.target is not None and task.target not in task.files:
+        raise RowError(f'the target "{task.target}" is not in "files". Add it there, even if it is empty.')
+
+
+def _check_tests(task: Task) -> None:
+    for key, tests in (("hidden_tests", task.hidden_tests), ("visible_tests", task.visible_tests)):
+        trees = [parse(text, f'"{path}"') for path, text in tests.items() if path.endswith(".py")]
+        if (tests or key == "hidden_tests") and not any(is_test(node) for tree in trees for node in tree.body):
+            raise RowError(f'"{key}" holds no test. Add a .py file with a function whose name starts with test_.')
+
+
+def _check_faulty_lines(task: Task) -> None:
+    for path, lines in task.faulty_lines.items():
+        if path not in task.files:
+            raise RowError(f'"faulty_lines" names "{path}", which is not in "files". Correct the path.')
+        count = task.files[path].removesuffix("\n").count("\n") + 1
+        if not all(1 <= line <= count for line in lines):
+            raise RowError(f'"faulty_lines" of "{path}" must lie between 1 and {count}.')
+
+
+def _check_calls(task: Task) -> None:
+    """A reply that is not trained on may be any mistake."""
+    replies = (reply for demonstration in task.demonstrations for reply in demonstration.replies if reply.train)
+    for call in (call for reply in replies for call in reply.calls):
+        if call.name not in TOOL_ARGUMENTS:
+            raise RowError(f'a demonstration calls "{call.name}". The tools are {", ".join(TOOL_ARGUMENTS)}.')
+        if call.arguments.keys() != set(TOOL_ARGUMENTS[call.name]):
+            signature = f"{call.name}({', '.join(TOOL_ARGUMENTS[call.name])})"
+            raise RowError(f"a demonstration calls {call.name}({', '.join(call.arguments)}). Write {signature}.")
