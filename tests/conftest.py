@@ -30,11 +30,7 @@ os.environ.update(
     DATABASE_URL=database_url(LAYOUT),
     REDIS_URL=redis_url(LAYOUT),
 )
-try:
-    django.setup()
-except Exception as error:
-    del os.environ["DJANGO_SETTINGS_MODULE"]
-    print(f"Django is not set up: {error!r}")
+django.setup()
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")

@@ -3,10 +3,15 @@
 import hashlib
 import os
 import re
+import shutil
 import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from dashboard.home import data_folder
 from workers.errors import ServiceError
 
 LONGEST_SOCKET_FOLDER = 80  # A socket's whole path may hold 107 bytes.
@@ -28,6 +33,9 @@ class Layout:
     def runs(self) -> Path:
         return self.root / "runs"
 
+    def lock(self, name: str) -> Path:
+        return self.root / "locks" / f"{name}.lock"
+
     def log(self, name: str) -> Path:
         return self.root / "logs" / f"{name}.log"
 
@@ -42,11 +50,16 @@ class Layout:
     def create(self) -> None:
         try:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.runs.mkdir(mode=0o700, exist_ok=True)
+            for name in ("locks", "logs", "runs"):
+                (self.root / name).mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
             raise ServiceError(
                 f"The data folder {self.root} cannot be made: {error.strerror}. Set RANKWISE_HOME to another folder."
             ) from None
+
+
+def current_layout() -> Layout:
+    return Layout(data_folder().resolve())
 
 
 def make_private_folder(folder: Path, owner: int) -> None:
@@ -57,3 +70,21 @@ def make_private_folder(folder: Path, owner: int) -> None:
         raise ServiceError(f"{folder} is a link or belongs to another user. Remove it, or run Rankwise as that user.")
     folder.chmod(0o700)
     os.chown(folder, owner, -1)
+
+
+@contextmanager
+def socket_folder(folder: Path, owner: int) -> Iterator[None]:
+    make_private_folder(folder, owner)
+    try:
+        yield
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def write_private_file(path: Path, text: str) -> None:
+    """Mode 600, and whole or not at all."""
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+        draft.write(text)
+        draft.flush()
+        os.fsync(draft.fileno())
+    Path(draft.name).replace(path)

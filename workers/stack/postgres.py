@@ -13,7 +13,7 @@ import psycopg
 
 from workers.child import Child
 from workers.errors import ServiceError
-from workers.stack.layout import Layout, make_private_folder
+from workers.stack.layout import Layout, make_private_folder, socket_folder
 from workers.stack.programs import postgres_folder
 from workers.stack.unprivileged import Identity, unprivileged_identity
 
@@ -24,8 +24,8 @@ PORT = 5432  # Only a part of the socket's name.
 class Server(Child):
     def __init__(self, layout: Layout, programs: Path, identity: Identity) -> None:
         self._cluster = layout.cluster
-        options = ["-D", layout.cluster, "-k", layout.sockets("postgres"), "-p", str(PORT), "-c", "listen_addresses="]
-        command = [*identity.prefix, programs / "postgres", *options]
+        options = ["-k", str(layout.sockets("postgres")), "-p", str(PORT), "-c", "listen_addresses="]
+        command = [*identity.prefix, str(programs / "postgres"), "-D", str(layout.cluster), *options]
         super().__init__("PostgreSQL", command, layout.log("postgres"), environment=_environment(), cwd=Path("/"))
 
     def ask_to_stop(self) -> None:
@@ -38,12 +38,13 @@ def database_url(layout: Layout, database: str = NAME) -> str:
     return f"postgresql://{NAME}@{quote(str(layout.sockets('postgres')), safe='')}:{PORT}/{database}"
 
 
-def answers(url: str) -> bool:
+def fault(url: str) -> str:
+    """Why the server does not answer. Empty when it does. Django's pool would wait, and report only its timeout."""
     try:
-        psycopg.connect(url, connect_timeout=5).close()
-    except psycopg.OperationalError:
-        return False
-    return True
+        psycopg.connect(url, connect_timeout=10).close()
+    except psycopg.Error as error:
+        return str(error).strip()
+    return ""
 
 
 @contextmanager
@@ -54,15 +55,13 @@ def running_postgres(layout: Layout) -> Iterator[Child]:
     if not layout.cluster.exists():
         _create_cluster(layout, programs, identity)
     make_private_folder(layout.cluster, identity.uid)
-    make_private_folder(layout.sockets("postgres"), identity.uid)
     _clear_leftovers(layout)
-    with Server(layout, programs, identity) as server:
-        server.wait_until(lambda: answers(database_url(layout, "postgres")), seconds=600)  # Recovery can be long.
+    with socket_folder(layout.sockets("postgres"), identity.uid), Server(layout, programs, identity) as server:
+        server.wait_until(lambda: not fault(database_url(layout, "postgres")), seconds=600)  # Recovery takes time.
         with psycopg.connect(database_url(layout, "postgres"), autocommit=True) as connection:
             if not connection.execute("SELECT 1 FROM pg_database WHERE datname = %s", [NAME]).fetchone():
                 connection.execute(f"CREATE DATABASE {NAME}")
         yield server
-    shutil.rmtree(layout.sockets("postgres"), ignore_errors=True)
 
 
 def _programs_for(layout: Layout) -> Path:
@@ -82,7 +81,7 @@ def _create_cluster(layout: Layout, programs: Path, identity: Identity) -> None:
     shutil.rmtree(draft, ignore_errors=True)
     make_private_folder(draft, identity.uid)
     options = ["--username", NAME, "--auth", "trust", "--encoding", "UTF8", "--locale", "C.UTF-8"]
-    command = [*identity.prefix, programs / "initdb", *options, draft]
+    command = [*identity.prefix, str(programs / "initdb"), *options, str(draft)]
     with Child("initdb", command, layout.log("postgres"), environment=_environment(), cwd=Path("/")) as initdb:
         if not initdb.wait(300) or initdb.status != 0:
             raise initdb.failure("could not create the database")

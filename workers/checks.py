@@ -1,0 +1,77 @@
+"""Checks an uploaded task set. A PostgreSQL advisory lock, which dies with its holder, shows that one is under way."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.db import connection
+
+from dashboard.tasksets import catalog
+from dashboard.tasksets.models import CheckStatus, TaskSet
+from trainer import records
+from trainer.agent.checking import check_tasks
+from trainer.config import SandboxConfig
+from trainer.errors import RankwiseError
+from trainer.sandbox import open_sandbox
+
+LOCK_SPACE = 0x52570001  # Any number that no other user of the database picks.
+PROGRESS_SECONDS = 0.5
+
+logger = logging.getLogger(__name__)
+
+
+class CancelledError(Exception):
+    """A person stopped the check, or the worker is stopping."""
+
+
+def run_check(task_set_id: int, stopping: threading.Event) -> None:
+    with _lock(task_set_id) as held:
+        if not held or (task_set := catalog.claim_check(task_set_id)) is None:
+            return
+        try:
+            report = _check(task_set_id, task_set, stopping)
+        except CancelledError:
+            catalog.requeue_check(task_set_id)  # One that a person stopped stays stopped.
+        except RankwiseError as error:
+            catalog.fail_check(task_set_id, str(error))
+        except Exception as error:
+            logger.exception("The check of task set %s failed.", task_set_id)
+            catalog.fail_check(task_set_id, f"The worker failed unexpectedly: {error!r}")
+        else:
+            catalog.finish_check(task_set_id, report)
+
+
+def requeue_abandoned_checks() -> None:
+    for task_set_id in TaskSet.objects.filter(check_status=CheckStatus.RUNNING).values_list("pk", flat=True):
+        with _lock(task_set_id) as held:
+            if held:
+                catalog.requeue_check(task_set_id)
+
+
+def _check(task_set_id: int, task_set: records.TaskSet, stopping: threading.Event) -> records.CheckReport:
+    next_report = 0.0
+
+    def progress(done: int, total: int) -> None:
+        nonlocal next_report
+        if stopping.is_set():
+            raise CancelledError
+        if done == total or time.monotonic() >= next_report:
+            next_report = time.monotonic() + PROGRESS_SECONDS
+            if not catalog.report_check_progress(task_set_id, done, total):
+                raise CancelledError
+
+    return check_tasks(task_set, open_sandbox(SandboxConfig()), progress)
+
+
+@contextmanager
+def _lock(task_set_id: int) -> Iterator[bool]:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_try_advisory_lock(%s, %s)", [LOCK_SPACE, task_set_id])
+        (held,) = cursor.fetchone()
+        try:
+            yield held
+        finally:
+            if held:
+                cursor.execute("SELECT pg_advisory_unlock(%s, %s)", [LOCK_SPACE, task_set_id])

@@ -1,0 +1,58 @@
+"""One attempt of a run, as a fresh process under `accelerate launch`. Workers and `rankwise train` both start it."""
+
+import os
+import re
+import signal
+import sys
+from pathlib import Path
+
+from trainer import control
+from trainer.cpus import available_cpus
+from workers.child import Child
+from workers.stack.instance import SECRETS
+
+OUTPUT_NAME = "output.log"
+ACCELERATE_CONFIG = Path(__file__).with_name("accelerate.yaml")
+
+
+class TrainerProcess(Child):
+    def __init__(self, config: Path, folder: Path, attempt: int, task_sets: Path | None = None) -> None:
+        self.folder = folder
+        self.attempt = attempt
+        # Unless told, accelerate leaves torch one thread.
+        threads = os.environ.get("OMP_NUM_THREADS") or str(available_cpus())
+        command: list[str | Path] = [
+            *(sys.executable, "-m", "accelerate.commands.launch", "--config_file", ACCELERATE_CONFIG),
+            *("--num_processes", "1", "--num_machines", "1", "--num_cpu_threads_per_process", threads),
+            *("--mixed_precision", "no", "--dynamo_backend", "no"),
+            *("-m", "trainer", config, "--out", folder, "--attempt", str(attempt)),
+            *(("--task-sets", task_sets) if task_sets else ()),
+        ]
+        environment = {name: value for name, value in os.environ.items() if not _is_withheld(name)}
+        super().__init__("The trainer", command, folder / OUTPUT_NAME, environment=environment, grace=3)
+
+    def request(self, halt: control.Halt) -> None:
+        control.send(self.folder, control.Request(attempt=self.attempt, command=halt))
+
+    def explain_death(self) -> str:
+        """Why it ended without saying so in its event log."""
+        output = self.tail(lines=200)
+        # The launcher reports its child's end in a traceback of its own, which would crowd out the child's words.
+        own_words = output.rpartition("\nThe above exception was the direct cause")[0] or output
+        last_words = "\n".join(own_words.strip().splitlines()[-12:]).removeprefix("RuntimeError").strip(": ")
+        reported = re.search(r"died with <Signals\.\w+: (\d+)>", output)
+        number = int(reported[1]) if reported else (self.status or 0) - 128
+        if number == signal.SIGKILL:
+            cause = (
+                "The trainer was killed (SIGKILL), most likely because the machine ran out of memory. "
+                "Lower sampling.concurrent_rollouts or update.micro_batch_tokens, or choose a smaller model."
+            )
+        elif number in set(signal.Signals):
+            cause = f"The trainer was ended by {signal.Signals(number).name} ({signal.strsignal(number)})."
+        else:
+            cause = "The trainer exited without reporting a result."
+        return f"{cause} Its output, in {self.log}, ends:\n{last_words}" if last_words else cause
+
+
+def _is_withheld(name: str) -> bool:
+    return name in SECRETS or name.startswith(("ACCELERATE_", "PG"))

@@ -1,0 +1,33 @@
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandParser
+
+from dashboard.accounts.access import ensure_first_admin
+from dashboard.accounts.models import User
+from trainer.errors import RankwiseError
+
+
+class RankwiseCommand(BaseCommand):
+    """Starts without Django's system checks, and keeps Django's own options out of --help."""
+
+    requires_system_checks = ()
+    suppressed_base_arguments = {
+        *("--version", "--verbosity", "--settings", "--pythonpath"),
+        *("--traceback", "--no-color", "--force-color"),
+    }
+
+
+class UserCommand(RankwiseCommand):
+    """Acts for one person: the first admin, unless --user names another."""
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--user", metavar="NAME", help="whose it is (default: the first admin)")
+
+    def user(self, options: dict[str, Any]) -> User:
+        if options["user"] is None:
+            return ensure_first_admin()
+        users = User.objects.filter(is_active=True)
+        if user := users.filter(username=options["user"]).first():
+            return user
+        names = ", ".join(users.order_by("username").values_list("username", flat=True))
+        raise RankwiseError(f'No user is named "{options["user"]}". The users are: {names}.')

@@ -1,0 +1,41 @@
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from trainer.config import PRESET_FOLDER, presets
+from trainer.errors import ConfigError, TrainingError
+from workers.management.base import RankwiseCommand
+from workers.stack.layout import current_layout
+from workers.stack.programs import provide_bubblewrap
+from workers.terminal import train_in_terminal
+
+
+class Command(RankwiseCommand):
+    help = "Train in this terminal, with no server. The same command resumes."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("config", metavar="CONFIG", help=f"a TOML file, or a preset: {', '.join(presets())}")
+        parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for events, checkpoints and model")
+
+    def handle(self, *, config: str, out: Path, **_: Any) -> None:
+        path = find_config(config)
+        provide_bubblewrap(current_layout().tools)
+        ended = train_in_terminal(path, out)
+        if ended.status == "failed":
+            raise TrainingError(f"{ended.traceback}\nThe run failed. {ended.cause}".lstrip())
+        self.stdout.write(f"The run is {ended.status} at step {ended.step}.")
+        if ended.status != "finished":
+            self.stdout.write(f"To go on: {shlex.join(['rankwise', 'train', config, '--out', str(out)])}")
+            sys.exit(128 + signal.SIGINT)  # So that a script does not take it for finished.
+
+
+def find_config(name: str) -> Path:
+    if Path(name).is_file():
+        return Path(name)
+    if name in presets():
+        return PRESET_FOLDER / f"{name}.toml"
+    raise ConfigError(f"{name}: no such file, and no such preset. The presets are: {', '.join(presets())}.")

@@ -1,0 +1,75 @@
+import signal
+import sys
+import time
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from dashboard.accounts.access import ensure_first_admin, sign_in_path
+from dashboard.runs.lifecycle import queue_demo
+from workers.child import Child
+from workers.management.base import RankwiseCommand
+from workers.stack.broker import open_broker
+from workers.stack.database import disconnect, open_database
+from workers.stack.instance import only_instance
+from workers.stack.layout import Layout, current_layout
+from workers.stack.programs import provide_bubblewrap
+from workers.stack.web import Address, start_web_server
+from workers.supervisor import SHUTDOWN_SECONDS
+
+
+class Command(RankwiseCommand):
+    help = "Run the database, the broker, the web server and one worker."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--demo", action="store_true", help="queue the demo run, unless it was queued before")
+        parser.add_argument("--host", default=Address.host, help="the address to listen on (default: %(default)s)")
+        parser.add_argument("--port", type=int, default=Address.port, help="0 picks a free one (default: %(default)s)")
+
+    def handle(self, *, demo: bool, host: str, port: int, **_: Any) -> None:
+        interrupt_on_signals()
+        layout = current_layout()
+        with suppress(KeyboardInterrupt), only_instance(layout) as publish, ExitStack() as stack:
+            address = Address(host, port).checked()
+            publish(address.url)
+            self.say(f"Starting Rankwise in {layout.root}")
+            provide_bubblewrap(layout.tools)
+            broker = stack.enter_context(open_broker(layout))
+            database = stack.enter_context(open_database(layout, lasting=True))
+            admin = ensure_first_admin()
+            if demo:
+                queue_demo(admin)
+            link = address.url + sign_in_path(admin)
+            disconnect()
+
+            web = stack.enter_context(start_web_server(layout, address))
+            worker = stack.enter_context(start_worker(layout))
+            web.wait_until(address.answers)
+            self.say(f"\nRankwise is running. Sign in with this link, which works once:\n\n    {link}\n")
+            self.say("`rankwise sign_in` prints another. Ctrl-C stops everything.")
+            self.watch([child for child in (database, broker, web, worker) if child])
+
+    def watch(self, children: list[Child]) -> None:
+        try:
+            while True:
+                for child in children:
+                    child.ensure_running()
+                time.sleep(0.5)
+        except KeyboardInterrupt:
+            self.say("\nStopping. A run in progress goes on from its last checkpoint at the next start.")
+
+    def say(self, text: str) -> None:
+        print(text, flush=True)
+
+
+def interrupt_on_signals() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As nohup leaves it.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+
+
+def start_worker(layout: Layout) -> Child:
+    command = [sys.executable, "-m", "workers", "worker"]
+    return Child("The worker", command, layout.log("worker"), grace=SHUTDOWN_SECONDS + 10)

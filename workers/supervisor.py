@@ -1,0 +1,121 @@
+"""Sees one attempt of a run through: starts the trainer, stores its events, passes halts on, and settles the run."""
+
+import logging
+import math
+import threading
+import time
+import traceback
+from itertools import islice
+from pathlib import Path
+
+from dashboard.ingest import StaleAttemptError, store_events
+from dashboard.runs import lifecycle
+from dashboard.runs.models import Run, Status
+from dashboard.tasksets.catalog import tasks_of
+from trainer.config import DEMO_TASKS
+from trainer.control import Halt
+from trainer.errors import RankwiseError, StorageError
+from trainer.events import LOG_NAME, Ended, read_events
+from trainer.tasks import dump_tasks
+from workers.launch import TrainerProcess
+from workers.outages import persist, tolerating_outage
+
+POLL_SECONDS = 0.25
+HEARTBEAT_SECONDS = 1
+STOP_SECONDS = 30  # For a trainer that was told to stop, or has ended, to exit by itself.
+SHUTDOWN_SECONDS = 8  # For it to pause, when the worker is stopping.
+BATCH_EVENTS = 100
+
+logger = logging.getLogger(__name__)
+
+
+def holds_log(run: Run, folder: Path) -> bool:
+    """Whether this folder has all of the event log that the database has, so that the run can go on in it."""
+    log = folder / LOG_NAME
+    return (log.stat().st_size if log.exists() else 0) >= run.log_offset
+
+
+class Supervisor:
+    def __init__(self, run: Run, folder: Path, stopping: threading.Event) -> None:
+        self._run = run
+        self._folder = folder
+        self._stopping = stopping
+        self._offset = run.log_offset
+        self._requested: set[Halt] = set()
+        self._deadline = math.inf
+        self._next_heartbeat = 0.0
+
+    def supervise(self) -> None:
+        try:
+            self._train()
+        except StaleAttemptError as error:
+            logger.warning("%s", error)
+        except RankwiseError as error:
+            self._end(Status.FAILED, str(error))
+        except OSError as error:
+            self._end(Status.FAILED, f"Worker {self._run.worker} cannot use {self._folder}: {error.strerror}.")
+        except Exception as error:
+            self._end(Status.FAILED, f"The worker failed unexpectedly: {error!r}", traceback.format_exc())
+
+    def _train(self) -> None:
+        if not holds_log(self._run, self._folder):
+            raise StorageError(f"The run's files are gone from {self._folder}. Restore them, or clone the run.")
+        if not persist(self._write_inputs, self._stopping):
+            return
+        config, task_sets = self._folder / "config.toml", self._folder / "tasks"
+        with TrainerProcess(config, self._folder, self._run.attempt, task_sets) as trainer:
+            while trainer.status is None and time.monotonic() < self._deadline:
+                time.sleep(POLL_SECONDS)
+                if self._stopping.is_set():
+                    self._halt(trainer, "pause", SHUTDOWN_SECONDS)
+                with tolerating_outage():
+                    self._catch_up(trainer)
+        persist(lambda: self._catch_up(trainer), self._stopping)
+        self._settle(trainer)
+
+    def _write_inputs(self) -> None:
+        config = self._run.run_config
+        (self._folder / "tasks").mkdir(parents=True, exist_ok=True)
+        (self._folder / "config.toml").write_text(config.to_toml(with_defaults=True), "utf-8")
+        for name in {*config.tasks.train, *config.tasks.held_out} - {DEMO_TASKS}:
+            (self._folder / "tasks" / f"{name}.jsonl").write_text(dump_tasks(tasks_of(name)), "utf-8")
+
+    def _catch_up(self, trainer: TrainerProcess) -> None:
+        self._heartbeat(trainer)
+        while batch := list(islice(read_events(self._folder / LOG_NAME, self._offset), BATCH_EVENTS)):
+            events, offset = [event for event, _ in batch], batch[-1][1]
+            store_events(self._run.pk, self._run.attempt, events, offset)
+            self._offset = offset
+            if isinstance(events[-1].body, Ended) and events[-1].attempt == self._run.attempt:
+                self._kill_after(STOP_SECONDS)
+            self._heartbeat(trainer)
+
+    def _heartbeat(self, trainer: TrainerProcess) -> None:
+        if time.monotonic() < self._next_heartbeat:
+            return
+        self._next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
+        if halt := lifecycle.heartbeat(self._run.pk, self._run.attempt):
+            # A replaced attempt is told to stop too. This raises for it, so it gets no time to write a checkpoint.
+            store_events(self._run.pk, self._run.attempt, [], self._offset)
+            self._halt(trainer, halt, STOP_SECONDS if halt == "stop" else math.inf)
+
+    def _halt(self, trainer: TrainerProcess, halt: Halt, seconds: float) -> None:
+        self._kill_after(seconds)
+        if halt not in self._requested:
+            self._requested.add(halt)
+            trainer.request(halt)
+
+    def _kill_after(self, seconds: float) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + seconds)
+
+    def _settle(self, trainer: TrainerProcess) -> None:
+        """A run that the trainer's last event finished or failed stays so."""
+        if self._stopping.is_set():
+            persist(lambda: lifecycle.requeue(self._run.pk, self._run.attempt), self._stopping)
+        elif "stop" in self._requested:
+            self._end(Status.STOPPED)
+        else:
+            self._end(Status.FAILED, trainer.explain_death())
+
+    def _end(self, status: Status, cause: str = "", trace: str = "") -> None:
+        persist(lambda: lifecycle.end(self._run.pk, self._run.attempt, status, cause, trace), self._stopping)

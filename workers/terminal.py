@@ -1,0 +1,97 @@
+"""Runs the trainer for `rankwise train`, and shows its events as they come."""
+
+import signal
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from trainer.config import load_config
+from trainer.control import CONTROL_NAME
+from trainer.errors import StorageError
+from trainer.events import LOG_NAME, Body, Ended, Logged, Measured, Progressed, Saved, Started, read_events
+from workers.launch import TrainerProcess
+
+HEADLINES = {
+    "warm_start/loss": "warm-start loss",
+    "reward/mean": "reward",
+    "policy/entropy": "entropy",
+    "length/tokens_mean": "tokens",
+    "eval/pass_rate": "held-out pass rate",
+}
+STYLES = {"info": "", "warning": "yellow", "error": "red"}
+
+
+class Display:
+    """A line for each step and message, above a bar that only a terminal gets."""
+
+    def __init__(self, steps: int) -> None:
+        self.console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self.progress = Progress(
+            SpinnerColumn(),
+            BarColumn(),
+            TextColumn("step {task.completed} of {task.total}"),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}"),
+            console=self.console,
+            transient=True,
+            refresh_per_second=2,
+            disable=not self.console.is_terminal,
+        )
+        self._bar = self.progress.add_task("starting", total=steps)
+
+    def show(self, body: Body) -> None:
+        match body:
+            case Started(step=step) if step:
+                self.console.print(f"Resuming after step {step}.")
+            case Progressed(phase=phase, step=step, done=done, total=total):
+                description = phase.replace("_", " ") + (f" {done}/{total}" if total else "")
+                self.progress.update(self._bar, completed=step, description=description)
+            case Logged(level=level, message=message):
+                self.console.print(message, style=STYLES[level])
+            case Measured(step=step, values=values) if values.keys() & HEADLINES.keys():
+                figures = (f"{name} {values[key]:.3g}" for key, name in HEADLINES.items() if key in values)
+                self.console.print(f"step {step:>4}", *figures, sep="   ")
+            case Saved(kind="final", path=path):
+                self.console.print(f"The trained model is in {path}")
+
+
+def train_in_terminal(config: Path, folder: Path) -> Ended:
+    """The first Ctrl-C or SIGTERM pauses at a checkpoint. The second raises KeyboardInterrupt."""
+    display = Display(load_config(config).steps)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / "train.lock", blocking=False), display.progress:
+            return _train(config, folder, display)
+    except Timeout:
+        raise StorageError(f"{folder}: another `rankwise train` writes here. Choose another --out.") from None
+
+
+def _train(config: Path, folder: Path, display: Display) -> Ended:
+    last_attempt = offset = 0
+    for event, end in read_events(folder / LOG_NAME):
+        last_attempt, offset = event.attempt, end
+    (folder / CONTROL_NAME).unlink(missing_ok=True)  # An attempt that wrote no event leaves its number to this one.
+
+    with TrainerProcess(config, folder, last_attempt + 1) as trainer:
+        _pause_on_interrupt(trainer, display.console)
+        ended, gone = None, False
+        while not gone:
+            gone = trainer.wait(0.25)
+            for event, end in read_events(folder / LOG_NAME, offset):
+                offset = end
+                display.show(event.body)
+                if isinstance(event.body, Ended):
+                    ended = event.body
+        return ended or Ended(status="failed", step=0, cause=trainer.explain_death())
+
+
+def _pause_on_interrupt(trainer: TrainerProcess, console: Console) -> None:
+    def pause(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        trainer.request("pause")
+        console.print("Pausing after this step. Ctrl-C again quits now, and loses the steps since the last checkpoint.")
+
+    signal.signal(signal.SIGINT, pause)
+    signal.signal(signal.SIGTERM, pause)

@@ -1,0 +1,99 @@
+"""A worker trains one run and checks one task set at a time, side by side.
+
+A job is its row in PostgreSQL, and a message only says where to look. So a busy worker drops the message, a job
+delivered twice is claimed once, and an idle worker's sweep sends the oldest waiting job again.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from django.db import connection
+
+from dashboard import queue
+from dashboard.runs import lifecycle
+from dashboard.runs.models import Run, Status
+from dashboard.runs.workers import announce
+from dashboard.tasksets.catalog import queued_checks
+from workers import machine, recovery
+from workers.checks import requeue_abandoned_checks, run_check
+from workers.outages import tolerating_outage
+from workers.supervisor import Supervisor, holds_log
+
+SWEEP_SECONDS = 3
+
+logger = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(self, name: str, runs: Path) -> None:
+        self.name = name
+        self.stopping = threading.Event()
+        self._runs = runs
+        self._training = threading.Lock()
+        self._checking = threading.Lock()
+
+    def train(self, run_id: int) -> None:
+        with self._slot(self._training) as free:
+            waiting = Run.objects.filter(pk=run_id, status=Status.QUEUED).first() if free else None
+            if waiting and self._can_take(waiting) and (run := lifecycle.claim(run_id, self.name)):
+                logger.info("Run %s, attempt %s: training in %s", run_id, run.attempt, self._folder(run))
+                Supervisor(run, self._folder(run), self.stopping).supervise()
+                logger.info("Run %s, attempt %s: over", run_id, run.attempt)
+
+    def check_tasks(self, task_set_id: int) -> None:
+        with self._slot(self._checking) as free:
+            if free:
+                run_check(task_set_id, self.stopping)
+
+    def recover_own_runs(self) -> None:
+        """Call it before taking jobs. A run in this name was then left by a worker that died here."""
+        for run in recovery.running_runs().filter(worker=self.name):
+            if self._folder(run).exists():
+                recovery.recover(run)
+
+    def sweep_until_stopped(self) -> None:
+        cuda_devices, sandbox_problem = machine.cuda_devices(), machine.sandbox_problem()
+        connected_since = time.monotonic()
+        while not self.stopping.is_set():
+            try:
+                announce(self.name, cuda_devices, sandbox_problem)
+                # Just after an outage every worker looks dead, so the others get time to be heard.
+                if time.monotonic() - connected_since > recovery.SILENCE.total_seconds():
+                    recovery.recover_silent_runs()
+                requeue_abandoned_checks()
+                self.send_waiting_jobs()
+            except Exception as error:
+                logger.warning("The sweep failed, and will be tried again: %r", error)
+                connection.close()
+                connected_since = time.monotonic()
+            self.stopping.wait(SWEEP_SECONDS)
+
+    def send_waiting_jobs(self) -> None:
+        if not self._training.locked():
+            waiting = Run.objects.filter(status=Status.QUEUED).order_by("pk")
+            if run := next(filter(self._can_take, waiting), None):
+                queue.train(run.pk)
+        if not self._checking.locked() and (checks := queued_checks()):
+            queue.check_tasks(checks[0])
+
+    def _can_take(self, run: Run) -> bool:
+        """A run that has begun waits for a worker that has its files."""
+        return run.worker == self.name or holds_log(run, self._folder(run))
+
+    def _folder(self, run: Run) -> Path:
+        return self._runs / str(run.uuid)
+
+    @contextmanager
+    def _slot(self, lock: threading.Lock) -> Iterator[bool]:
+        free = not self.stopping.is_set() and lock.acquire(blocking=False)
+        try:
+            with tolerating_outage():
+                yield free
+        finally:
+            if free:
+                lock.release()
+            connection.close()
