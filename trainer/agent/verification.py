@@ -32,11 +32,13 @@ _ENDINGS: dict[Limit | None, str] = {
     "output": "printed too much",
     None: "the process ended before the test did",
 }
-# The runner lives in a namespace of its own, with its own builtins, where `import __main__` does not find it.
+# The job is wiped once read, since /dev/stdin can be opened again. The runner gets a namespace and builtins of its
+# own, where `import __main__` does not find it.
 _BOOTSTRAP = """
 def main():
-    import marshal, sys
+    import marshal, posix, sys
     modules, job, paths = marshal.loads(sys.stdin.buffer.read())
+    posix.ftruncate(0, 0)
     scope = {"__name__": "runner", "__builtins__": dict(vars(__builtins__))}
     for code in modules:
         exec(code, scope)

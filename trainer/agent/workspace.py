@@ -113,7 +113,7 @@ class Workspace:
         new = (path for path in islice(self._walk(), len(self._start) + _MAX_ENTRIES) if path not in self._start)
         for path in chain(self._start, islice(new, MAX_NEW_FILES)):
             with suppress(WorkspaceError, OSError):
-                size = (self._root / path).stat().st_size
+                size = (self._root / path).lstat().st_size
                 if size <= room:
                     files[path] = self.read(path)
                     room -= size
@@ -138,13 +138,8 @@ class Workspace:
     @contextmanager
     def _located(self, path: str) -> Iterator[Path]:
         """The regular file that a path names or would name, with the system's errors put in the model's terms."""
-        relative = path.removeprefix(f"{WORKING_FOLDER}/")
-        if relative.startswith("/") or os.path.normpath(relative).split("/")[0] == "..":
-            raise WorkspaceError(f"{path}: outside the repository")
-        if not relative.isprintable() or not is_safe_path(os.path.normpath(relative)):
-            raise WorkspaceError(f"{path[:80]!r}: not a file name")
         try:
-            file = self._resolve(relative)
+            file = self._resolve(path)
             with suppress(FileNotFoundError):
                 mode = file.stat().st_mode
                 if not stat.S_ISREG(mode):
@@ -157,8 +152,13 @@ class Workspace:
 
     def _resolve(self, path: str) -> Path:
         """No link is followed: one made inside the sandbox means something else on the host."""
+        relative = os.path.normpath(path.removeprefix(f"{WORKING_FOLDER}/"))
+        if relative.split("/")[0] in ("", ".."):
+            raise WorkspaceError(f"{path}: outside the repository")
+        if relative != "." and not is_safe_path(relative):
+            raise WorkspaceError(f"{path[:80]!r}: not a file name")
         file = self._root
-        for name in os.path.normpath(path).split("/"):
+        for name in relative.split("/"):
             file /= name
             if file.is_symlink():
                 raise WorkspaceError(f"{path}: is a link, or lies behind one")

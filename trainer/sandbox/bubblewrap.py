@@ -50,7 +50,9 @@ class Bubblewrap:
         self, argv: Sequence[str], folder: Path, seconds: float, *, stdin: bytes = b"", output_bytes: int | None = None
     ) -> CommandResult:
         try:
-            with _memory_file(stdin) as source, _memory_file() as info:
+            with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as info:
+                source.write(stdin)
+                source.seek(0)
                 options = [*self._options, "--bind", str(folder), WORKING_FOLDER, "--chdir", WORKING_FOLDER]
                 with subprocess.Popen(
                     [*options, "--info-fd", str(info.fileno()), "/bin/sh", "-c", self._launcher, "sh", *argv],
@@ -117,13 +119,6 @@ def open_bubblewrap(config: SandboxConfig, private: Iterable[Path]) -> Bubblewra
             "Use a Python whose libraries lie under its own prefix or under /usr."
         )
     return sandbox
-
-
-def _memory_file(content: bytes = b"") -> IO[bytes]:
-    file = os.fdopen(os.memfd_create("sandbox"), "w+b")
-    file.write(content)
-    file.seek(0)
-    return file
 
 
 def _await_start(pipe: int) -> None:

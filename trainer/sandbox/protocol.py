@@ -26,5 +26,6 @@ class Sandbox(Protocol):
     ) -> CommandResult:
         """Run a command in `folder`, the only part of the host that it can change. Blocking and thread-safe.
 
-        No process of the command is left when this returns. `output_bytes` replaces the config's limit.
+        No process of the command is left when this returns. `stdin` arrives as a writable file, and `output_bytes`
+        replaces the config's limit.
         """

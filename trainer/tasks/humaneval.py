@@ -2,7 +2,7 @@
 
 import ast
 
-from trainer.records import Task
+from trainer.records import Files, Task
 from trainer.tasks.python import bound_names, parse, used_names
 from trainer.tasks.rows import Row, RowError
 
@@ -17,10 +17,19 @@ def read_task(row: Row) -> Task:
         statement=f"Complete the function {row.text('entry_point')}.",
         files={"solution.py": prompt},
         hidden_tests={"test_hidden.py": _test_file(row, "test")},
-        visible_tests={"test_solution.py": _test_file(row, "example_test")} if row.text("example_test", "") else {},
+        visible_tests=_visible_tests(row),
         target="solution.py",
         reference={"solution.py": prompt + solution} if solution else None,
     )
+
+
+def _visible_tests(row: Row) -> Files:
+    """HumanEvalPack turns the docstring's examples into a test. Some rows have none, or one that does not parse."""
+    try:
+        example = _test_file(row, "example_test")
+    except RowError:
+        return {}
+    return {"test_solution.py": example} if row.text("example_test").split() != row.text("test").split() else {}
 
 
 def _test_file(row: Row, key: str) -> str:
@@ -37,9 +46,9 @@ def _test_file(row: Row, key: str) -> str:
             del lines[node.lineno - 1 : node.end_lineno]
     parts = [
         _helpers(row.text("prompt"), used_names(tree) - {function}),
-        f"from solution import {function} as candidate" if function == "check" else f"from solution import {function}",
+        f"from solution import {function}",
         "\n".join(lines),
-        f"def test_{function}():\n    check({'candidate' if function == 'check' else function})",
+        f"def test_{function}():\n    check({function})",
     ]
     return "\n\n\n".join(part.strip("\n") for part in parts if part) + "\n"
 

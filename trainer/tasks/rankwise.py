@@ -37,8 +37,8 @@ def read_task(row: Row) -> Task:
     fields = {key: value for key, value in row.fields.items() if value is not None}
     if (version := fields.pop("version", VERSION)) != VERSION:
         raise RowError(f'"version" is {version!r}, and this release reads version {VERSION}. Upgrade Rankwise.')
-    if "id" in fields:
-        fields["id"] = row.identifier("id")
+    if type(fields.get("id")) is int:
+        fields["id"] = str(fields["id"])
     if isinstance(fields.get("demonstrations"), list):
         fields["demonstrations"] = [_with_replies(item) for item in fields["demonstrations"]]
     try:

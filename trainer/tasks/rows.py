@@ -16,6 +16,8 @@ from trainer.errors import TaskError
 MAX_BYTES = 2**30
 
 _SPACE = re.compile(r"\s*")
+_CONTENT = re.compile(r"[^\s,\ufeff\x1a]")  # Joined files hold a BOM each, and rows cut from an array a comma.
+_NEXT_ROW = re.compile(r'\n(?=[^\s}\]]|[ \t]*\{")')  # The inner lines of an indented object start no row.
 _DECODER = json.JSONDecoder()
 
 
@@ -96,17 +98,18 @@ def _decode(data: bytes, name: str) -> str:
 
 def _sequence(text: str) -> Iterator[Row]:
     position, line = 0, 1
-    while match := re.compile(r"[^\s\ufeff\x1a]").search(text, position):  # Joined files hold a BOM each.
+    while match := _CONTENT.search(text, position):
         start = match.start()
         line += text.count("\n", position, start)
         try:
             value, position = _DECODER.raw_decode(text, start)
-            yield _row(line, value)
+            row = _row(line, value)
         except (ValueError, RecursionError) as error:
-            # Go on at the next line that could start a row: the inner lines of an indented one cannot.
-            following = re.compile(r"\n(?=[^\s}\]]|[ \t]*\{\")").search(text, start)
+            row = Row(line, fault=f"not valid JSON ({_cause(error)}). Write one whole object on each line.")
+        if row.fault:
+            following = _NEXT_ROW.search(text, start)
             position = following.start() if following else len(text)
-            yield Row(line, fault=f"not valid JSON ({_cause(error)}). Write one whole object on each line.")
+        yield row
         line += text.count("\n", start, position)
 
 

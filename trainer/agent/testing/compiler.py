@@ -5,6 +5,7 @@ that no source can spell, and `runner` supplies them.
 """
 
 import ast
+import re
 import sys
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,6 +13,7 @@ from types import CodeType
 
 from trainer.tasks.python import compiling, is_test
 
+_COMPARING_METHOD = re.compile(r"assert\w*|count|index|eq|ne|lt|le|gt|ge|contains")
 _EXPECTATIONS = {
     ast.Eq: "",
     ast.Is: "",
@@ -61,7 +63,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        if isinstance(node.func, ast.Attribute) and node.func.attr.startswith("assert"):
+        if isinstance(node.func, ast.Attribute) and _COMPARING_METHOD.fullmatch(node.func.attr):
             node.args = [operand if isinstance(operand, ast.Starred) else _vetted(operand) for operand in node.args]
         return node
 
@@ -76,15 +78,21 @@ class _Rewriter(ast.NodeTransformer):
             node.test = self.visit(test)
             node.msg = _call("@explain", ast.JoinedStr([*description, ast.Constant(" is false")]), note)
             return node
-        verb = " returned " if isinstance(test.left, ast.Call) else " is "
-        found = [*_describe(test.left), ast.Constant(verb), _shown("@found")]
-        if isinstance(test.left, ast.Constant):
-            found = [ast.Constant("got "), _shown("@found")]
-        expected = [ast.Constant(f", expected {_EXPECTATIONS[type(test.ops[0])]}"), _shown("@expected")]
+        left, right, operator = test.left, test.comparators[0], type(test.ops[0])
+        subject, found, expected = left, "@left", "@right"
+        if operator is ast.Eq and isinstance(right, ast.Call) and not isinstance(left, ast.Call):
+            subject, found, expected = right, "@right", "@left"
+        finding = [
+            *_describe(subject),
+            ast.Constant(" returned " if isinstance(subject, ast.Call) else " is "),
+            _shown(found),
+            ast.Constant(f", expected {_EXPECTATIONS[operator]}"),
+            _shown(expected),
+        ]
         self.visit(test)
-        test.left = ast.NamedExpr(ast.Name("@found", ast.Store()), test.left)
-        test.comparators = [ast.NamedExpr(ast.Name("@expected", ast.Store()), test.comparators[0])]
-        node.msg = _call("@explain", ast.JoinedStr([*found, *expected]), note)
+        test.left = ast.NamedExpr(ast.Name("@left", ast.Store()), test.left)
+        test.comparators = [ast.NamedExpr(ast.Name("@right", ast.Store()), test.comparators[0])]
+        node.msg = _call("@explain", ast.JoinedStr(finding), note)
         return node
 
 

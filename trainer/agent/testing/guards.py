@@ -10,6 +10,7 @@ _OPERATORS = (
     *(f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge", "contains")),
     *(f"__{side}{name}__" for name in _ARITHMETIC for side in ("", "r")),
 )
+_IMMUTABLE_TYPE = 1 << 8  # Only a class written in C has this flag.
 _STRANGERS = (object(), -7_919_104_729, -7919.104729, "\0stranger", ["\0stranger"], ("\0stranger",))
 
 
@@ -25,6 +26,7 @@ class OperandGuard:
 
     def __init__(self, task_classes: "frozenset[str]") -> None:
         self._task_classes = task_classes
+        self._searched: tuple[object, int] = (None, 0)
 
     def vet(self, operand: object) -> object:
         pending, seen = [(operand, True)], set()
@@ -48,6 +50,10 @@ class OperandGuard:
 
     def vet_members(self, operand: object) -> object:
         """For the right side of `in`, where an iterator's items do not exist yet."""
+        if type(operand) is set or type(operand) is dict:  # A walk for each look-up would make a loop quadratic.
+            if operand is not self._searched[0] or len(operand) != self._searched[1]:
+                self._searched = self.vet(operand), len(operand)
+            return operand
         self.vet(operand)
         if hasattr(operand, "__iter__") and not hasattr(operand, "__contains__"):
             return map(self.vet, operand.__iter__())
@@ -80,7 +86,7 @@ def _own_operator(kind: type) -> "str | None":
 
 
 def _is_standard(kind: type) -> bool:
-    if not kind.__flags__ & 1 << 9:  # Not a heap type, so not made by a class statement.
+    if kind.__flags__ & _IMMUTABLE_TYPE:
         return True
     module = str(kind.__module__)
     return (

@@ -100,7 +100,7 @@ class Session:
         self._importer = Importer(tests, task_modules, hooks | {"@collect": self._collect})
 
     def run(self, paths: "list[str]") -> None:
-        sys.stdout = sys.stderr = io.TextIOWrapper(Printed(), "utf-8", "replace", write_through=True)  # type: ignore[type-var]
+        sys.stdout = sys.stderr = io.TextIOWrapper(Printed(), "utf-8", "replace", write_through=True)
         self._importer.install()
         for path in paths:
             self._collected = {}
@@ -152,6 +152,8 @@ class Session:
             trace = trace.tb_next
         if isinstance(error, SyntaxError) and error.filename:
             message, place = error.msg, (error.filename, error.lineno or 1)
+        if isinstance(error, ImportError):
+            message = message.removesuffix(f" ({error.path})")
         message = message.strip().partition("\n")[0][:300]
         if not isinstance(error, Refusal) and (place or not message or not isinstance(error, AssertionError)):
             message = f"{type(error).__name__}: {message}".removesuffix(": ")

@@ -1,0 +1,65 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from trainer.agent.checking import check_tasks
+from trainer.records import Problem, Task, TaskSet
+from trainer.tasks import read_tasks
+
+
+def task(name, start, reference, visible=1):
+    test = "import calc\nprint('loaded')\ndef test_x(): assert calc.x == {}"
+    return Task(
+        id=name,
+        statement="Make x 1.",
+        files={"calc.py": f"x = {start}"},
+        hidden_tests={"test_hidden.py": test.format(1)},
+        visible_tests={"test_calc.py": test.format(visible)},
+        reference=None if reference is None else {"calc.py": f"x = {reference}"},
+    )
+
+
+def test_the_report_counts_and_explains_in_the_sets_order(sandbox):
+    tasks = (task("good", 0, 1), task("wrong", 0, 2), task("solved", 1, 1), task("open", 0, None), task("odd", 0, 1, 3))
+    unread = Problem(task="line 6", message="not valid JSON")
+    calls = []
+    report = check_tasks(
+        TaskSet(format="rankwise", tasks=tasks, problems=(unread,)), sandbox, lambda *call: calls.append(call)
+    )
+    assert (report.format, report.tasks, report.reference_passed, report.start_failed) == ("rankwise", 5, 3, 4)
+    assert [problem.task for problem in report.problems] == ["line 6", "wrong", "solved", "odd"]
+    assert report.problems[1].message.endswith("hidden tests: test_x: calc.x is 2, expected 1")
+    assert "already passes" in report.problems[2].message
+    assert "visible tests" in report.problems[3].message
+    assert calls == [(done, 5) for done in range(1, 6)]
+
+
+def test_an_exception_from_progress_cancels_the_rest(sandbox, monkeypatch):
+    runs, run = [], sandbox.run
+    monkeypatch.setattr(sandbox, "run", lambda *args, **options: runs.append(args) or run(*args, **options))
+    monkeypatch.setattr("trainer.agent.checking.available_cpus", lambda: 2)
+
+    def stop(done, total):
+        raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        check_tasks(TaskSet(format="rankwise", tasks=(task("a", 0, None),) * 200), sandbox, stop)
+    assert 0 < len(runs) < 100
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("RANKWISE_SAMPLES" not in os.environ, reason="RANKWISE_SAMPLES is not set")
+@pytest.mark.parametrize(
+    ("name", "format", "count", "failing"),
+    [
+        ("HumanEval.jsonl.gz", "humaneval", 164, []),
+        ("humanevalpack.python.jsonl", "humanevalfix", 164, []),
+        ("mbpp.jsonl", "mbpp", 974, ["341", "596", "642"]),
+    ],
+)
+def test_published_sets_give_their_known_values(sandbox, name, format, count, failing):
+    report = check_tasks(read_tasks(Path(os.environ["RANKWISE_SAMPLES"], "tasks", name)), sandbox)
+    assert (report.format, report.tasks, report.start_failed) == (format, count, count)
+    assert report.reference_passed == count - len(failing)
+    assert [problem.task for problem in report.problems] == failing

@@ -1,0 +1,117 @@
+import os
+import socket
+import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from trainer.config import SandboxConfig
+from trainer.errors import SandboxError
+from trainer.sandbox import CommandResult, open_sandbox
+
+
+@pytest.fixture
+def shell(sandbox, tmp_path):
+    (tmp_path / "repo").mkdir()
+    return lambda command, sandbox=sandbox: sandbox.run(["sh", "-c", command], tmp_path / "repo", 30)
+
+
+def test_both_streams_and_the_exit_code_come_back(shell):
+    assert shell(r"echo out; printf 'err\377\0' >&2; exit 3") == CommandResult("out\nerr\ufffd\0", 3)
+
+
+@pytest.mark.parametrize("name", ["python", "python3"])
+def test_python_is_the_trainers_own_version(shell, name):
+    assert shell(f"{name} -c 'import sys, decimal, zlib; print(sys.hexversion)'").output == f"{sys.hexversion}\n"
+
+
+def test_a_listener_on_the_host_cannot_be_reached(shell):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = listener.getsockname()
+        result = shell(f'python -c "import socket; socket.create_connection({address})"')
+        socket.create_connection(address).close()
+    assert "ConnectionRefusedError" in result.output
+
+
+@pytest.mark.parametrize("abstract", [False, True])
+def test_a_unix_socket_on_the_host_cannot_be_reached(shell, tmp_path, abstract):
+    address = f"\0rankwise-test-{os.getpid()}" if abstract else str(tmp_path / "s")
+    with socket.create_server(address, family=socket.AF_UNIX):
+        result = shell(f'python -c "import socket; socket.socket(socket.AF_UNIX).connect({address!r})"')
+    assert ("ConnectionRefusedError" if abstract else "FileNotFoundError") in result.output
+
+
+def test_the_environment_is_not_inherited(shell, monkeypatch):
+    monkeypatch.setenv("API_KEY", "hunter2")
+    output = shell("env; cat /proc/[0-9]*/environ").output
+    assert "PATH=" in output
+    assert "hunter2" not in output
+
+
+def test_the_data_folder_and_the_checkout_are_out_of_sight(shell, tmp_path, monkeypatch):
+    secret = tmp_path / "data" / "secret"
+    secret.parent.mkdir()
+    secret.write_text("hunter2")
+    monkeypatch.setenv("RANKWISE_HOME", str(secret.parent))
+    sandbox = open_sandbox(SandboxConfig())
+    for path in (secret, "../data/secret", f"/proc/1/root{secret}", __file__, pytest.__file__):
+        assert "No such file" in shell(f"cat {path}", sandbox).output
+
+
+@pytest.mark.parametrize("role", ["RANKWISE_HOME", "HOME", "named"])
+def test_a_private_folder_among_the_shown_ones_is_covered(shell, monkeypatch, role):
+    folder = Path(sysconfig.get_path("stdlib"), "wsgiref").resolve()
+    assert shell(f"ls {folder}").output
+    monkeypatch.setenv(role, str(folder))
+    sandbox = open_sandbox(SandboxConfig(), private=[folder] if role == "named" else [])
+    assert shell(f"ls {folder}", sandbox) == CommandResult("", 0)
+
+
+def test_python_still_runs_when_it_lies_in_the_home_folder(shell, monkeypatch):
+    monkeypatch.setenv("HOME", sys.base_prefix)
+    assert shell("python -c 'print(1)'", open_sandbox(SandboxConfig())).output == "1\n"
+
+
+def test_only_the_working_folder_and_scratch_are_writable(shell, tmp_path):
+    folders = f"/ /usr /dev /python {sysconfig.get_path('stdlib')} /tmp /dev/shm /repo"
+    assert shell(f"for f in {folders}; do test -w $f && echo $f; done").output.split() == ["/tmp", "/dev/shm", "/repo"]
+    shell("echo kept > file; echo lost > /tmp/file")
+    assert (tmp_path / "repo" / "file").read_text() == "kept\n"
+    assert shell("ls /tmp/file").exit_code
+
+
+def test_a_command_has_no_capabilities_and_sees_only_its_own_processes(shell):
+    assert shell("grep CapEff /proc/self/status").output.split() == ["CapEff:", "0" * 16]
+    assert shell("echo /proc/[0-9]*").output == "/proc/1 /proc/2\n"
+
+
+def test_threads_do_not_mix_their_commands(shell):
+    with ThreadPoolExecutor(4) as pool:
+        outputs = [result.output for result in pool.map(shell, [f"echo {number}" for number in range(12)])]
+    assert outputs == [f"{number}\n" for number in range(12)]
+
+
+def test_a_command_that_imitates_bubblewrap_is_no_fault_of_the_sandbox(shell):
+    assert shell("echo 'bwrap: execvp: No such file' >&2; exit 1").exit_code == 1
+
+
+def test_a_missing_working_folder_is_a_fault_of_the_sandbox(sandbox, tmp_path):
+    with pytest.raises(SandboxError, match="did not start"):
+        sandbox.run(["true"], tmp_path / "gone", 30)
+
+
+def test_without_bubblewrap_there_is_no_sandbox(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(SandboxError, match=r"bwrap is not on PATH\. Install"):
+        open_sandbox(SandboxConfig())
+
+
+def test_a_bubblewrap_that_cannot_start_is_explained(monkeypatch, tmp_path):
+    program = tmp_path / "bwrap"
+    program.write_text("#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2\nexit 1\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(SandboxError, match=r"No permissions to create new namespace.*user namespaces"):
+        open_sandbox(SandboxConfig())
