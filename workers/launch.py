@@ -19,15 +19,7 @@ class TrainerProcess(Child):
     def __init__(self, config: Path, folder: Path, attempt: int, task_sets: Path | None = None) -> None:
         self.folder = folder
         self.attempt = attempt
-        # Unless told, accelerate leaves torch one thread.
-        threads = os.environ.get("OMP_NUM_THREADS") or str(available_cpus())
-        command: list[str | Path] = [
-            *(sys.executable, "-m", "accelerate.commands.launch", "--config_file", ACCELERATE_CONFIG),
-            *("--num_processes", "1", "--num_machines", "1", "--num_cpu_threads_per_process", threads),
-            *("--mixed_precision", "no", "--dynamo_backend", "no"),
-            *("-m", "trainer", config, "--out", folder, "--attempt", str(attempt)),
-            *(("--task-sets", task_sets) if task_sets else ()),
-        ]
+        command = launch_command(config, folder, attempt, task_sets)
         environment = {name: value for name, value in os.environ.items() if not _is_withheld(name)}
         super().__init__("The trainer", command, folder / OUTPUT_NAME, environment=environment, grace=3)
 
@@ -52,6 +44,18 @@ class TrainerProcess(Child):
         else:
             cause = "The trainer exited without reporting a result."
         return f"{cause} Its output, in {self.log}, ends:\n{last_words}" if last_words else cause
+
+
+def launch_command(config: Path, folder: Path, attempt: int, task_sets: Path | None) -> list[str | Path]:
+    # Unless told, accelerate leaves torch one thread.
+    threads = os.environ.get("OMP_NUM_THREADS") or str(available_cpus())
+    return [
+        *(sys.executable, "-m", "accelerate.commands.launch", "--config_file", ACCELERATE_CONFIG),
+        *("--num_processes", "1", "--num_machines", "1", "--num_cpu_threads_per_process", threads),
+        *("--mixed_precision", "no", "--dynamo_backend", "no"),
+        *("-m", "trainer", config, "--out", folder, "--attempt", str(attempt)),
+        *(("--task-sets", task_sets) if task_sets else ()),
+    ]
 
 
 def _is_withheld(name: str) -> bool:

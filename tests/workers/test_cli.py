@@ -1,0 +1,55 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.workers.harness import TASK, rankwise
+from trainer.tasks import dump_tasks
+from workers.cli import COMMANDS
+
+
+def test_help_lists_our_commands_first_and_writes_nothing(home):
+    listing = rankwise(home, "--help").stdout
+    positions = [listing.index(f" {name} ") for name in COMMANDS]
+    assert positions == sorted(positions)
+    assert positions[-1] < listing.index("migrate")
+    assert not home.exists()
+
+
+def test_no_command_loads_torch():
+    script = (
+        "import sys, django; django.setup()\n"
+        "from django.core.management import load_command_class\n"
+        f"[load_command_class('workers', name) for name in {COMMANDS}]\n"
+        "sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_check_tasks_reports_as_one_json_object_or_for_people(home, tmp_path):
+    solved = TASK.model_copy(update={"id": "solved [already]", "files": TASK.reference})
+    (tmp_path / "tasks.jsonl").write_text(dump_tasks([TASK, solved]))
+
+    report = json.loads(rankwise(home, "check_tasks", tmp_path / "tasks.jsonl", "--json").stdout)
+    assert (report["tasks"], report["reference_passed"], report["start_failed"]) == (2, 2, 1)
+    assert [problem["task"] for problem in report["problems"]] == [solved.id]
+    assert solved.id in rankwise(home, "check_tasks", tmp_path / "tasks.jsonl").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "message"),
+    [
+        (["check_tasks", "missing.jsonl", "--json"], {}, "missing.jsonl"),
+        (["train", "dmeo", "--out", "unused"], {}, "The presets are: demo"),
+        (["worker"], {}, "Start `rankwise up`"),
+        (["up", "--port", "70000"], {}, "from 0 to 65535"),
+        (["token"], {"DATABASE_URL": "sqlite:///data"}, "DATABASE_URL must start with postgresql://"),
+    ],
+)
+def test_bad_input_gets_a_message_and_no_traceback(home, arguments, variables, message):
+    result = rankwise(home, *arguments, **variables)
+    assert result.returncode == 1
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+    assert result.stdout == ""

@@ -1,0 +1,94 @@
+import threading
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from dashboard import queue
+from dashboard.runs import lifecycle
+from dashboard.runs.models import Run
+from dashboard.tasksets import catalog
+from dashboard.tasksets.models import TaskSet
+from tests.workers.harness import TASK
+from trainer import records
+from trainer.config import RunConfig
+from workers import checks, recovery
+from workers.machine import worker_name
+from workers.stack.layout import Layout
+from workers.worker import Worker
+
+
+def a_run(admin, **fields) -> Run:
+    return Run.objects.create(name="run", owner=admin, config=RunConfig().model_dump(mode="json"), **fields)
+
+
+def a_task_set(admin) -> TaskSet:
+    return catalog.add("mine", "mine.jsonl", records.TaskSet(format="rankwise", tasks=(TASK,)), admin)
+
+
+def statuses() -> list[str]:
+    return list(Run.objects.order_by("pk").values_list("status", flat=True))
+
+
+def test_a_silent_run_is_queued_again_but_not_for_ever(admin):
+    long_ago = timezone.now() - recovery.SILENCE - timedelta(seconds=1)
+    a_run(admin, status="running", attempt=1, heartbeat_at=timezone.now())
+    a_run(admin, status="running", attempt=1, heartbeat_at=long_ago)
+    a_run(admin, status="running", attempt=1, heartbeat_at=long_ago, halt="stop")
+    a_run(admin, status="running", attempt=recovery.MAX_FRUITLESS_ATTEMPTS, heartbeat_at=long_ago)
+    lifecycle.open_fed_run("fed", admin)
+    recovery.recover_silent_runs()
+    assert statuses() == ["running", "queued", "stopped", "failed", "running"]
+
+
+def test_a_restarted_worker_takes_back_only_its_own_runs(admin, tmp_path):
+    own, others = (a_run(admin, status="running", attempt=1, worker=name) for name in ("here", "here-2"))
+    a_run(admin, status="running", attempt=1, worker="here")  # Of a namesake with another data folder.
+    for run in (own, others):
+        (tmp_path / str(run.uuid)).mkdir()
+    Worker("here", tmp_path).recover_own_runs()
+    assert statuses() == ["queued", "running", "running"]
+
+
+def test_live_workers_get_different_names_and_a_restarted_one_its_own(home):
+    layout = Layout(home)
+    layout.create()
+    with worker_name(layout) as first, worker_name(layout) as second:
+        assert second == f"{first}-2"
+    with worker_name(layout) as again:
+        assert again == first
+
+
+def test_a_begun_run_waits_for_the_worker_with_its_files_and_holds_up_no_other(admin, tmp_path, monkeypatch):
+    begun, fresh = a_run(admin, attempt=1, worker="elsewhere", log_offset=100), a_run(admin)
+    sent = []
+    monkeypatch.setattr(queue, "train", sent.append)
+    worker = Worker("here", tmp_path)
+    worker.train(begun.pk)
+    worker.send_waiting_jobs()
+    assert statuses() == ["queued", "queued"]
+    assert sent == [fresh.pk]
+
+
+def test_a_run_whose_files_were_deleted_fails_with_the_cause(admin, tmp_path):
+    run = a_run(admin, attempt=1, worker="here", log_offset=100)
+    Worker("here", tmp_path).train(run.pk)
+    run.refresh_from_db()
+    assert run.status == "failed"
+    assert "files are gone" in run.cause
+
+
+def test_a_check_that_nobody_holds_is_queued_again(admin):
+    task_set = a_task_set(admin)
+    catalog.claim_check(task_set.pk)
+    checks.requeue_abandoned_checks()
+    assert catalog.queued_checks() == [task_set.pk]
+
+
+@pytest.mark.parametrize(("stopping", "status"), [(False, "finished"), (True, "queued")])
+def test_a_check_finishes_unless_its_worker_is_stopping(admin, stopping, status):
+    event = threading.Event()
+    if stopping:
+        event.set()
+    checks.run_check(a_task_set(admin).pk, event)
+    assert TaskSet.objects.get().check_status == status

@@ -1,0 +1,94 @@
+import os
+import signal
+import socket
+import stat
+
+import httpx
+import psycopg
+import pytest
+
+from tests.workers.harness import Up, alive, eventually, rankwise
+from workers.stack.layout import Layout, current_layout
+from workers.stack.postgres import database_url
+from workers.stack.web import Address
+
+
+def test_up_serves_until_ctrl_c_and_leaves_no_process(home):
+    with Up(home) as up:
+        with up.api() as api:
+            assert api.get("runs").json() == {"items": [], "count": 0}
+        assert rankwise(home, "sign_in").stdout.startswith(f"{up.url}/sign-in/")
+        assert stat.S_IMODE((home / "secret_key").stat().st_mode) == 0o600
+
+        second = rankwise(home, "up", "--port", "0")
+        assert second.returncode == 1
+        assert f"already running at {up.url}" in second.stderr
+
+        processes = up.descendants()
+        assert up.stop(signal.SIGINT) == 0
+    assert not alive(processes)
+    assert "database system is shut down" in Layout(home).log("postgres").read_text()
+
+
+def test_a_busy_port_is_refused_before_anything_starts(home):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        result = rankwise(home, "up", "--port", port)
+    assert (result.returncode, result.stderr) == (1, f"Port {port} is already in use. Choose another with --port.\n")
+    assert not Layout(home).cluster.exists()
+
+
+def test_the_machines_own_names_are_allowed_only_when_listening_everywhere():
+    assert Address().allowed_hosts() == ["localhost", "127.0.0.1", "[::1]"]
+    assert socket.gethostname() in Address("0.0.0.0").allowed_hosts()
+    assert Address("::", 80).url == "http://[::1]:80"
+
+
+@pytest.mark.slow
+def test_a_killed_up_takes_its_children_along_and_the_next_start_finds_all_data(home):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(home / "no models")}  # So that the demo does not train.
+    with Up(home, "--demo", **offline) as up:
+        token, key = up.token, (home / "secret_key").read_text()
+        processes = up.descendants()
+        up.stop(signal.SIGKILL)
+        eventually(lambda: not alive(processes))
+
+    with Up(home, "--demo", **offline) as up:
+        up.token = token
+        with up.api() as api:
+            assert [run["name"] for run in api.get("runs").json()["items"]] == ["demo"]
+    assert (home / "secret_key").read_text() == key
+
+
+@pytest.mark.slow
+def test_a_token_and_a_link_made_without_up_work_once_it_runs(home):
+    token = rankwise(home, "token").stdout.splitlines()[-1]
+    link = httpx.URL(rankwise(home, "sign_in").stdout.strip())
+    assert 'No user is named "ada"' in rankwise(home, "token", "--user", "ada").stderr
+    with Up(home) as up:
+        up.token = token
+        with up.api() as api:
+            assert api.get("runs").status_code == 200
+        assert not httpx.get(up.url + link.path, trust_env=False).is_error
+
+
+@pytest.mark.slow
+def test_a_child_that_dies_is_reported_with_its_log_and_the_rest_stops(home):
+    with Up(home) as up:
+        processes = up.descendants()
+        up.descendant("uvicorn").kill()
+        assert up.process.wait(60) == 1
+    assert f"The web server stopped unexpectedly, with status 137. Its log, {Layout(home).log('web')}" in up.output
+    assert not alive(processes)
+
+
+@pytest.mark.slow
+def test_urls_replace_the_built_in_services_even_for_commands_that_are_not_given_them(home, services):
+    server = current_layout()
+    with psycopg.connect(database_url(server), autocommit=True) as connection:
+        connection.execute("CREATE DATABASE outside")
+    urls = {"DATABASE_URL": database_url(server, "outside"), "REDIS_URL": os.environ["REDIS_URL"] + "?db=1"}
+    with Up(home, **urls) as up, up.api() as api:
+        assert api.get("runs").status_code == 200
+        assert not {"postgres", "valkey-server", "redis-server"} & {process.name() for process in up.descendants()}
+    assert not Layout(home).cluster.exists()
