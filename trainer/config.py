@@ -39,6 +39,10 @@ class ModelConfig(Section):
     """With auto, CUDA when the worker has it."""
     precision: Literal["auto", "bfloat16", "float32"] = "auto"
     """With auto, bfloat16 when the hardware has it. Trained weights always stay in float32."""
+    share_prefixes: bool = True
+    """Compute tokens that rollouts have in common once. Architectures that cannot do so exactly never do."""
+    cpu_threads: int = Field(0, ge=0)
+    """Threads for the model's arithmetic on the CPU. 0 takes every CPU that the worker is granted."""
 
 
 class TasksConfig(Section):

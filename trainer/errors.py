@@ -27,3 +27,7 @@ class StorageError(RankwiseError):
 
 class TrainingError(RankwiseError):
     """Training cannot go on with these tasks and settings."""
+
+
+class NoUsableGroupError(TrainingError):
+    """A step drew as many groups as it may, and could learn from none."""

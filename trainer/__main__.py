@@ -1,0 +1,34 @@
+"""The trainer's process, as `accelerate launch -m trainer` starts it. People use `rankwise train`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import transformers
+
+from trainer.attempt import run_attempt
+from trainer.config import load_config
+from trainer.errors import RankwiseError
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m trainer", description=__doc__)
+    parser.add_argument("config", type=Path, help="a run's settings, as TOML")
+    parser.add_argument("--out", type=Path, required=True, help="the run's folder; a run that is there is resumed")
+    parser.add_argument("--attempt", type=int, help="this attempt's number (default: the next)")
+    parser.add_argument("--task-sets", type=Path, help="a folder with NAME.jsonl for each task set that is named")
+    arguments = parser.parse_args()
+
+    transformers.logging.disable_progress_bar()
+    try:
+        ended = run_attempt(
+            load_config(arguments.config), arguments.out.resolve(), arguments.attempt, arguments.task_sets
+        )
+    except RankwiseError as error:
+        sys.exit(str(error))
+    if ended.status == "failed":
+        sys.exit(ended.traceback + ended.cause)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""The policy's side of a rollout, kept as token ids that only ever grow."""
+
+from collections.abc import Sequence
+
+from trainer.agent.chat import Chat
+from trainer.agent.loop import Utterance
+from trainer.agent.syntax import Syntax, fence
+from trainer.config import AgentConfig
+from trainer.records import Message, Task, Tokens, Turn
+from trainer.sampling import Family, Request, Sampler
+from trainer.seeds import derive_seed
+
+LISTED_FILES = 50
+
+
+def prompt_for(task: Task, syntax: Syntax) -> tuple[Message, Message]:
+    parts = [task.statement]
+    if task.target:
+        code = task.files.get(task.target, "")
+        parts.append(f"{task.target}:\n{fence(code)}" if code.strip() else f"Write it in {task.target}.")
+    if len(syntax.tools) > 1 and (others := sorted(task.files.keys() - {task.target})):
+        parts.append(f"Files: {', '.join(others[:LISTED_FILES])}{', and more' if others[LISTED_FILES:] else ''}")
+    return Message(role="system", content=syntax.instructions), Message(role="user", content="\n".join(parts))
+
+
+class SampledConversation:
+    def __init__(
+        self, prompt: Sequence[Message], chat: Chat, sampler: Sampler, limits: AgentConfig, seed: int, family: Family
+    ) -> None:
+        self.reminder = chat.syntax.reminder
+        self._chat = chat
+        self._sampler = sampler
+        self._limits = limits
+        self._seed = seed
+        self._family = family
+        self.tokens = Tokens(ids=tuple(chat.opening(prompt)), spans=(), logprobs=(), entropies=())
+
+    async def reply(self, last: Turn | None) -> Utterance | None:
+        so_far = self.tokens
+        prompt = (*so_far.ids, *(self._chat.after(last) if last else ()))
+        room = min(self._limits.max_turn_tokens, self._limits.max_tokens - len(prompt))
+        if room < 1:
+            return None
+
+        seed = derive_seed(self._seed, len(so_far.spans))
+        completion = await self._sampler.sample(Request(prompt, room, self._chat.stop_ids, seed, self._family))
+        self.tokens = Tokens(
+            ids=prompt + completion.ids,
+            spans=(*so_far.spans, (len(prompt), len(prompt) + len(completion.ids))),
+            logprobs=so_far.logprobs + completion.logprobs,
+            entropies=so_far.entropies + completion.entropies,
+        )
+        cut_short = completion.ids[-1] not in self._chat.stop_ids
+        text = self._chat.decode(completion.ids if cut_short else completion.ids[:-1])
+        meant = self._chat.syntax.parse(text, cut_short)
+        return Utterance(text, meant.text, meant.calls, len(completion.ids), cut_short)

@@ -1,0 +1,82 @@
+"""Whole rollouts: an agent works on a task, then its patch is verified."""
+
+import asyncio
+from dataclasses import dataclass, replace
+
+from trainer.agent.chat import Chat
+from trainer.agent.conversation import SampledConversation, prompt_for
+from trainer.agent.environment import Environment
+from trainer.agent.loop import Episode, run_agent
+from trainer.agent.offload import Offload
+from trainer.agent.tools import Toolbox
+from trainer.config import RunConfig
+from trainer.errors import SandboxError
+from trainer.patches import make_patch
+from trainer.records import Files, Group, Outcome, Rollout, Task
+from trainer.sampling import Family, Sampler
+from trainer.sandbox import Sandbox
+from trainer.seeds import derive_seed
+
+
+@dataclass(frozen=True)
+class Agent:
+    chat: Chat
+    sampler: Sampler
+    sandbox: Sandbox
+    offload: Offload
+    config: RunConfig
+
+    def environment(self, task: Task) -> Environment:
+        return Environment(task, self.sandbox, self.offload)
+
+    async def sample_group(self, task: Task, source: str, size: int, seed: int, policy_version: int) -> Group:
+        environment, family = self.environment(task), Family()
+        rollouts = await asyncio.gather(
+            *(
+                self._rollout(environment, family, f"r{n}", derive_seed(seed, n), policy_version)
+                for n in range(1, size + 1)
+            )
+        )
+        return Group(task=task.id, source=source, statement=task.statement, rollouts=tuple(rollouts))
+
+    async def work(self, conversation: SampledConversation, environment: Environment) -> tuple[Episode, Files]:
+        """Let the conversation loose in a fresh workspace. Returns what happened, and the files that it left."""
+        syntax, limits = self.chat.syntax, self.config.agent
+        max_turns = 1 if limits.mode == "single_turn" else limits.max_turns
+        with environment.workspace() as workspace:
+            toolbox = Toolbox(syntax.tools, environment, workspace, self.config)
+            episode = await run_agent(conversation, toolbox.use, syntax.final_tool.name, max_turns, limits.max_seconds)
+            return episode, workspace.files()
+
+    async def _rollout(
+        self, environment: Environment, family: Family, name: str, seed: int, policy_version: int
+    ) -> Rollout:
+        """Whatever ended the episode, the patch is verified as it stands. Only our own faults break a rollout."""
+        prompt = prompt_for(environment.task, self.chat.syntax)
+        conversation = SampledConversation(prompt, self.chat, self.sampler, self.config.agent, seed, family)
+        episode, files = Episode((), "error"), environment.task.repository
+        outcome: Outcome = "broken"
+        try:
+            episode, files = await self.work(conversation, environment)
+            if episode.stop_reason == "prompt_too_long":
+                output = (
+                    f"The prompt has {len(conversation.tokens.ids)} tokens, which leaves no room within "
+                    f"agent.max_tokens ({self.config.agent.max_tokens})."
+                )
+            else:
+                tests = await environment.hidden_tests(files)
+                outcome, output = "passed" if tests.passed else "failed", tests.output
+        except (SandboxError, OSError) as fault:
+            episode, output = replace(episode, stop_reason="error"), str(fault)
+        return Rollout(
+            id=name,
+            seed=seed,
+            policy_version=policy_version,
+            prompt=prompt,
+            turns=episode.turns,
+            stop_reason=episode.stop_reason,
+            patch=make_patch(environment.task.repository, files),
+            outcome=outcome,
+            test_output=output,
+            tokens=None if outcome == "broken" else conversation.tokens,
+        )

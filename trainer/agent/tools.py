@@ -1,0 +1,94 @@
+"""What the policy can do to its workspace. Descriptions are short, because every prompt pays for them."""
+
+from dataclasses import dataclass, field
+
+from trainer.agent.environment import Environment
+from trainer.agent.workspace import Workspace, WorkspaceError
+from trainer.config import RunConfig
+from trainer.records import ToolCall, ToolResult
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, str] = field(default_factory=dict)  # Each is a required string.
+
+
+READ = Tool("read", "Show a file.", {"path": "The file's path."})
+EDIT = Tool(
+    "edit",
+    "Replace text that occurs once in a file.",
+    {"path": "The file's path.", "old": "The exact text to replace. Empty to append.", "new": "The new text."},
+)
+WRITE = Tool("write", "Create or overwrite a file.", {"path": "The file's path.", "content": "The whole file."})
+RUN = Tool("run", "Run a shell command in the repository.", {"command": "The command."})
+TEST = Tool("test", "Run the visible tests.")
+SUBMIT = Tool("submit", "Hand in the repository as it stands.")
+ANSWER = Tool("answer", "Hand in a new version of the task's file.", {"content": "The whole file."})
+
+MULTI_TURN_TOOLS = (READ, EDIT, WRITE, RUN, TEST, SUBMIT)
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    tools: tuple[Tool, ...]
+    environment: Environment
+    workspace: Workspace
+    config: RunConfig
+
+    async def use(self, call: ToolCall, seconds_left: float) -> ToolResult:
+        """A call that cannot be carried out is the model's mistake: it gets a message, not an exception."""
+        try:
+            output, ok = await self._carry_out(call, seconds_left), True
+        except WorkspaceError as error:
+            output, ok = f"Error: {error}", False
+        return ToolResult(call=call, output=shorten(output, self.config.agent.max_output_chars), ok=ok)
+
+    async def _carry_out(self, call: ToolCall, seconds_left: float) -> str:
+        tool = next((tool for tool in self.tools if tool.name == call.name), None)
+        if tool is None:
+            raise WorkspaceError(f"no such tool. Use {', '.join(tool.name for tool in self.tools)}.")
+        if missing := [name for name in tool.parameters if name not in call.arguments]:
+            raise WorkspaceError(f"{tool.name} needs {' and '.join(missing)}.")
+
+        match tool.name, call.arguments:
+            case "read", {"path": path}:
+                return self.workspace.read(path) or "The file is empty."
+            case "edit", {"path": path, "old": old, "new": new}:
+                self.workspace.write(path, replace_once(self.workspace.read(path), old, new))
+            case "write", {"path": path, "content": content}:
+                self.workspace.write(path, content)
+            case "answer", {"content": content} if target := self.environment.task.target:
+                self.workspace.write(target, content)
+            case "run", {"command": command}:
+                return await self._run(command, min(seconds_left, self.config.sandbox.command_seconds))
+            case "test", _:
+                return (await self.environment.visible_tests(self.workspace.files())).output
+        return "Done."
+
+    async def _run(self, command: str, seconds: float) -> str:
+        result = await self.environment.offload(self.workspace.run, command, seconds)
+        ending = f"Stopped at the {result.limit} limit." if result.limit else f"Exit code {result.exit_code}."
+        return f"{result.output.rstrip()}\n{ending}".lstrip("\n")
+
+
+def replace_once(text: str, old: str, new: str) -> str:
+    """Forgives what a model cannot see: Windows line endings, and a last line without an ending."""
+    newline = "\r\n" if "\r\n" in text else "\n"
+    old, new = (part.replace("\r\n", "\n").replace("\n", newline) for part in (old, new))
+    if text and not text.endswith("\n") and (not old or (text + newline).endswith(old)):
+        text += newline
+    if not old:
+        return text + new
+    if text.count(old) == 1:
+        return text.replace(old, new)
+    if (padded := "\n" + text).count("\n" + old) == 1:  # It also ends other lines, but starts only one.
+        return padded.replace("\n" + old, "\n" + new)[1:]
+    raise WorkspaceError("the old text occurs more than once." if old in text else "the old text is not in the file.")
+
+
+def shorten(output: str, limit: int) -> str:
+    if len(output) <= limit:
+        return output
+    return f"{output[: limit // 2]}\n[{len(output) - limit // 2 * 2} characters cut]\n{output[-(limit // 2) :]}"

@@ -1,0 +1,105 @@
+"""Unified diffs between two sets of files, and the hunks that a diff is made of."""
+
+import ast
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+from unidiff import PatchSet
+from unidiff.patch import PatchedFile
+
+from trainer.records import Files
+
+NO_FILE = "/dev/null"
+_NO_NEWLINE = "\\ No newline at end of file\n"
+
+
+@dataclass(frozen=True)
+class Hunk:
+    """A run of removed and added lines with no context inside it. Lines keep their endings, and count from 1."""
+
+    path: str
+    old_start: int
+    new_start: int
+    removed: tuple[str, ...]
+    added: tuple[str, ...]
+    creates: bool = False
+    deletes: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(self.removed) + len(self.added)
+
+
+def lines_of(text: str) -> list[str]:
+    """Only a newline ends a line, as in git. `str.splitlines` would also split at form feeds and the like."""
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def make_patch(before: Files, after: Files) -> str:
+    """A patch that `git apply` takes."""
+    return "".join(
+        line
+        for path in sorted(before.keys() | after.keys())
+        if before.get(path) != after.get(path)
+        for line in _file_diff(path, before.get(path), after.get(path))
+    )
+
+
+def hunks_of(patch: str) -> list[Hunk]:
+    return [hunk for file in PatchSet(patch) for hunk in _file_hunks(file)]
+
+
+def apply_hunks(files: Files, hunks: Iterable[Hunk]) -> Files:
+    """Apply some or all hunks of a patch to the files that it was made from."""
+    patched = dict(files)
+    for hunk in sorted(hunks, key=lambda hunk: -hunk.old_start):
+        lines = lines_of(patched.pop(hunk.path, ""))
+        lines[hunk.old_start - 1 : hunk.old_start - 1 + len(hunk.removed)] = hunk.added
+        if not hunk.deletes:
+            patched[hunk.path] = "".join(lines)
+    return patched
+
+
+def _file_diff(path: str, old: str | None, new: str | None) -> Iterator[str]:
+    source, target = _quote(f"a/{path}"), _quote(f"b/{path}")
+    yield f"diff --git {source} {target}\n"
+    if old is None or new is None:
+        yield f"{'new' if old is None else 'deleted'} file mode 100644\n"
+    names = (NO_FILE if old is None else source, NO_FILE if new is None else target)
+    for line in difflib.unified_diff(lines_of(old or ""), lines_of(new or ""), *names):
+        yield line if line.endswith("\n") else f"{line}\n{_NO_NEWLINE}"
+
+
+def _file_hunks(file: PatchedFile) -> Iterator[Hunk]:
+    creates, deletes = file.source_file == NO_FILE, file.target_file == NO_FILE
+    path = _unquote(file.source_file if deletes else file.target_file).partition("/")[2]
+    if not file:  # An empty file came or went.
+        yield Hunk(path, 1, 1, (), (), creates, deletes)
+    for section in file:
+        old, new = max(section.source_start, 1), max(section.target_start, 1)
+        lines: list[tuple[str, str]] = []
+        for line in section:
+            if line.line_type == "\\":
+                lines[-1] = (lines[-1][0], lines[-1][1].removesuffix("\n"))
+            elif line.line_type:
+                lines.append((line.line_type, line.value))
+        for is_context, group in groupby(lines, key=lambda line: line[0] == " "):
+            run = list(group)
+            removed = tuple(text for sign, text in run if sign != "+")
+            added = tuple(text for sign, text in run if sign != "-")
+            if not is_context:
+                yield Hunk(path, old, new, removed, added, creates, deletes)
+            old, new = old + len(removed), new + len(added)
+
+
+def _quote(name: str) -> str:
+    """Git's C-style quoting, for names that could be mistaken for the diff's own syntax."""
+    escaped = re.sub(r'[\x00-\x20"\\\x7f]', lambda match: f"\\{ord(match[0]):03o}", name)
+    return name if escaped == name else f'"{escaped}"'
+
+
+def _unquote(name: str) -> str:
+    return str(ast.literal_eval(name)) if name.startswith('"') else name

@@ -1,0 +1,91 @@
+"""Tells the event log what the loop is doing, so that the loop need not know about events or metric names."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from trainer.collector import Collection, OnProgress
+from trainer.events import EventLog, GroupFinished, Logged, Measured, Phase, Progressed
+from trainer.learning.learner import UpdateReport
+from trainer.metrics import credit_metrics, evaluation_metrics, sampling_metrics
+from trainer.records import Credit, Group, Verdict
+
+
+@dataclass(frozen=True)
+class Graded:
+    group: Group
+    verdict: Verdict | None
+    credit: Credit
+
+
+class Reporter:
+    def __init__(self, log: EventLog) -> None:
+        self.log = log
+        self._seconds: dict[Phase, float] = {}
+
+    def info(self, message: str) -> None:
+        self.log.write(Logged(level="info", message=message))
+
+    def warn(self, message: str) -> None:
+        self.log.write(Logged(level="warning", message=message))
+
+    @contextmanager
+    def phase(self, phase: Phase, step: int) -> Iterator[OnProgress]:
+        """Announce and time a phase. Yields a function for its parts done, which reports about once a second."""
+        started = time.monotonic()
+        reported = -1.0
+
+        def on_progress(done: int, total: int) -> None:
+            nonlocal reported
+            if (now := time.monotonic()) - reported >= 1:
+                self.log.write(Progressed(phase=phase, step=step, done=done, total=total))
+                reported = now
+
+        self.log.write(Progressed(phase=phase, step=step))
+        yield on_progress
+        self._seconds[phase] = time.monotonic() - started
+
+    def imitating(self, step: int, steps: int) -> None:
+        self.log.write(Progressed(phase="warm_start", step=0, done=step - 1, total=steps))
+
+    def imitated(self, step: int, loss: float) -> None:
+        self.log.write(Measured(step=step, values={"warm_start/loss": loss}))
+
+    def evaluated(self, step: int, groups: Sequence[Group]) -> None:
+        for group in groups:
+            self.log.write(GroupFinished(step=step, use="evaluation", group=group))
+        self.log.write(Measured(step=step, values=evaluation_metrics(groups)))
+        self._warn_of_broken(groups)
+        passed, scorable = (sum(len(getattr(group, part)) for group in groups) for part in ("passers", "scorable"))
+        self.info(f"Evaluation at step {step}: {passed} of {scorable} held-out rollouts passed.")
+
+    def stepped(self, step: int, collection: Collection, graded: Sequence[Graded], update: UpdateReport | None) -> None:
+        for item in graded:
+            use: Literal["trained", "dropped"] = "trained" if item.credit.teaches else "dropped"
+            self.log.write(
+                GroupFinished(step=step, use=use, group=item.group, verdict=item.verdict, credit=item.credit)
+            )
+            if item.credit.grading == "fallback" and item.verdict:
+                self.warn(f"{item.group.task} keeps its plain advantages. {item.verdict.error}")
+        for group in collection.dropped:
+            self.log.write(GroupFinished(step=step, use="dropped", group=group))
+
+        tokens = sum(rollout.length for group in collection.groups for rollout in group.rollouts)
+        values = sampling_metrics(collection.groups) | credit_metrics([item.credit for item in graded])
+        values |= {f"policy/{name}": value for name, value in asdict(update).items()} if update else {}
+        values |= {f"time/{phase}": self._seconds[phase] for phase in ("sampling", "grading", "updating")}
+        self.log.write(
+            Measured(step=step, values=values | {"speed/tokens_per_second": tokens / self._seconds["sampling"]})
+        )
+        self._warn_of_broken(collection.groups)
+        trained = sum(item.credit.teaches for item in graded)
+        reward = f", mean reward {values['reward/mean']:.3f}" if "reward/mean" in values else ""
+        self.info(f"Step {step}: trained on {trained} of {len(collection.groups)} groups{reward}.")
+
+    def _warn_of_broken(self, groups: Sequence[Group]) -> None:
+        broken = [(group, rollout) for group in groups for rollout in group.rollouts if rollout.outcome == "broken"]
+        if broken:
+            group, first = broken[0]
+            self.warn(f"{len(broken)} rollouts could not be scored and are left out. {group.task}: {first.test_output}")

@@ -1,0 +1,102 @@
+"""Two ways to advance a batch of streams: on token trees, and plainly for every other architecture."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig
+
+from trainer.policy import Policy
+from trainer.sampling import Family
+from trainer.sampling.streams import Stream, draw_tokens
+from trainer.trees import KeyValueCache, Span, TokenTree, plan_span, tree_logits
+
+PASS_TOKENS = 2048  # Bounds the memory of a pass that reads new prompts. Streams past it wait for the next one.
+
+
+class Decoder(Protocol):
+    def advance(self, streams: Sequence[Stream]) -> None:
+        """Add tokens to at least the first of these unfinished streams."""
+
+
+@dataclass
+class _Memory:
+    tree: TokenTree = field(default_factory=TokenTree)
+    cache: KeyValueCache = field(default_factory=KeyValueCache)
+    held: int = 0
+
+
+class TreeDecoder:
+    """One token a pass. Each family has a tree and a cache, which last from turn to turn."""
+
+    def __init__(self, policy: Policy, temperature: float) -> None:
+        self._policy = policy
+        self._temperature = temperature
+        self._memories: WeakKeyDictionary[Family, _Memory] = WeakKeyDictionary()
+        self._paths: WeakKeyDictionary[Stream, list[int]] = WeakKeyDictionary()
+
+    def advance(self, streams: Sequence[Stream]) -> None:
+        families: dict[Family, list[Stream]] = defaultdict(list)
+        for stream in streams:
+            families[stream.request.family].append(stream)
+
+        spans: list[Span] = []
+        places: dict[Stream, int] = {}
+        offset = 0
+        for family, members in families.items():
+            memory = self._memories.setdefault(family, _Memory())
+            paths = [memory.tree.extend(self._paths.setdefault(stream, []), stream.ids) for stream in members]
+            span = plan_span(memory.tree, paths, self._policy.device, memory.cache, memory.held)
+            memory.held = len(memory.tree)
+            places |= {stream: offset + span.places[path[-1]] for stream, path in zip(members, paths, strict=True)}
+            spans.append(span)
+            offset += len(span.tokens)
+            if offset >= PASS_TOKENS:
+                break
+
+        wanted = {place: row for row, place in enumerate(dict.fromkeys(places.values()))}
+        logits = tree_logits(self._policy.model, spans, list(wanted))
+        draw_tokens(list(places), logits, [wanted[place] for place in places.values()], self._temperature)
+
+
+class PlainDecoder:
+    """The model's own `generate` on a left-padded batch, which any causal model has. Prompts are read anew."""
+
+    def __init__(self, policy: Policy, temperature: float) -> None:
+        self._policy = policy
+        self._temperature = temperature
+
+    def advance(self, streams: Sequence[Stream]) -> None:
+        streams = streams[: max(1, 8 * PASS_TOKENS // max(len(stream.ids) for stream in streams))]
+        width = max(len(stream.ids) for stream in streams)
+        device = self._policy.device
+
+        def choose(_: Tensor, logits: Tensor) -> Tensor:
+            """Draw the tokens ourselves, and leave greedy search no other choice."""
+            rows = [row for row, stream in enumerate(streams) if stream.remaining]
+            draw_tokens([streams[row] for row in rows], logits[rows], range(len(rows)), self._temperature)
+            chosen = torch.tensor([[stream.ids[-1]] for stream in streams], device=device)
+            return torch.full_like(logits, -torch.inf).scatter(1, chosen, 0.0)
+
+        def finished(*_: Tensor) -> Tensor:
+            return torch.tensor([not stream.remaining for stream in streams], device=device)
+
+        model = getattr(self._policy.model, "get_base_model", lambda: self._policy.model)()
+        # The model's own settings, such as a repetition penalty, would change the distribution that is trained on.
+        own_settings, model.generation_config = model.generation_config, GenerationConfig()
+        try:
+            model.generate(
+                input_ids=torch.tensor([[0] * (width - len(s.ids)) + s.ids for s in streams], device=device),
+                attention_mask=torch.tensor([[0] * (width - len(s.ids)) + [1] * len(s.ids) for s in streams]).to(
+                    device
+                ),
+                max_new_tokens=min(stream.remaining for stream in streams),  # Any more could overrun the context.
+                logits_processor=[choose],
+                stopping_criteria=[finished],
+            )
+        finally:
+            model.generation_config = own_settings

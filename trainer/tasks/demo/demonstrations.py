@@ -1,0 +1,32 @@
+"""Generated demonstrations. All pass the tests, and like real SFT data about half also change what they should not."""
+
+import random
+
+from trainer.records import Demonstration, Reply, ToolCall
+from trainer.tasks.demo.functions import Function
+
+ORIGIN = "generated"
+SLOPPY_SHARE = 0.5
+
+
+def demonstrate(path: str, broken: Function, bug: str, bystander: Function, rng: random.Random) -> Demonstration:
+    old, new = f"    return {bug}\n", f"    return {broken.right}\n"
+    if bug == bystander.right:  # The line alone would match twice.
+        old, new = broken.header + old, broken.header + new
+    calls = [_edit(path, old, new)]
+    if rng.random() < SLOPPY_SHARE:
+        calls.append(rng.choice(_needless_changes(path, broken, bystander)))
+    calls += [ToolCall(name="test"), ToolCall(name="submit")]
+    return Demonstration(origin=ORIGIN, replies=tuple(Reply(calls=(call,)) for call in calls))
+
+
+def _needless_changes(path: str, broken: Function, bystander: Function) -> list[ToolCall]:
+    return [
+        _edit(path, bystander.header, bystander.header.replace("(", "_old(")),
+        _edit(path, "", f"\nprint({broken.name})\n"),
+        ToolCall(name="write", arguments={"path": "NOTES.md", "content": f"Fixed {broken.name}.\n"}),
+    ]
+
+
+def _edit(path: str, old: str, new: str) -> ToolCall:
+    return ToolCall(name="edit", arguments={"path": path, "old": old, "new": new})

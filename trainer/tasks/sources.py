@@ -1,0 +1,70 @@
+"""Finds the task sets that a config names, and splits them into training and held-out tasks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainer.config import DEMO_TASKS, TasksConfig
+from trainer.errors import TaskError
+from trainer.records import Task
+from trainer.seeds import derive_seed
+from trainer.tasks import read_tasks
+from trainer.tasks.demo import generate_tasks
+
+
+@dataclass(frozen=True)
+class Sourced:
+    source: str
+    task: Task
+
+
+@dataclass(frozen=True)
+class Split:
+    train: list[Sourced]
+    held_out: list[Sourced]  # In a fixed, shuffled order, so that any prefix is a fair sample.
+
+
+def load_split(config: TasksConfig, folder: Path | None, warn: Callable[[str], None]) -> Split:
+    """With a `folder`, a name is the file NAME.jsonl in it; otherwise it is a path. No seed changes the split."""
+    train: list[Sourced] = []
+    held_out = [item for name in config.held_out for item in _test_part(_load(name, folder, warn))]
+    for name in config.train:
+        tasks = _load(name, folder, warn)
+        apart = [item for item in tasks if item.task.held_out]
+        if not config.held_out:
+            apart = apart or _shuffle(tasks)[: max(1, round(len(tasks) * config.held_out_fraction))]
+            held_out += apart
+        apart_ids = {item.task.id for item in apart}
+        train += [item for item in tasks if item.task.id not in apart_ids]
+
+    tested = {_content(item.task) for item in held_out}
+    unseen = [item for item in train if _content(item.task) not in tested]
+    if len(unseen) < len(train):
+        warn(f"{len(train) - len(unseen)} training tasks are also held out, and are left out of training.")
+    if not unseen:
+        raise TaskError(
+            f"No task of {', '.join(config.train)} is left for training once the held-out ones are set apart. "
+            "Add tasks, or name another set in tasks.held_out."
+        )
+    return Split(unseen, _shuffle(held_out))
+
+
+def _load(name: str, folder: Path | None, warn: Callable[[str], None]) -> list[Sourced]:
+    if name == DEMO_TASKS:
+        return [Sourced(name, task) for task in generate_tasks()]
+    task_set = read_tasks(folder / f"{name}.jsonl" if folder else Path(name).expanduser())
+    if problems := task_set.problems:
+        warn(f"{len(problems)} rows of {name} are not tasks and are skipped. The first: {problems[0].message}")
+    return [Sourced(name, task) for task in task_set.tasks]
+
+
+def _test_part(tasks: list[Sourced]) -> list[Sourced]:
+    return [item for item in tasks if item.task.held_out] or tasks
+
+
+def _shuffle(tasks: Sequence[Sourced]) -> list[Sourced]:
+    return sorted(tasks, key=lambda item: derive_seed(item.task.id))
+
+
+def _content(task: Task) -> tuple[object, ...]:
+    return task.statement, frozenset(task.files.items())
