@@ -109,4 +109,4 @@ def _running_server(cluster: Path) -> psutil.Process | None:
 
 def _environment() -> dict[str, str]:
     """Without the PG* variables and the locale that the user set up for other servers."""
-    return {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
+    return {name: value for name, value in os.environ.items() if not name.startswith("PG")} | {"LC_ALL": "C"}
