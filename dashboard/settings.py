@@ -41,6 +41,8 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
+    "dashboard.accounts.gate.SignInRequiredMiddleware",
+    "dashboard.middleware.protect_pages",
 ]
 
 ROOT_URLCONF = "dashboard.urls"
@@ -52,6 +54,7 @@ TEMPLATES = [
         "DIRS": [ASSETS / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
+            "builtins": ["dashboard.formats", "dashboard.glossary", "django.templatetags.static"],
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
@@ -91,6 +94,11 @@ LOGIN_REDIRECT_URL = "runs"
 SESSION_COOKIE_NAME = "rankwise_session"
 CSRF_COOKIE_NAME = "rankwise_csrf"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 2**20
+
+NINJA_PAGINATION_PER_PAGE = 100
+CACHES = {
+    "default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache", "OPTIONS": {"MAX_ENTRIES": 2000}},
+}
 
 TIME_ZONE = "UTC"
 USE_I18N = False

@@ -1,3 +1,34 @@
-from django.urls import URLPattern
+from django.contrib.auth.views import LoginView, LogoutView
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from dashboard.accounts import views as accounts
+from dashboard.api.root import api
+from dashboard.rollouts import views as rollouts
+from dashboard.runs import launch_views
+from dashboard.runs import views as runs
+from dashboard.tasksets import views as tasksets
+
+urlpatterns = [
+    path("", runs.run_list, name="runs"),
+    path("runs/new", launch_views.new_run, name="new_run"),
+    path("runs/new/check", launch_views.check, name="check_new_run"),
+    path("runs/<int:run_id>", runs.curves, name="run"),
+    path("runs/<int:run_id>/groups", rollouts.group_list, name="run_groups"),
+    path("runs/<int:run_id>/checkpoints", runs.checkpoints, name="run_checkpoints"),
+    path("runs/<int:run_id>/config", runs.config, name="run_config"),
+    path("runs/<int:run_id>/config.toml", runs.config_file, name="run_config_file"),
+    path("runs/<int:run_id>/log", runs.log, name="run_log"),
+    path("runs/<int:run_id>/control", runs.control, name="control_run"),
+    path("groups/<int:group_id>", rollouts.group, name="group"),
+    path("rollouts/<int:rollout_id>.patch", rollouts.patch_file, name="patch_file"),
+    path("task-sets", tasksets.task_set_list, name="task_sets"),
+    path("task-sets/<slug:name>", tasksets.task_set, name="task_set"),
+    path("task-sets/<slug:name>/check", tasksets.control_check, name="control_check"),
+    path("account", accounts.account, name="account"),
+    path("account/tokens", accounts.add_token, name="add_token"),
+    path("account/tokens/<int:token_id>/revoke", accounts.revoke_token, name="revoke_token"),
+    path("sign-in", LoginView.as_view(template_name="accounts/sign_in.html"), name="sign_in"),
+    path("sign-in/<slug:secret>", accounts.open_link, name="sign_in_link"),
+    path("sign-out", LogoutView.as_view(), name="sign_out"),
+    path("api/v1/", api.urls),
+]

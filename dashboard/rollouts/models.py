@@ -12,6 +12,8 @@ from trainer import records
 
 
 class Group(EventRow):
+    LARGE_FIELDS = ("verdict_json", "credit_json")  # Lists leave them in the database.
+
     step = models.BigIntegerField()
     use = models.CharField()  # "trained", "dropped" or "evaluation".
     superseded = models.BooleanField(default=False)

@@ -98,6 +98,9 @@ def resume(run_id: int) -> bool:
     return _change(run_id, halted.filter(config__isnull=True), status=Status.RUNNING, halt="")
 
 
+COMMANDS = {"pause": request_pause, "stop": request_stop, "resume": resume}
+
+
 def _change(run_id: int, eligible: QuerySet[Run], **values: object) -> bool:
     changed = eligible.filter(pk=run_id).update(**values) > 0
     if changed:

@@ -1,0 +1,39 @@
+from django.http import Http404, HttpRequest, HttpResponse
+from ninja import NinjaAPI, Swagger
+from ninja.security import HttpBearer, django_auth
+
+from dashboard.accounts.access import bearer_of
+from dashboard.accounts.models import User
+from dashboard.api import groups, metrics, runs, tasksets
+from dashboard.ingest import ClosedRunError
+from trainer.config import InvalidSettingsError
+from trainer.errors import RankwiseError
+
+
+class Token(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> User | None:
+        return bearer_of(f"Bearer {token}")
+
+
+# A session also serves, with its CSRF token, so that the OpenAPI page can try the routes out.
+api = NinjaAPI(
+    title="Rankwise",
+    version="1",
+    urls_namespace="api",
+    auth=[Token(), django_auth],
+    docs=Swagger(settings={"validatorUrl": None}),
+)
+for subject in (runs, metrics, groups, tasksets):
+    api.add_router("", subject.router)
+
+
+@api.exception_handler(RankwiseError)
+def _refused(request: HttpRequest, error: RankwiseError) -> HttpResponse:
+    problems = {"problems": error.problems} if isinstance(error, InvalidSettingsError) else {}
+    status = 409 if isinstance(error, ClosedRunError) else 422
+    return api.create_response(request, {"detail": str(error)} | problems, status=status)
+
+
+@api.exception_handler(Http404)
+def _not_found(request: HttpRequest, error: Http404) -> HttpResponse:
+    return api.create_response(request, {"detail": str(error)}, status=404)

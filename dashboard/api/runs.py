@@ -1,0 +1,91 @@
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.shortcuts import get_object_or_404
+from ninja import Router, Schema, Status
+from ninja.errors import HttpError
+from ninja.pagination import paginate
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from dashboard.accounts.gate import signed_in
+from dashboard.runs import lifecycle, models, preflight
+from dashboard.runs.drafts import MAX_NAME_LENGTH
+from dashboard.runs.models import Run
+from trainer.config import InvalidSettingsError, parse_config
+
+router = Router(tags=["runs"])
+
+
+class NewRun(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # A misspelt "config" must not open a run that never trains.
+
+    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_NAME_LENGTH)]
+    config: dict[str, Any] | None = None
+
+
+class RunOut(Schema):
+    id: int
+    name: str
+    owner: str = Field(validation_alias="owner.username")
+    status: models.Status
+    step: int
+    steps: int
+    phase: str
+    attempt: int
+    cause: str
+    created_at: datetime
+    config: dict[str, Any] | None
+
+
+@router.get("runs", response=list[RunOut])
+@paginate
+def list_runs(request: HttpRequest) -> QuerySet[Run]:
+    """Newest first."""
+    return Run.objects.select_related("owner")
+
+
+@router.post("runs", response={201: RunOut})
+def create_run(request: HttpRequest, new: NewRun) -> Status[Run]:
+    """Queues a run. Without a config, opens one that another trainer feeds."""
+    if new.config is None:
+        run = lifecycle.open_fed_run(new.name, signed_in(request))
+    else:
+        config = parse_config(new.config)
+        if problems := preflight.problems(config):
+            raise InvalidSettingsError(problems, "config")
+        run = lifecycle.queue_run(new.name, config, signed_in(request))
+    return Status(201, run)
+
+
+@router.get("runs/{int:run_id}", response=RunOut)
+def get_run(request: HttpRequest, run_id: int) -> Run:
+    return get_object_or_404(Run, pk=run_id)
+
+
+@router.post("runs/{int:run_id}/pause", response=RunOut)
+def pause_run(request: HttpRequest, run_id: int) -> Run:
+    """A running run first finishes its step and writes a checkpoint."""
+    return _control(run_id, "pause")
+
+
+@router.post("runs/{int:run_id}/resume", response=RunOut)
+def resume_run(request: HttpRequest, run_id: int) -> Run:
+    """Queues a paused, stopped or failed run, which goes on from its last checkpoint."""
+    return _control(run_id, "resume")
+
+
+@router.post("runs/{int:run_id}/stop", response=RunOut)
+def stop_run(request: HttpRequest, run_id: int) -> Run:
+    return _control(run_id, "stop")
+
+
+def _control(run_id: int, command: Literal["pause", "resume", "stop"]) -> Run:
+    run = get_object_or_404(Run, pk=run_id)
+    changed = lifecycle.COMMANDS[command](run.pk)
+    run.refresh_from_db()
+    if not changed:
+        fed = ", fed by another trainer" if run.is_fed else ""
+        raise HttpError(409, f"Cannot {command} run {run.pk}: it is {run.status}{fed}.")
+    return run

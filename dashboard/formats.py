@@ -1,0 +1,58 @@
+"""Template filters for numbers, times and names."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from django import template
+from django.utils import timezone
+
+register = template.Library()
+
+MISSING = "–"
+
+
+@register.filter
+def figure(value: float | None) -> str:
+    """Three significant digits, with a true minus sign."""
+    if value is None:
+        return MISSING
+    if abs(value) < 1e-12:  # What rounding leaves of a sum that is zero.
+        return "0"
+    text = f"{value:,.0f}" if 999.5 <= abs(value) < 1e6 else f"{value:#.3g}".rstrip(".")
+    return "−" + text[1:] if text.startswith("-") else text
+
+
+@register.filter
+def percent(share: float | None) -> str:
+    return MISSING if share is None else f"{figure(100 * share)}%"
+
+
+@register.filter
+def duration(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    if seconds < 55:
+        return f"{max(5, 5 * round(seconds / 5))} s"
+    if minutes < 60:
+        return f"{minutes} min"
+    if minutes < 48 * 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{round(minutes / (24 * 60))} days"
+
+
+@register.filter
+def ago(moment: datetime) -> str:
+    seconds = (timezone.now() - moment).total_seconds()
+    if seconds < 60:
+        return "just now"
+    return f"{seconds // 3600:.0f} h ago" if 3600 <= seconds < 48 * 3600 else f"{duration(seconds)} ago"
+
+
+@register.filter
+def words(identifier: str) -> str:
+    return identifier.replace("_", " ")
+
+
+@register.filter
+def pairs(mapping: Mapping[str, object]) -> list[tuple[str, object]]:
+    """For keys that a model chose: in a template, `mapping.items` would find a key named "items" first."""
+    return list(mapping.items())

@@ -1,0 +1,42 @@
+"""The method's terms, as their tooltips explain them."""
+
+from django import template
+
+register = template.Library()
+
+TERMS = {
+    "advantage": "How hard the update pushes towards a rollout (positive) or away from it (negative). Before grading "
+    "it is the reward minus the group's mean.",
+    "passers' sum": "The total advantage of the rollouts that passed. Redistribution moves it between them and keeps "
+    "it whole, unless λ is capped.",
+    "λ": "The scale that brings the passers' sum back after each advantage is multiplied by its factor.",
+    "capped": "λ reached its cap, so the passers' sum fell and the group was centred again.",
+    "credit moved": "The advantage that grading took from some rollouts and gave to others.",
+    "factor": "What a passer's advantage is multiplied by, before λ. It follows from tier and rank.",
+    "rank": "The grader's order of the rollouts that passed. 1 is best, and ties share a rank.",
+    "fallback": "The grader's verdict was unusable, so the group kept its plain advantages.",
+    "superseded": "The run went back to an earlier checkpoint and did this step again.",
+    "held-out": "The share of rollouts that pass on tasks that training never sees.",
+    "broken": "The infrastructure failed, so the rollout has no reward and is left out of its group's mean.",
+    "trained": "Groups that went into an update.",
+    "dropped": "Groups that were sampled but not trained on, mostly because every rollout passed or none did.",
+    "evaluation": "Groups on held-out tasks. They are tested, but never graded or trained on.",
+    "T1": "Tier 1: every score is at least 4, with no severe problem.",
+    "T2": "Tier 2: it passes, with faults.",
+    "T3": "Tier 3: an unasked rewrite, a workaround aimed at the tests, or a very wide change.",
+    "approach": "Approach: is this the right way to solve it?",
+    "precision": "Precision: is it complete, with no needless fallback?",
+    "minimality": "Minimality: does it change only what it must?",
+    "side_effects": "Side effects: is everything outside the task left alone?",
+    "consistency": "Consistency: does it follow the repository's habits?",
+}
+
+
+@register.filter
+def meaning(term: str) -> str:
+    return TERMS.get(term, "")
+
+
+@register.inclusion_tag("partials/term.html")
+def term(name: str) -> dict[str, str]:
+    return {"name": name, "meaning": TERMS[name]}

@@ -1,0 +1,39 @@
+"""Points as JSON carries them."""
+
+import math
+
+import numpy as np
+
+from dashboard.metrics.storage import Points
+
+
+def thin(points: Points, buckets: int) -> Points:
+    """At most two points from each of `buckets` equal runs: its lowest and its highest, so every spike stays.
+
+    A value that is not finite takes the place of the milder of the two.
+    """
+    if len(points) <= 2 * buckets:
+        return points
+    # The first and the last point count as a bucket of their own, so a curve keeps its length and its latest value.
+    ends, inner = ([0, len(points) - 1], buckets - 1) if buckets > 1 else ([], 1)
+    width = math.ceil(len(points) / inner)
+    indexes = np.minimum(np.arange(inner * width), len(points) - 1).reshape(inner, width)
+    values = points["value"][indexes]
+    finite = np.isfinite(values)
+    lowest = np.where(finite, values, np.inf).argmin(axis=1)
+    highest = np.where(finite, values, -np.inf).argmax(axis=1)
+    for bucket in np.flatnonzero(~finite.all(axis=1)):
+        row, usable = values[bucket], finite[bucket]
+        middle = np.median(row[usable]) if usable.any() else None
+        dips_more = middle is not None and middle - row[lowest[bucket]] > row[highest[bucket]] - middle
+        (highest if dips_more else lowest)[bucket] = usable.argmin()
+    rows = np.arange(inner)
+    return points[np.unique(np.concatenate([indexes[rows, lowest], indexes[rows, highest], np.array(ends, int)]))]
+
+
+def to_json(key: str, points: Points) -> dict[str, object]:
+    """JSON has no NaN or infinity, so they are the strings that JavaScript's Number() and Python's float() read."""
+    values = points["value"].tolist()
+    for index in np.flatnonzero(~np.isfinite(points["value"])):
+        values[index] = "NaN" if math.isnan(values[index]) else "Infinity" if values[index] > 0 else "-Infinity"
+    return {"key": key, "steps": points["step"].tolist(), "values": values, "times": points["time"].round(3).tolist()}

@@ -1,0 +1,85 @@
+"""Lays out the group page: a strip of every rollout, and columns for the chosen ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dashboard.rollouts import diffs
+from dashboard.rollouts.members import MAX_COLUMNS, Member, most_telling
+from trainer.records import Finding, Turn
+
+VIEWS = ("patch", "transcript", "tests")
+STRIP_HEIGHT = 56  # In the units of the strip's SVG.
+
+
+@dataclass(frozen=True)
+class Bar:
+    top: float
+    height: float
+
+
+@dataclass(frozen=True)
+class Cell:
+    member: Member
+    chosen: bool
+    toggled: str  # The labels that a click on it would show.
+    zero: float
+    before: Bar | None
+    after: Bar | None
+
+
+@dataclass(frozen=True)
+class Column:
+    member: Member
+    loose_findings: Sequence[Finding]  # Those that cite nothing in this view.
+    diff: diffs.Diff | None = None
+    turns: Sequence[tuple[Turn, list[Finding]]] = ()
+
+    @property
+    def last_test_lines(self) -> str:
+        """Where a failure usually says why."""
+        return "\n".join(self.member.rollout.test_output.strip()[-600:].split("\n")[-4:])
+
+
+def choose(ranked: Sequence[Member], labels: str) -> list[Member]:
+    """The rollouts that a URL names, as in "A,C", or else the most telling ones."""
+    named = labels.split(",")
+    return [one for one in ranked if one.label in named][:MAX_COLUMNS] or most_telling(ranked)
+
+
+def strip(ranked: Sequence[Member], chosen: Sequence[Member]) -> list[Cell]:
+    values = [value for one in ranked if one.share for value in (one.share.advantage_before, one.share.advantage)]
+    highest, lowest = max([0, *values]), min([0, *values])
+    unit = STRIP_HEIGHT / ((highest - lowest) or 1)
+    shown = [one.label for one in chosen]
+
+    def bar(value: float) -> Bar:
+        return Bar(round((highest - max(value, 0)) * unit, 2), round(abs(value) * unit, 2))
+
+    def toggled(label: str) -> list[str]:
+        if label in shown:
+            return [other for other in shown if other != label] or shown
+        return [*shown[: MAX_COLUMNS - 1], label]
+
+    return [
+        Cell(
+            member=one,
+            chosen=one.label in shown,
+            toggled=",".join(toggled(one.label)),
+            zero=round(highest * unit, 2),
+            before=bar(one.share.advantage_before) if one.share else None,
+            after=bar(one.share.advantage) if one.share else None,
+        )
+        for one in ranked
+    ]
+
+
+def column(member: Member, view: str) -> Column:
+    findings = member.assessment.findings if member.assessment else ()
+    if view == "patch":
+        diff = diffs.parse(member.rollout.patch)
+        return Column(member, diff.pin(findings), diff=diff)
+    if view == "transcript":
+        numbered = dict(enumerate(member.rollout.turns, 1))
+        turns = [(turn, [one for one in findings if one.turn == number]) for number, turn in numbered.items()]
+        return Column(member, [one for one in findings if one.turn not in numbered], turns=turns)
+    return Column(member, findings)

@@ -1,0 +1,54 @@
+"""Source code as lines of classed spans. Templates turn them into HTML, so they escape it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from pygments.lexer import Lexer
+from pygments.lexers import TextLexer, get_lexer_for_filename
+from pygments.token import Comment, Keyword, Name, Number, Operator, String
+from pygments.util import ClassNotFound
+
+MAX_CHARS = 50_000  # Longer code stays plain, so that it cannot hold a page up.
+STYLES = (
+    (Comment, "comment"),
+    (Keyword, "keyword"),
+    (Operator.Word, "keyword"),
+    (String, "string"),
+    (Number, "constant"),
+    (Name.Builtin, "constant"),
+    (Name.Function, "name"),
+    (Name.Class, "name"),
+)
+
+
+@dataclass(frozen=True)
+class Span:
+    text: str
+    style: str = ""
+    changed: bool = False
+
+
+def highlight(path: str, lines: Sequence[str]) -> list[list[Span]]:
+    """One list of spans for each line. Lines hold no line break."""
+    if sum(map(len, lines)) > MAX_CHARS:
+        return [[Span(line)] for line in lines]
+    result: list[list[Span]] = [[]]
+    # Unlike get_tokens, this leaves the text as it is, so lines keep their places.
+    for _, token, text in _lexer(path).get_tokens_unprocessed("".join(f"{line}\n" for line in lines)):
+        style = next((name for family, name in STYLES if token in family), "")
+        for index, part in enumerate(text.split("\n")):
+            if index:
+                result.append([])
+            if part:
+                result[-1].append(Span(part, style))
+    intact = ["".join(span.text for span in spans) for spans in result[:-1]] == list(lines)
+    return result[:-1] if intact else [[Span(line)] for line in lines]
+
+
+@lru_cache(maxsize=256)
+def _lexer(path: str) -> Lexer:
+    try:
+        return get_lexer_for_filename(path)
+    except ClassNotFound:
+        return TextLexer()

@@ -1,0 +1,68 @@
+"""A group's rollouts, best first, each with its share of the credit and its assessment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dashboard.rollouts.models import Group
+from trainer.records import Assessment, Rollout, Share
+
+MAX_COLUMNS = 4
+OUTCOME_ORDER = ("passed", "failed", "broken")
+
+
+@dataclass(frozen=True)
+class Member:
+    id: int
+    label: str  # A letter, in the order of sampling.
+    rollout: Rollout
+    share: Share | None
+    assessment: Assessment | None
+    twins: tuple[str, ...]  # The labels of the others with this very patch.
+
+    @property
+    def rank(self) -> int | None:
+        return self.share.rank if self.share else None
+
+    @property
+    def shift(self) -> float:
+        return round(self.share.advantage - self.share.advantage_before, 9) if self.share else 0
+
+
+def members(group: Group) -> list[Member]:
+    shares = group.credit.shares if group.credit else {}
+    assessments = group.verdict.assessments if group.verdict else {}
+    rows = {_label(position): row for position, row in enumerate(group.rollouts.all())}
+    found = []
+    for label, row in rows.items():
+        rollout = row.record
+        twins = (
+            other for other in rows if other != label and rollout.patch and rows[other].record.patch == rollout.patch
+        )
+        found.append(Member(row.pk, label, rollout, shares.get(rollout.id), assessments.get(rollout.id), tuple(twins)))
+    return sorted(found, key=lambda one: (OUTCOME_ORDER.index(one.rollout.outcome), one.rank is None, one.rank or 0))
+
+
+def most_telling(ranked: Sequence[Member]) -> list[Member]:
+    """The best and the worst passer and a failure, then other patches while there is room. Always two if there are."""
+    passers = [one for one in ranked if one.rollout.passed]
+    others = [one for one in ranked if not one.rollout.passed]
+    chosen: dict[object, Member] = {}
+    for one in [*passers[:1], *passers[-1:], *others[:1], *ranked]:
+        if len(chosen) < MAX_COLUMNS - 1:
+            chosen.setdefault((one.rollout.patch, one.rollout.outcome, one.rank), one)
+    labels = {one.label for one in (ranked[:2] if len(chosen) < 2 else chosen.values())}
+    return [one for one in ranked if one.label in labels]
+
+
+def passers_sum(ranked: Sequence[Member]) -> tuple[float, float] | None:
+    """Before and after grading."""
+    shares = [one.share for one in ranked if one.share and one.rollout.passed]
+    if not shares:
+        return None
+    return sum(share.advantage_before for share in shares), sum(share.advantage for share in shares)
+
+
+def _label(position: int) -> str:
+    """A to Z, then AA, AB and so on."""
+    rounds, letter = divmod(position, 26)
+    return (_label(rounds - 1) if rounds else "") + chr(ord("A") + letter)

@@ -1,0 +1,73 @@
+"""A run that is not launched yet: its fields and its TOML, of which the one edited last decides."""
+
+from dataclasses import dataclass, field
+from typing import Self, get_origin
+
+from django.http import QueryDict
+
+from dashboard.runs import preflight, schema
+from trainer.config import InvalidSettingsError, RunConfig, parse_config, parse_toml
+from trainer.errors import ConfigError
+
+MAX_NAME_LENGTH = 200
+
+
+@dataclass
+class Draft:
+    name: str
+    values: dict[str, schema.Typed]
+    toml: str
+    editing: str = ""  # "toml", or the setting that is being typed.
+    config: RunConfig | None = None  # None while what was typed does not parse.
+    errors: dict[str, str] = field(default_factory=dict)
+    toml_error: str = ""
+
+    @classmethod
+    def of(cls, name: str, config: RunConfig) -> Self:
+        draft = cls(name, schema.typed_values(config), config.to_toml(), config=config)
+        draft.errors = preflight.problems(config, ask_hub=False)
+        return draft
+
+    @classmethod
+    def posted(cls, data: QueryDict, *, launching: bool) -> Self:
+        name = data.get("name", "").strip()[:MAX_NAME_LENGTH]
+        draft = cls(name, _posted_values(data), data.get("toml", ""), data.get("editing", ""))
+        if draft.editing == "toml":
+            draft._read_toml()
+        else:
+            draft._read_fields()
+        if draft.config:
+            # Half a model's name is no mistake yet.
+            draft.errors = preflight.problems(draft.config, ask_hub=launching or draft.editing != "model.name")
+        return draft
+
+    @property
+    def warnings(self) -> list[str]:
+        return preflight.warnings(self.config) if self.config else []
+
+    def _read_toml(self) -> None:
+        try:
+            self.config = parse_toml(self.toml, "TOML")
+            self.values = schema.typed_values(self.config)
+        except ConfigError as error:
+            self.toml_error = str(error)
+
+    def _read_fields(self) -> None:
+        try:
+            self.config = parse_config(schema.nest(self.values))
+            self.toml = self.config.to_toml()
+        except InvalidSettingsError as error:
+            self.errors = error.problems
+            if self.values.get("tasks.train") == []:
+                self.errors["tasks.train"] = "Choose at least one task set."
+
+
+def _posted_values(data: QueryDict) -> dict[str, schema.Typed]:
+    """A list of checkboxes also posts one empty value, which tells "none chosen" from "not in the form"."""
+    return {
+        name: [item for item in data.getlist(name) if item]
+        if get_origin(setting.annotation) is tuple
+        else data.get(name, "").strip()
+        for name, setting in schema.fields()
+        if name in data
+    }

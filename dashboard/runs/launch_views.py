@@ -1,0 +1,77 @@
+"""The new-run form."""
+
+from dataclasses import replace
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from dashboard.accounts.gate import signed_in
+from dashboard.runs import lifecycle, schema
+from dashboard.runs.drafts import Draft
+from dashboard.runs.models import Run
+from dashboard.tasksets import catalog
+from trainer.config import RunConfig, TasksConfig, presets
+
+DEFAULT_PRESET = "demo"
+IN_PLAIN_VIEW = {
+    "model.name": "Model",
+    "tasks.train": "Training tasks",
+    "tasks.held_out": "Held-out tasks",
+    "steps": "Steps",
+    "grader.kind": "Grader",
+    "credit.mode": "Credit",
+}
+
+
+def new_run(request: HttpRequest) -> HttpResponse:
+    if request.method != "POST":
+        return render(request, "runs/new.html", _context(request, _first_draft(request)))
+    draft = Draft.posted(request.POST, launching=True)
+    if draft.config is None or draft.errors:
+        return render(request, "runs/new.html", _context(request, draft))
+    name = draft.name or _describe(draft.config)
+    return redirect(lifecycle.queue_run(name, draft.config, signed_in(request)))
+
+
+@require_POST
+def check(request: HttpRequest) -> HttpResponse:
+    """The parts of the form that follow from what is being typed. The part being typed in is left alone."""
+    return render(request, "runs/new/check.html", _context(request, Draft.posted(request.POST, launching=False)))
+
+
+def _first_draft(request: HttpRequest) -> Draft:
+    if (original := request.GET.get("clone", "")).isdecimal():
+        run = get_object_or_404(Run, pk=int(original), config__isnull=False)
+        return Draft.of(f"{run.name} copy", run.run_config)
+    try:
+        _, config = presets()[request.GET.get("preset", DEFAULT_PRESET)]
+    except KeyError:
+        raise Http404 from None
+    if task_set := request.GET.get("tasks"):
+        config = config.model_copy(update={"tasks": TasksConfig(train=(task_set,))})
+    return Draft.of("", config)
+
+
+def _context(request: HttpRequest, draft: Draft) -> dict[str, object]:
+    topics = schema.topics(draft.values, draft.errors)
+    settings = {setting.name: setting for topic in topics for setting in topic.settings}
+    folded = [
+        replace(topic, settings=[setting for setting in topic.settings if setting.name not in IN_PLAIN_VIEW])
+        for topic in topics
+    ]
+    # A name from TOML that matches no set still gets a box, so that it is not dropped unseen.
+    named = [*settings["tasks.train"].value, *settings["tasks.held_out"].value]
+    return {
+        "draft": draft,
+        "presets": {name: description for name, (description, _) in presets().items()},
+        "preset": None if "clone" in request.GET else request.GET.get("preset", DEFAULT_PRESET),
+        "settings": settings.values(),
+        "main_settings": [(label, settings[name]) for name, label in IN_PLAIN_VIEW.items()],
+        "topics": folded,
+        "task_sets": list(dict.fromkeys([*catalog.names(), *named])),
+    }
+
+
+def _describe(config: RunConfig) -> str:
+    return f"{config.model.name.rstrip('/').rpartition('/')[2]} on {', '.join(config.tasks.train)}"

@@ -1,0 +1,108 @@
+"""RunConfig as a list of settings that a page can show, and the way back from what a person typed."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from trainer.config import RunConfig, Section
+
+Typed = str | list[str]
+Widget = Literal["text", "number", "switch", "choice", "task_sets"]
+
+GENERAL = "run"  # The topic of the settings that lie in no section.
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str  # Dotted, as in "model.name".
+    field: FieldInfo
+    value: Typed
+    error: str
+
+    @property
+    def key(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    @property
+    def default(self) -> Typed:
+        return _as_typed(self.field.default)
+
+    @property
+    def changed(self) -> bool:
+        return self.value != self.default
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return get_args(self.field.annotation)
+
+    @property
+    def widget(self) -> Widget:
+        widgets: dict[object, Widget] = {str: "text", bool: "switch", Literal: "choice", tuple: "task_sets"}
+        return widgets.get(get_origin(self.field.annotation) or self.field.annotation, "number")
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    description: str
+    settings: list[Setting]
+    error: str  # A fault between two of its settings.
+
+    @property
+    def changes(self) -> int:
+        return sum(setting.changed for setting in self.settings)
+
+    @property
+    def has_errors(self) -> bool:
+        return bool(self.error) or any(setting.error for setting in self.settings)
+
+
+def fields() -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in RunConfig.model_fields.items():
+        if isinstance(field.default, Section):
+            yield from ((f"{name}.{key}", inner) for key, inner in type(field.default).model_fields.items())
+        elif name != "version":
+            yield name, field
+
+
+def topics(values: Mapping[str, Typed], errors: Mapping[str, str] | None = None) -> list[Topic]:
+    errors = errors or {}
+    found: dict[str, Topic] = {}
+    for name, field in fields():
+        section = name.rpartition(".")[0]
+        if section not in found:
+            model = type(RunConfig.model_fields[section].default) if section else RunConfig
+            description = inspect.cleandoc(model.__doc__ or "")
+            found[section] = Topic(section or GENERAL, description, [], errors.get(section, ""))
+        value = values.get(name, _as_typed(field.default))
+        found[section].settings.append(Setting(name, field, value, errors.get(name, "")))
+    return list(found.values())
+
+
+def typed_values(config: RunConfig) -> dict[str, Typed]:
+    values = {}
+    for name, _ in fields():
+        section, _, key = name.rpartition(".")
+        values[name] = _as_typed(getattr(getattr(config, section) if section else config, key))
+    return values
+
+
+def nest(values: Mapping[str, Typed]) -> dict[str, Any]:
+    """The tree that `parse_config` takes. A setting left empty keeps its default."""
+    tree: dict[str, Any] = {}
+    for name, value in values.items():
+        section, _, key = name.rpartition(".")
+        if value != "":
+            (tree.setdefault(section, {}) if section else tree)[key] = value
+    return tree
+
+
+def _as_typed(value: object) -> Typed:
+    if isinstance(value, tuple):
+        return list(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return repr(float(value)).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -1,0 +1,98 @@
+"""The run list, and the tabs of a run's page."""
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.db.models import Q
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBadRequest
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+
+from dashboard.downloads import text_download
+from dashboard.fields import storable
+from dashboard.rollouts.models import Group
+from dashboard.runs import lifecycle, schema, workers
+from dashboard.runs.models import Run, Status
+from dashboard.runs.summary import summarize
+
+RUNS_PER_PAGE = 50
+LOG_LINES_PER_PAGE = 500
+LATEST_GROUPS = 8
+TABS = {
+    "run": "Curves",
+    "run_groups": "Groups",
+    "run_checkpoints": "Checkpoints",
+    "run_config": "Config",
+    "run_log": "Log",
+}
+
+
+def run_list(request: HttpRequest) -> HttpResponse:
+    runs = Run.objects.select_related("owner")
+    text, status = storable(request.GET.get("q", "")).strip(), request.GET.get("status")
+    if text:
+        runs = runs.filter(
+            Q(name__icontains=text) | Q(owner__username__icontains=text) | Q(config__model__name__icontains=text)
+        )
+    if status in Status.values:
+        runs = runs.filter(status=status)
+    page = Paginator(runs, RUNS_PER_PAGE).get_page(request.GET.get("page"))
+    context = {"page": page, "rows": [(run, summarize(run)) for run in page], "statuses": Status.values}
+    return render(request, "runs/list.html", context | {"filtered": bool(text or status)})
+
+
+def render_tab(request: HttpRequest, run: Run, template: str, **context: object) -> HttpResponse:
+    """One tab, under the heading that all of a run's tabs share."""
+    tabs = [(reverse(name, args=[run.pk]), label) for name, label in TABS.items() if name == "run" or not run.is_fed]
+    heading = {"run": run, "tabs": tabs, "waiting": workers.why_waiting(run)}
+    return render(request, template, heading | {"resumable": run.status in lifecycle.RESUMABLE} | context)
+
+
+def curves(request: HttpRequest, run_id: int) -> HttpResponse:
+    run = get_object_or_404(Run, pk=run_id)
+    trained = run.group_set.filter(use="trained", superseded=False).defer(*Group.LARGE_FIELDS)
+    return render_tab(request, run, "runs/curves.html", groups=trained.order_by("-number")[:LATEST_GROUPS])
+
+
+def checkpoints(request: HttpRequest, run_id: int) -> HttpResponse:
+    run = get_object_or_404(Run, pk=run_id)
+    saved = run.checkpoint_set.order_by("-step", "-number").distinct("step")
+    # The trainer has deleted all but the newest few.
+    kept = saved.filter(kind="checkpoint")[: run.run_config.checkpoints.keep]
+    return render_tab(request, run, "runs/checkpoints.html", checkpoints=[*saved.filter(kind="final")[:1], *kept])
+
+
+def config(request: HttpRequest, run_id: int) -> HttpResponse:
+    run = _configured_run(run_id)
+    topics = schema.topics(schema.typed_values(run.run_config))
+    return render_tab(request, run, "runs/config.html", topics=topics, toml=run.run_config.to_toml())
+
+
+def config_file(request: HttpRequest, run_id: int) -> HttpResponse:
+    run = _configured_run(run_id)
+    return text_download(run.run_config.to_toml(with_defaults=True), run.name, "toml")
+
+
+def log(request: HttpRequest, run_id: int) -> HttpResponse:
+    run = get_object_or_404(Run, pk=run_id)
+    page = Paginator(run.logline_set.order_by("-number"), LOG_LINES_PER_PAGE).get_page(request.GET.get("page"))
+    return render_tab(request, run, "runs/log.html", page=page)
+
+
+@require_POST
+def control(request: HttpRequest, run_id: int) -> HttpResponse:
+    run = get_object_or_404(Run, pk=run_id)
+    command = request.POST.get("command", "")
+    if command not in lifecycle.COMMANDS:
+        return HttpResponseBadRequest("The command must be pause, resume or stop.")
+    if not lifecycle.COMMANDS[command](run.pk):
+        messages.warning(request, f"Cannot {command} this run: it is {run.status}.")
+    tab = request.POST.get("tab", "")
+    return redirect(tab if tab in TABS else "run", run.pk)
+
+
+def _configured_run(run_id: int) -> Run:
+    run = get_object_or_404(Run, pk=run_id)
+    if run.is_fed:
+        raise Http404
+    return run

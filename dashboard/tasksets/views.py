@@ -1,0 +1,76 @@
+from collections.abc import Iterator
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from dashboard.accounts.gate import signed_in
+from dashboard.rollouts.highlight import highlight
+from dashboard.runs import workers
+from dashboard.tasksets import catalog, uploads
+from dashboard.tasksets.models import CheckStatus, TaskSet
+from trainer.errors import TaskError
+from trainer.records import Task
+
+TASKS_PER_PAGE = 25
+PREVIEW_FILES = 10  # Of each role.
+PREVIEW_LINES = 300
+
+
+def task_set_list(request: HttpRequest) -> HttpResponse:
+    error = ""
+    if request.method == "POST":
+        try:
+            if "file" not in request.FILES:
+                raise TaskError("Choose a file to upload.")
+            return redirect(
+                uploads.upload(request.FILES.getlist("file")[0], request.POST.get("name", ""), signed_in(request))
+            )
+        except TaskError as refusal:
+            error = str(refusal)
+    task_sets = TaskSet.objects.select_related("owner")
+    context = {"task_sets": task_sets, "error": error, "checking": any(one.is_checking for one in task_sets)}
+    return render(request, "tasksets/list.html", context)
+
+
+def task_set(request: HttpRequest, name: str) -> HttpResponse:
+    task_set = get_object_or_404(TaskSet, name=name)
+    context = {
+        "task_set": task_set,
+        "problems": task_set.report.problems if task_set.report else task_set.problems,
+        "waiting": workers.obstacle() if task_set.check_status == CheckStatus.QUEUED else "",
+    }
+    if "HX-Request" in request.headers:
+        return render(request, "tasksets/check.html", context)
+    page = Paginator(task_set.tasks.all(), TASKS_PER_PAGE).get_page(request.GET.get("page"))
+    shown = next((task for task in page if str(task.pk) == request.GET.get("task")), next(iter(page), None))
+    preview = {"page": page, "shown": shown, "files": list(_listings(shown.record)) if shown else []}
+    return render(request, "tasksets/detail.html", context | preview)
+
+
+@require_POST
+def control_check(request: HttpRequest, name: str) -> HttpResponse:
+    task_set = get_object_or_404(TaskSet, name=name)
+    change = catalog.stop_check if request.POST.get("command") == "stop" else catalog.check_again
+    change(task_set.pk)
+    return redirect(task_set)
+
+
+def _listings(task: Task) -> Iterator[dict[str, object]]:
+    roles = {
+        "starting code": task.files,
+        "visible tests": task.visible_tests,
+        "hidden tests": task.hidden_tests,
+        "reference solution": task.reference or {},
+    }
+    for role, files in roles.items():
+        for path, text in list(files.items())[:PREVIEW_FILES]:
+            lines = text.removesuffix("\n").split("\n")
+            yield {
+                "role": role,
+                "path": path,
+                "lines": highlight(path, lines[:PREVIEW_LINES]),
+                "more_lines": max(0, len(lines) - PREVIEW_LINES),
+                "faulty": task.faulty_lines.get(path, ()) if files is task.files else (),
+            }

@@ -1,0 +1,29 @@
+// What every page has: keys, regions that update themselves, copy buttons and local times.
+import "./keys.js";
+import "./live.js";
+
+const CLOCK = new Intl.DateTimeFormat(undefined, {
+  month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23",
+});
+
+function showLocalTimes(root) {
+  for (const time of root.querySelectorAll("time")) time.textContent = CLOCK.format(new Date(time.dateTime));
+}
+
+async function copy(button) {
+  const source = document.getElementById(button.dataset.copy);
+  if (navigator.clipboard) {
+    await navigator.clipboard.writeText(source.value ?? source.textContent);
+  } else {
+    // Over plain HTTP to another machine, there is no clipboard API.
+    source.select ? source.select() : getSelection().selectAllChildren(source);
+    document.execCommand("copy");
+  }
+  button.textContent = "Copied";
+  setTimeout(() => (button.textContent = "Copy"), 1500);
+}
+
+showLocalTimes(document);
+document.addEventListener("htmx:oobAfterSwap", (event) => showLocalTimes(event.target));
+document.addEventListener("click", (event) => event.target.dataset.copy && copy(event.target));
+document.addEventListener("change", (event) => event.target.closest("[data-submit-on-change]")?.requestSubmit());

@@ -1,0 +1,134 @@
+// One chart: a Plotly plot under a legend that reads out the latest values, or those under the pointer.
+import { WARM_START } from "./panels.js";
+import { color, tracesOf } from "./traces.js";
+
+const MARGIN = { l: 44, r: 14, t: 6, b: 24 };
+
+function format(value) {
+  const size = Math.abs(value);
+  if (!Number.isFinite(value)) return String(value).replace("Infinity", "∞");
+  if (size >= 1e6 || (size > 0 && size < 1e-3)) return value.toExponential(2);
+  return Number.isInteger(value) || size >= 1000 ? Math.round(value).toLocaleString("en") : value.toPrecision(3);
+}
+
+function element(tag, text, className = "") {
+  return Object.assign(document.createElement(tag), { textContent: text, className });
+}
+
+export class Chart {
+  /** `board` holds what charts share: curves, view, and the handlers hover, zoom and open. */
+  constructor(panel, board) {
+    this.panel = panel;
+    this.board = board;
+    // The warm start counts its own steps, so it shares neither hover nor zoom.
+    this.apart = panel.lines[0].key.startsWith(WARM_START);
+    this.element = document.getElementById("chart-template").content.firstElementChild.cloneNode(true);
+    this.element.dataset.key = panel.lines[0].key;
+    this.element.querySelector("h3").textContent = panel.title;
+    this.plot = this.element.querySelector(".plot");
+    this.hovered = null;
+    new ResizeObserver(() => this.plot.data && this.draw()).observe(this.plot);
+  }
+
+  get lines() {
+    return this.panel.lines.filter((line) => this.board.curves.has(line.key));
+  }
+
+  get drawn() {
+    return this.lines.filter((line) => !line.readout);
+  }
+
+  xOf = (curve) => {
+    const byTime = this.board.view.x === "time" && !this.apart;
+    return byTime ? curve.times.map((time) => (time - this.board.startTime) / 60) : [...curve.steps];
+  };
+
+  draw() {
+    if (!this.plot.clientWidth || !this.drawn.length) return;
+    const { curves, view } = this.board;
+    const first = !this.plot.data;
+    const traces = this.drawn.flatMap((line) => tracesOf(line, curves, this.xOf, view.smooth));
+    const config = { displayModeBar: false, doubleClick: false, showTips: false };
+    Plotly.react(this.plot, traces, this.layout(), config);
+    if (first) this.listen();
+    this.readOut(this.hovered);
+  }
+
+  layout() {
+    const { view, extent, curves } = this.board;
+    const ownSteps = curves.get(this.drawn[0].key).steps;
+    const range = this.apart ? [0, Math.max(ownSteps.at(-1), 4)] : [...(view.zoom ?? extent)];
+    const byTime = view.x === "time" && !this.apart;
+    const axis = { gridcolor: color("grid"), zeroline: false, automargin: false };
+    return {
+      width: this.plot.clientWidth,
+      height: this.plot.clientHeight,
+      margin: MARGIN,
+      showlegend: false,
+      paper_bgcolor: "rgba(0,0,0,0)",
+      plot_bgcolor: "rgba(0,0,0,0)",
+      font: { family: getComputedStyle(this.plot).fontFamily, size: 11, color: color("muted") },
+      hovermode: "x",
+      hoverdistance: -1,
+      dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+      xaxis: {
+        ...axis,
+        range,
+        showgrid: false,
+        fixedrange: this.apart,
+        ticksuffix: byTime ? " min" : "",
+        dtick: !byTime && range[1] - range[0] < 8 ? 1 : undefined,
+      },
+      yaxis: {
+        ...axis,
+        type: view.log ? "log" : "linear",
+        rangemode: this.panel.fromZero ? "tozero" : "normal",
+        fixedrange: true,
+        nticks: 5,
+        exponentformat: "SI",
+      },
+      yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
+    };
+  }
+
+  listen() {
+    const hover = (x) => (this.apart ? this.readOut(x) : this.board.hover(x));
+    this.plot.on("plotly_hover", ({ points }) => hover(points[0].x));
+    this.plot.on("plotly_unhover", () => hover(null));
+    this.plot.on("plotly_relayout", () => this.board.zoom(this.plot.layout.xaxis.range));
+    this.plot.on("plotly_click", ({ points, event }) => {
+      const distance = (point) => Math.abs((point.bbox.y0 + point.bbox.y1) / 2 - event.offsetY);
+      const [point] = points.filter((one) => one.data.meta).sort((a, b) => distance(a) - distance(b));
+      if (!point || this.apart) return;
+      const line = this.lines.find(({ key }) => key === point.data.meta);
+      this.board.open(this.board.curves.get(line.key).steps[point.pointIndex], line.use);
+    });
+  }
+
+  /** Shows each line's last value at or before `x`, or its latest for null. */
+  readOut(x) {
+    this.hovered = x;
+    if (!this.plot.data) return;
+    let step = null;
+    const items = this.lines.map((line) => {
+      const curve = this.board.curves.get(line.key);
+      const index = x === null ? curve.steps.length - 1 : this.xOf(curve).findLastIndex((place) => place <= x);
+      if (index >= 0) step = Math.max(step, curve.steps[index]);
+      const item = element("li", line.label, line.readout ? "" : `ink-${line.color} ${line.dash ?? "solid"}`);
+      item.append(element("b", index < 0 ? "–" : format(curve.values[index])));
+      const faults = curve.values.filter((value) => !Number.isFinite(value)).length;
+      if (faults) item.append(element("span", `${faults} not finite`, "bad"));
+      return item;
+    });
+    this.element.querySelector(".legend").replaceChildren(...items);
+    this.element.querySelector(".at").textContent = step === null ? "" : `${this.apart ? "update" : "step"} ${step}`;
+    this.moveCrosshair(x);
+  }
+
+  moveCrosshair(x) {
+    const crosshair = this.element.querySelector(".crosshair");
+    const [from, to] = this.plot.layout.xaxis.range;
+    crosshair.hidden = x === null || x < from || x > to;
+    crosshair.style.left = `${MARGIN.l + ((x - from) / (to - from)) * (this.plot.clientWidth - MARGIN.l - MARGIN.r)}px`;
+  }
+}

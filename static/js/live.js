@@ -1,0 +1,35 @@
+// Keeps polling from getting in a reader's way: a region is replaced only when it has changed and is not in use.
+
+const regions = document.querySelector("[data-poller]") ? document.querySelectorAll("[hx-swap-oob]") : [];
+const served = new Map([...regions].map((region) => [region.id, region.innerHTML]));
+const outages = new Set();
+let pressed = null;
+
+export function reportConnection(name, connected) {
+  connected ? outages.delete(name) : outages.add(name);
+  document.getElementById("offline").hidden = outages.size === 0;
+}
+
+function inUse(region) {
+  const selection = getSelection();
+  return region.contains(pressed) || (!selection.isCollapsed && region.contains(selection.anchorNode));
+}
+
+document.addEventListener("pointerdown", (event) => (pressed = event.target));
+for (const release of ["pointerup", "pointercancel", "contextmenu"]) {
+  document.addEventListener(release, () => (pressed = null));
+}
+
+document.addEventListener("htmx:beforeRequest", (event) => {
+  if (document.hidden && event.target.matches("[data-poller]")) event.preventDefault();
+});
+document.addEventListener("htmx:afterOnLoad", (event) => reportConnection("http", event.detail.xhr.status < 500));
+document.addEventListener("htmx:sendError", () => reportConnection("http", false));
+
+document.addEventListener("htmx:oobBeforeSwap", ({ detail }) => {
+  const region = detail.target;
+  if (!served.has(region.id)) return;
+  const html = detail.fragment.firstElementChild.innerHTML;
+  detail.shouldSwap = html !== served.get(region.id) && !inUse(region);
+  if (detail.shouldSwap) served.set(region.id, html);
+});

@@ -1,0 +1,76 @@
+// The charts at the top of a run's page. Each appears once one of its keys has a point.
+// A line may set `band` to the two keys that bound it. A `readout` is listed but not drawn.
+
+export const WARM_START = "warm_start/";
+
+export const PANELS = [
+  {
+    title: "Reward",
+    lines: [
+      { key: "reward/mean", label: "training", color: "accent" },
+      { key: "eval/pass_rate", label: "held-out pass rate", color: "good", dots: true, use: "evaluation" },
+    ],
+  },
+  { title: "Entropy", lines: [{ key: "policy/entropy", label: "nats per token", color: "accent" }] },
+  {
+    title: "Length",
+    lines: [
+      {
+        key: "length/tokens_mean",
+        label: "tokens, with p10 to p90",
+        color: "accent",
+        band: ["length/tokens_p10", "length/tokens_p90"],
+      },
+      { key: "length/turns_mean", label: "turns", readout: true },
+    ],
+  },
+  {
+    title: "Groups",
+    fromZero: true,
+    lines: [
+      { key: "groups/mixed", label: "mixed", color: "accent" },
+      { key: "groups/all_pass", label: "all pass", color: "good", dash: "dash" },
+      { key: "groups/all_fail", label: "all fail", color: "bad", dash: "dot" },
+      { key: "groups/broken", label: "broken", color: "muted", dash: "dashdot" },
+    ],
+  },
+  {
+    title: "Tiers of passers",
+    fromZero: true,
+    lines: [
+      { key: "credit/tier1_share", label: "T1", color: "good" },
+      { key: "credit/tier2_share", label: "T2", color: "warn", dash: "dash" },
+      { key: "credit/tier3_share", label: "T3", color: "bad", dash: "dot" },
+    ],
+  },
+  {
+    title: "Credit",
+    fromZero: true,
+    lines: [
+      { key: "credit/moved", label: "moved", color: "accent" },
+      { key: "credit/capped_share", label: "capped", color: "warn", dash: "dash" },
+      { key: "grader/fallback_share", label: "fallbacks", color: "bad", dash: "dot" },
+      { key: "credit/scale_mean", label: "mean λ", readout: true },
+    ],
+  },
+  {
+    title: "Seconds per phase",
+    fromZero: true,
+    lines: [
+      { key: "time/sampling", label: "sampling", color: "accent" },
+      { key: "time/grading", label: "grading", color: "warn", dash: "dash" },
+      { key: "time/updating", label: "updating", color: "good", dash: "dot" },
+      { key: "speed/tokens_per_second", label: "tokens/s", readout: true },
+    ],
+  },
+  {
+    title: "Sampler–trainer gap",
+    fromZero: true,
+    lines: [{ key: "policy/sampler_gap", label: "log-probability per token", color: "accent" }],
+  },
+  { title: "Warm start", lines: [{ key: "warm_start/loss", label: "supervised loss", color: "accent" }] },
+];
+
+export function panelOf(key) {
+  return { title: key, lines: [{ key, label: "", color: "accent", use: key.startsWith("eval/") && "evaluation" }] };
+}
