@@ -15,11 +15,13 @@ def read_task(row: Row) -> Task:
     asserts = [line.strip() for line in row.texts("test_list")]
     if not asserts or not all(asserts):
         raise RowError('"test_list" is empty or has an empty entry. Give at least one assert.')
+    if not (text := row.text("text").strip()):
+        raise RowError('"text" is empty. Say what the function should do.')
     code, setup = row.text("code"), row.text("test_setup_code", "")
     reference = parse(code, '"code"')
     return Task(
         id=row.identifier("task_id"),
-        statement=f"{row.text('text').strip()}\n{asserts[0]}",
+        statement=f"{text}\n{asserts[0]}",
         files={"solution.py": ""},
         hidden_tests={"test_hidden.py": _test_file(asserts, setup, reference)},
         visible_tests={"test_solution.py": _test_file(asserts[:1], setup, reference)} if len(asserts) > 1 else {},

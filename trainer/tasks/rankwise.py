@@ -35,7 +35,7 @@ def dump_tasks(tasks: Iterable[Task]) -> str:
 
 def read_task(row: Row) -> Task:
     fields = {key: value for key, value in row.fields.items() if value is not None}
-    if (version := fields.pop("version", VERSION)) != VERSION:
+    if (version := fields.pop("version", VERSION)) not in (VERSION, str(VERSION)):
         raise RowError(f'"version" is {version!r}, and this release reads version {VERSION}. Upgrade Rankwise.')
     if type(fields.get("id")) is int:
         fields["id"] = str(fields["id"])

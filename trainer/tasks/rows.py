@@ -34,7 +34,7 @@ class Row:
     def require(self, key: str) -> Any:
         if self.fields.get(key) is None:
             guess = closest(key, self.fields.keys() - {key})
-            raise RowError(f'no "{key}" field.' + (f' Found "{guess}": did you mean that?' if guess else ""))
+            raise RowError(f'no "{key}" field.' + (f' Found "{guess}": did you mean that?' if guess else " Add it."))
         return self.fields[key]
 
     def text(self, key: str, default: str | None = None) -> str:
@@ -52,7 +52,9 @@ class Row:
 
     def identifier(self, key: str) -> str:
         value = self.require(key)
-        return str(value) if type(value) is int else _text(value, f'"{key}" must be text or a whole number.')
+        if type(value) is int or (type(value) is float and value.is_integer()):  # pandas writes 7.0 for 7.
+            return str(int(value))
+        return _text(value, f'"{key}" must be text or a whole number.')
 
 
 def closest(word: str, candidates: Iterable[str]) -> str | None:

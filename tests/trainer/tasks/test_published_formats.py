@@ -53,8 +53,9 @@ def test_a_solution_cannot_redefine_what_the_test_measures_with(sandbox, row, so
     assert ", expected " in run_hidden_tests(read(row).tasks[0], {"solution.py": solution}, sandbox).output
 
 
-def test_mbpp_shows_only_its_first_assert():
-    [task] = read(MBPP).tasks
+@pytest.mark.parametrize("number", [7, 7.0, "7"])
+def test_mbpp_shows_only_its_first_assert(number):
+    [task] = read(MBPP | {"task_id": number}).tasks
     assert (task.id, task.statement) == ("7", f"{MBPP['text']}\n{MBPP['test_list'][0]}")
     assert task.files == {"solution.py": ""}
     assert task.visible_tests["test_solution.py"].count("assert") == 1
@@ -85,6 +86,7 @@ def test_faulty_lines_are_those_that_the_fix_changes_or_parts(buggy, lines):
         (HUMANEVAL | {"test": None, "tests": ""}, 'no "test" field. Found "tests": did you mean that'),
         (HUMANEVAL | {"test": "assert True"}, "defines no check"),
         (HUMANEVAL | {"entry_point": "a b"}, "must be the name of a function"),
+        (MBPP | {"text": " "}, '"text" is empty'),
         (MBPP | {"test_list": []}, "Give at least one assert"),
         (MBPP | {"test_list": "assert f()"}, "must be a list of texts"),
         (MBPP | {"code": "def other(): pass"}, "uses nothing that"),

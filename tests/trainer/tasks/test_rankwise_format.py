@@ -7,9 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainer.agent.checking import check_tasks
+from trainer.agent.tools import MULTI_TURN_TOOLS
 from trainer.errors import TaskError
 from trainer.records import Demonstration, Reply, Task, ToolCall
 from trainer.tasks import dump_tasks, parse_tasks
+from trainer.tasks.rankwise import TOOL_ARGUMENTS
 
 TESTS = {"test_calc.py": "def test_x(): pass"}
 ROW = {"version": 1, "id": "a", "statement": "Fix it.", "files": {"calc.py": "x = 1\n"}, "hidden_tests": TESTS}
@@ -93,6 +95,10 @@ def test_chat_messages_become_a_demonstration():
         Reply(calls=(ToolCall(name="read", arguments={"path": "calc.py"}),), train=False),
         Reply(text="Done."),
     )
+
+
+def test_demonstrations_are_checked_against_the_agents_real_tools():
+    assert {tool.name: tuple(tool.parameters) for tool in MULTI_TURN_TOOLS} == TOOL_ARGUMENTS
 
 
 def test_the_example_in_the_docs_is_a_sound_task(sandbox):
