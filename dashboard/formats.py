@@ -53,6 +53,11 @@ def words(identifier: str) -> str:
 
 
 @register.filter
+def last_part(path: str) -> str:
+    return path.rstrip("/").rpartition("/")[2]
+
+
+@register.filter
 def pairs(mapping: Mapping[str, object]) -> list[tuple[str, object]]:
     """For keys that a model chose: in a template, `mapping.items` would find a key named "items" first."""
     return list(mapping.items())

@@ -199,7 +199,7 @@ class SandboxConfig(Section):
 
     command_seconds: float = Field(30, gt=0)
     """Time for one shell command."""
-    test_seconds: float = Field(10, gt=0)
+    test_seconds: float = Field(20, gt=0)
     """Time for one run of a task's tests. Tests that take longer have failed."""
     memory_mb: int = Field(2048, ge=64)
     """Memory for one command, in MiB."""
@@ -214,7 +214,7 @@ class RunConfig(Section):
 
     version: Literal[1] = 1
     """The version of this format."""
-    steps: int = Field(100, ge=1)
+    steps: int = Field(100, ge=1, le=10**9)
     """Reinforcement-learning updates."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the adapter, the order of tasks and every rollout."""

@@ -76,6 +76,8 @@ def get_group(request: HttpRequest, group_id: int) -> Group:
 
 def _rollout(member: Member) -> RolloutOut:
     rollout = member.rollout
+    # Dropped and evaluation groups get no credit, but their tests still gave a reward.
+    tested = {} if rollout.outcome == "broken" else {"reward": float(rollout.passed)}
     return RolloutOut(
         id=member.id,
         label=member.label,
@@ -86,5 +88,5 @@ def _rollout(member: Member) -> RolloutOut:
         tokens=rollout.length,
         patch=rollout.patch,
         assessment=member.assessment,
-        **(member.share.model_dump() if member.share else {}),
+        **(member.share.model_dump() if member.share else tested),
     )

@@ -28,7 +28,7 @@ def thin(points: Points, buckets: int) -> Points:
         dips_more = middle is not None and middle - row[lowest[bucket]] > row[highest[bucket]] - middle
         (highest if dips_more else lowest)[bucket] = usable.argmin()
     rows = np.arange(inner)
-    return points[np.unique(np.concatenate([indexes[rows, lowest], indexes[rows, highest], np.array(ends, int)]))]
+    return points[sorted({*ends, *indexes[rows, lowest].tolist(), *indexes[rows, highest].tolist()})]
 
 
 def to_json(key: str, points: Points) -> dict[str, object]:

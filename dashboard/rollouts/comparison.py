@@ -8,13 +8,14 @@ from dashboard.rollouts.members import MAX_COLUMNS, Member, most_telling
 from trainer.records import Finding, Turn
 
 VIEWS = ("patch", "transcript", "tests")
-STRIP_HEIGHT = 56  # In the units of the strip's SVG.
+STRIP_HEIGHT = 72  # In the units of the strip's SVG.
 
 
 @dataclass(frozen=True)
 class Bar:
     top: float
     height: float
+    cut: bool
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,15 @@ def choose(ranked: Sequence[Member], labels: str) -> list[Member]:
 def strip(ranked: Sequence[Member], chosen: Sequence[Member]) -> list[Cell]:
     values = [value for one in ranked if one.share for value in (one.share.advantage_before, one.share.advantage)]
     highest, lowest = max([0, *values]), min([0, *values])
+    # A lone failure would dwarf the passers, and they are where credit moves.
+    if highest > 0 and lowest < -2 * highest:
+        lowest = -highest / 2
     unit = STRIP_HEIGHT / ((highest - lowest) or 1)
     shown = [one.label for one in chosen]
 
     def bar(value: float) -> Bar:
-        return Bar(round((highest - max(value, 0)) * unit, 2), round(abs(value) * unit, 2))
+        top, height = highest - max(value, 0), abs(max(value, lowest))
+        return Bar(round(top * unit, 2), round(height * unit, 2), cut=value < lowest)
 
     def toggled(label: str) -> list[str]:
         if label in shown:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise, takewhile
 
-import unidiff
+from unidiff.patch import Hunk as PatchedHunk
+from unidiff.patch import PatchedFile, PatchSet
 
 from dashboard.rollouts.highlight import Span, highlight
 from trainer.records import Finding
@@ -62,7 +63,7 @@ class Diff:
 
 def parse(patch: str) -> Diff:
     try:
-        files = list(unidiff.PatchSet(patch)) if patch.count("\n") <= MAX_LINES else []
+        files = list(PatchSet(patch)) if patch.count("\n") <= MAX_LINES else []
     except Exception:  # On malformed text, unidiff raises more than its own error.
         files = []
     if not files or len(patch) > 4 * MAX_PLAIN_CHARS:
@@ -70,13 +71,13 @@ def parse(patch: str) -> Diff:
     return Diff([_file(file) for file in files])
 
 
-def _file(file: unidiff.PatchedFile) -> File:
+def _file(file: PatchedFile) -> File:
     # unidiff also calls a file added or removed when it only was, or becomes, empty.
     note = "new" if file.source_file == "/dev/null" else "deleted" if file.target_file == "/dev/null" else ""
     return File(file.path, note, file.added, file.removed, [_hunk(file.path, hunk) for hunk in file])
 
 
-def _hunk(path: str, hunk: unidiff.Hunk) -> Hunk:
+def _hunk(path: str, hunk: PatchedHunk) -> Hunk:
     source = [line for line in hunk if line.line_type in KINDS]
     # Each side is highlighted whole, so that a string over several lines is read as one.
     old = iter(highlight(path, [line.value.removesuffix("\n") for line in source if not line.is_added]))

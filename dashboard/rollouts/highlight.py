@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from pygments.lexer import Lexer
-from pygments.lexers import TextLexer, get_lexer_for_filename
-from pygments.token import Comment, Keyword, Name, Number, Operator, String
+from pygments.lexers import get_lexer_by_name, get_lexer_for_filename
+from pygments.token import Comment, Keyword, Name, Number, Operator, String, is_token_subtype
 from pygments.util import ClassNotFound
 
 MAX_CHARS = 50_000  # Longer code stays plain, so that it cannot hold a page up.
@@ -36,7 +36,7 @@ def highlight(path: str, lines: Sequence[str]) -> list[list[Span]]:
     result: list[list[Span]] = [[]]
     # Unlike get_tokens, this leaves the text as it is, so lines keep their places.
     for _, token, text in _lexer(path).get_tokens_unprocessed("".join(f"{line}\n" for line in lines)):
-        style = next((name for family, name in STYLES if token in family), "")
+        style = next((name for family, name in STYLES if is_token_subtype(token, family)), "")
         for index, part in enumerate(text.split("\n")):
             if index:
                 result.append([])
@@ -51,4 +51,4 @@ def _lexer(path: str) -> Lexer:
     try:
         return get_lexer_for_filename(path)
     except ClassNotFound:
-        return TextLexer()
+        return get_lexer_by_name("text")

@@ -7,6 +7,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from dashboard.accounts.gate import signed_in
+from dashboard.formats import last_part
 from dashboard.runs import lifecycle, schema
 from dashboard.runs.drafts import Draft
 from dashboard.runs.models import Run
@@ -74,4 +75,4 @@ def _context(request: HttpRequest, draft: Draft) -> dict[str, object]:
 
 
 def _describe(config: RunConfig) -> str:
-    return f"{config.model.name.rstrip('/').rpartition('/')[2]} on {', '.join(config.tasks.train)}"
+    return f"{last_part(config.model.name)} on {', '.join(config.tasks.train)}"

@@ -11,6 +11,7 @@ from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, HFValidat
 
 from dashboard.runs import workers
 from dashboard.tasksets import catalog
+from dashboard.tasksets.models import TaskSet
 from trainer.config import RunConfig
 
 HUB_TIMEOUT_SECONDS = 2
@@ -18,11 +19,7 @@ HUB_TIMEOUT_SECONDS = 2
 
 def problems(config: RunConfig, *, ask_hub: bool = True) -> dict[str, str]:
     """What forbids a launch, by setting."""
-    found = {}
-    known = catalog.names()
-    for setting, names in (("tasks.train", config.tasks.train), ("tasks.held_out", config.tasks.held_out)):
-        if unknown := [name for name in names if name not in known]:
-            found[setting] = f'No task set is named "{unknown[0]}". Upload it, or choose from: {", ".join(known)}.'
+    found = _unknown_sets(config) or _unfit_sets(config)
     if not config.model.name.isprintable():
         found["model.name"] = "A model's name cannot hold control characters."
     elif ask_hub and not _is_folder(config.model.name) and (problem := _hub_problem(config.model.name)):
@@ -36,6 +33,28 @@ def warnings(config: RunConfig) -> list[str]:
     if _is_folder(name := config.model.name) and not _exists(name):
         found.append(f"The server has no folder {name}. The run fails unless the worker's machine has it.")
     return [warning for warning in found if warning]
+
+
+def _unknown_sets(config: RunConfig) -> dict[str, str]:
+    known = catalog.names()
+    return {
+        setting: f'No task set is named "{name}". Upload it, or choose from: {", ".join(known)}.'
+        for setting, names in (("tasks.train", config.tasks.train), ("tasks.held_out", config.tasks.held_out))
+        for name in names
+        if name not in known
+    }
+
+
+def _unfit_sets(config: RunConfig) -> dict[str, str]:
+    found = {}
+    train = set(config.tasks.train)
+    undemonstrated = TaskSet.objects.filter(name__in=train, has_demonstrations=False)
+    if config.warm_start.steps and undemonstrated.count() == len(train):
+        found["warm_start.steps"] = "The warm start needs demonstrations, and these tasks have none. Set it to 0."
+    untargeted = TaskSet.objects.filter(name__in={*train, *config.tasks.held_out}, has_targets=False).first()
+    if config.agent.mode == "single_turn" and untargeted:
+        found["agent.mode"] = f'Some tasks of {untargeted} name no "target" file for an answer. Choose multi_turn.'
+    return found
 
 
 def _is_folder(name: str) -> bool:

@@ -1,6 +1,5 @@
 """RunConfig as a list of settings that a page can show, and the way back from what a person typed."""
 
-import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
@@ -75,8 +74,7 @@ def topics(values: Mapping[str, Typed], errors: Mapping[str, str] | None = None)
         section = name.rpartition(".")[0]
         if section not in found:
             model = type(RunConfig.model_fields[section].default) if section else RunConfig
-            description = inspect.cleandoc(model.__doc__ or "")
-            found[section] = Topic(section or GENERAL, description, [], errors.get(section, ""))
+            found[section] = Topic(section or GENERAL, model.__doc__ or "", [], errors.get(section, ""))
         value = values.get(name, _as_typed(field.default))
         found[section].settings.append(Setting(name, field, value, errors.get(name, "")))
     return list(found.values())

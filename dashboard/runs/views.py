@@ -10,6 +10,7 @@ from django.views.decorators.http import require_POST
 
 from dashboard.downloads import text_download
 from dashboard.fields import storable
+from dashboard.metrics.plotly import map_style_id
 from dashboard.rollouts.models import Group
 from dashboard.runs import lifecycle, schema, workers
 from dashboard.runs.models import Run, Status
@@ -51,7 +52,8 @@ def render_tab(request: HttpRequest, run: Run, template: str, **context: object)
 def curves(request: HttpRequest, run_id: int) -> HttpResponse:
     run = get_object_or_404(Run, pk=run_id)
     trained = run.group_set.filter(use="trained", superseded=False).defer(*Group.LARGE_FIELDS)
-    return render_tab(request, run, "runs/curves.html", groups=trained.order_by("-number")[:LATEST_GROUPS])
+    latest = trained.order_by("-number")[:LATEST_GROUPS]
+    return render_tab(request, run, "runs/curves.html", groups=latest, map_style_id=map_style_id())
 
 
 def checkpoints(request: HttpRequest, run_id: int) -> HttpResponse:

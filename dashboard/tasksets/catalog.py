@@ -19,6 +19,8 @@ def add(name: str, file_name: str, parsed: records.TaskSet, owner: User) -> Task
         file_name=file_name,
         format=parsed.format,
         size=len(parsed.tasks),
+        has_demonstrations=any(task.demonstrations for task in parsed.tasks),
+        has_targets=all(task.target for task in parsed.tasks),
         problems_json=PROBLEMS.dump_json(parsed.problems).decode(),
     )
     rows = (Task(task_set=task_set, record_json=task.model_dump_json()) for task in parsed.tasks)

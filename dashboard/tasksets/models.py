@@ -28,6 +28,8 @@ class TaskSet(models.Model):
     file_name = AnyTextField()
     format = models.CharField()
     size = models.PositiveIntegerField()
+    has_demonstrations = models.BooleanField()  # A warm start needs some.
+    has_targets = models.BooleanField()  # A single-turn run needs one in every task.
     problems_json = models.TextField()  # Rows of the file that could not become tasks.
 
     check_status = models.CharField(choices=CheckStatus, default=CheckStatus.QUEUED)

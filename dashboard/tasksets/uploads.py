@@ -18,7 +18,7 @@ MAX_NAME_LENGTH = 80
 EXTENSIONS = re.compile(r"(\.(jsonl?|ndjson|txt|gz))+$", re.IGNORECASE)
 
 
-def upload(file: UploadedFile, name: str, owner: User) -> TaskSet:
+def upload(file: "UploadedFile[bytes]", name: str, owner: User) -> TaskSet:
     """Raises TaskError. Without a name, the set is named after the file."""
     file_name = file.name or "upload"
     slug = slugify((name.strip() or EXTENSIONS.sub("", file_name)).replace(".", "-"))[:MAX_NAME_LENGTH]

@@ -22,11 +22,9 @@ def task_set_list(request: HttpRequest) -> HttpResponse:
     error = ""
     if request.method == "POST":
         try:
-            if "file" not in request.FILES:
+            if not (files := request.FILES.getlist("file")):
                 raise TaskError("Choose a file to upload.")
-            return redirect(
-                uploads.upload(request.FILES.getlist("file")[0], request.POST.get("name", ""), signed_in(request))
-            )
+            return redirect(uploads.upload(files[0], request.POST.get("name", ""), signed_in(request)))
         except TaskError as refusal:
             error = str(refusal)
     task_sets = TaskSet.objects.select_related("owner")

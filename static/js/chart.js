@@ -2,13 +2,17 @@
 import { WARM_START } from "./panels.js";
 import { color, tracesOf } from "./traces.js";
 
-const MARGIN = { l: 44, r: 14, t: 6, b: 24 };
+const MARGIN = { l: 48, r: 10, t: 6, b: 24 };
 
 function format(value) {
   const size = Math.abs(value);
   if (!Number.isFinite(value)) return String(value).replace("Infinity", "∞");
   if (size >= 1e6 || (size > 0 && size < 1e-3)) return value.toExponential(2);
   return Number.isInteger(value) || size >= 1000 ? Math.round(value).toLocaleString("en") : value.toPrecision(3);
+}
+
+function padded([from, to]) {
+  return [from - 0.025 * (to - from), to + 0.025 * (to - from)];
 }
 
 function element(tag, text, className = "") {
@@ -57,9 +61,9 @@ export class Chart {
   layout() {
     const { view, extent, curves } = this.board;
     const ownSteps = curves.get(this.drawn[0].key).steps;
-    const range = this.apart ? [0, Math.max(ownSteps.at(-1), 4)] : [...(view.zoom ?? extent)];
+    const range = this.apart ? padded([0, Math.max(ownSteps.at(-1), 4)]) : [...(view.zoom ?? padded(extent))];
     const byTime = view.x === "time" && !this.apart;
-    const axis = { gridcolor: color("grid"), zeroline: false, automargin: false };
+    const axis = { gridcolor: color("grid"), zeroline: false, automargin: false, ticklabelstandoff: 4 };
     return {
       width: this.plot.clientWidth,
       height: this.plot.clientHeight,

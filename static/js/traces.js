@@ -1,6 +1,6 @@
 // From a line of a panel to Plotly traces. No name or label reaches Plotly, which would read it as markup.
 
-const FEW_POINTS = 40;
+const FEW_POINTS = 12;
 
 export const color = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
@@ -38,7 +38,6 @@ export function tracesOf(line, curves, xOf, smoothing) {
     mode: curve.steps.length <= (line.dots ? 4 * FEW_POINTS : FEW_POINTS) ? "lines+markers" : "lines",
     line: { color: ink, width: 1.6, dash: line.dash },
     marker: { color: ink, size: line.dots ? 7 : 3.5, symbol: line.dots ? "diamond" : "circle" },
-    cliponaxis: false,
     hoverinfo: "none",
   });
   if (smoothing > 0 && !line.dots) {

@@ -22,6 +22,8 @@ class Migration(migrations.Migration):
                 ("file_name", dashboard.fields.AnyTextField()),
                 ("format", models.CharField()),
                 ("size", models.PositiveIntegerField()),
+                ("has_demonstrations", models.BooleanField()),
+                ("has_targets", models.BooleanField()),
                 ("problems_json", models.TextField()),
                 (
                     "check_status",

@@ -1,0 +1,98 @@
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import uvicorn
+from django.core.cache import cache
+from django.test import Client
+from huggingface_hub import constants
+
+from dashboard.accounts.access import create_token, ensure_first_admin
+from dashboard.accounts.models import User
+from dashboard.asgi import application
+from dashboard.runs import lifecycle
+from dashboard.runs.models import Run
+from trainer.config import RunConfig
+
+
+@pytest.fixture
+def admin(db: None) -> User:
+    return ensure_first_admin()
+
+
+@pytest.fixture
+def person(admin: User) -> Client:
+    client = Client()
+    client.force_login(admin)
+    return client
+
+
+@pytest.fixture
+def token(admin: User) -> str:
+    return create_token(admin)
+
+
+@pytest.fixture
+def api(token: str) -> Client:
+    return Client(headers={"Authorization": f"Bearer {token}"}, enforce_csrf_checks=True)
+
+
+@pytest.fixture
+def queued(admin: User) -> Run:
+    return lifecycle.queue_run("repair", RunConfig(steps=10), admin)
+
+
+@pytest.fixture
+def run(queued: Run) -> Run:
+    claimed = lifecycle.claim(queued.pk, "worker-1")
+    assert claimed
+    return claimed
+
+
+@pytest.fixture
+def server(transactional_db: None) -> Iterator[str]:
+    """The host and port of a real web server, in this process so that it sees the test database."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        web = uvicorn.Server(uvicorn.Config(application, lifespan="off", log_config=None))
+        thread = threading.Thread(target=web.run, args=([listener],))
+        thread.start()
+        while thread.is_alive() and not web.started:
+            time.sleep(0.01)
+        yield f"127.0.0.1:{listener.getsockname()[1]}"
+        web.should_exit = True
+        thread.join()
+
+
+class Hub(BaseHTTPRequestHandler):
+    """Answers as Hugging Face does. It knows every model but those of "nobody", and is down for those of "down"."""
+
+    def do_HEAD(self) -> None:
+        status = {"nobody": 404, "down": 503}.get(self.path.split("/")[1], 200)
+        self.send_response(status)
+        if status == 404:
+            self.send_header("X-Error-Code", "RepoNotFound")
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def log_message(self, *_: object) -> None:
+        """Keeps the test output quiet."""
+
+
+@pytest.fixture(scope="session")
+def hub_url() -> Iterator[str]:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{hub.server_port}"
+        hub.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def local_hub(hub_url: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub_url + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    cache.clear()

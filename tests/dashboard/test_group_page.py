@@ -1,0 +1,46 @@
+import pytest
+
+from tests.dashboard.samples import SLOPPY, graded_group, report
+
+
+@pytest.fixture
+def path(run):
+    report(run, graded_group(1), graded_group(2), graded_group(3))
+    return run.group_set.get(step=2).get_absolute_url()
+
+
+def labels(items) -> str:
+    return "".join(item.member.label for item in items)
+
+
+def test_the_best_the_worst_and_a_failure_stand_under_the_whole_group(person, path):
+    response = person.get(path)
+    assert labels(response.context["strip"]) == "CDBAE"
+    assert labels(response.context["columns"]) == "CBA"
+    assert "0.750 → 0.750" in response.text
+    assert "same patch as D" in response.text
+
+
+def test_the_url_chooses_the_columns_and_the_strip_toggles_them(person, path):
+    context = person.get(f"{path}?show=E,D,Z").context
+    assert labels(context["columns"]) == "DE"
+    assert [cell.toggled for cell in context["strip"][:2]] == ["D,E,C", "E"]
+
+
+def test_each_view_pins_the_findings_that_cite_it_and_lists_the_others(person, path):
+    patch = person.get(f"{path}?show=B").text
+    assert patch.index("fixed it") < patch.index("Leaves notes") < patch.index("#B-turn-1")
+    transcript = person.get(f"{path}?show=B&view=transcript").text
+    places = [transcript.index(text) for text in ("ls plain", "listed plain", "Repeats a call", "notes.txt:1")]
+    assert places == sorted(places)
+
+
+def test_previous_and_next_follow_the_list(person, path, run):
+    context = person.get(path).context
+    assert (context["previous"], context["next"]) == tuple(run.group_set.get(step=step).pk for step in (3, 1))
+    assert person.get(f"{path}?step=2").context["next"] is None
+
+
+def test_a_patch_downloads_exactly(person, path):
+    [column] = person.get(f"{path}?show=B").context["columns"]
+    assert person.get(f"/rollouts/{column.member.id}.patch").text == SLOPPY

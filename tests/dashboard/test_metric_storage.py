@@ -1,0 +1,54 @@
+import random
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dashboard.metrics import storage
+from dashboard.metrics.series import thin
+from tests.dashboard.samples import report
+from trainer.events import Measured
+
+
+def points_of(values) -> storage.Points:
+    return np.array([(step, step, 0, value) for step, value in enumerate(values)], storage.POINT)
+
+
+def test_reads_equal_a_plain_table_across_compactions(run, monkeypatch):
+    monkeypatch.setattr(storage, "MAX_STAGED_WRITES", 7)
+    chance, table = random.Random(0), {}
+    for _ in range(30):
+        written = Measured(step=chance.randrange(20), values={key: chance.random() for key in chance.sample("abcd", 2)})
+        report(run, written)
+        table |= {(key, written.step): (run.cursor, value) for key, value in written.values.items()}
+    assert run.write_set.count() == 2
+    assert run.chunk_set.exists()
+
+    for keys, after in [(None, 0), (["b", "unknown"], 0), (None, 17)]:
+        read = [(key, p["step"], p["value"]) for key, points in storage.read(run, keys, after).items() for p in points]
+        assert read == [
+            (key, step, value)
+            for (key, step), (number, value) in sorted(table.items())
+            if number > after and key in (keys or key)
+        ]
+
+
+def test_thinning_keeps_every_spike_and_shows_a_nan():
+    values = np.random.default_rng(0).normal(size=50_000)
+    spikes = np.arange(777, 50_000, 2500)
+    values[spikes] = [50, -50] * 10
+    values[spikes[0] + 1] = np.nan
+    kept = thin(points_of(values), 200)["step"]
+    assert {*spikes, spikes[0] + 1} <= set(kept)
+
+
+@given(st.lists(st.floats(width=32), min_size=1, max_size=60), st.integers(1, 12))
+def test_thinning_is_bounded_ordered_and_hides_no_fault(values, buckets):
+    thinned = thin(points_of(values), buckets)
+    assert len(thinned) <= 2 * buckets
+    assert (np.diff(thinned["step"]) > 0).all()
+    assert np.isfinite(thinned["value"]).all() == np.isfinite(values).all()
+    if np.isfinite(values).all():
+        assert (thinned["value"].min(), thinned["value"].max()) == (min(values), max(values))
+    if buckets > 1:
+        assert (thinned["step"][0], thinned["step"][-1]) == (0, len(values) - 1)

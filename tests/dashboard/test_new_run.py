@@ -1,0 +1,80 @@
+import html
+
+import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
+
+from dashboard.runs import schema, workers
+from dashboard.runs.models import Run
+from dashboard.tasksets.uploads import upload
+from tests.dashboard.samples import mbpp_file
+from trainer.config import RunConfig, presets
+
+
+def text_of(response) -> str:
+    return html.unescape(response.text)
+
+
+def test_the_form_has_every_setting_with_its_help(person):
+    page = text_of(person.get("/runs/new"))
+    for name, field in schema.fields():
+        assert f'name="{name}"' in page
+        assert field.description in page
+
+
+@pytest.mark.parametrize("preset", presets())
+def test_a_preset_launches_unchanged(person, preset):
+    shown = person.get(f"/runs/new?preset={preset}").context["draft"].values
+    response = person.post("/runs/new", shown)
+    run = Run.objects.get()
+    assert (response["Location"], run.run_config) == (f"/runs/{run.pk}", presets()[preset][1])
+
+
+def test_a_clone_starts_from_the_settings_of_its_original(person, run):
+    draft = person.get(f"/runs/new?clone={run.pk}").context["draft"]
+    assert (draft.name, draft.config) == ("repair copy", run.run_config)
+
+
+def test_the_side_edited_last_is_launched(person):
+    for editing in ("toml", "steps"):
+        person.post("/runs/new", {"name": editing, "editing": editing, "steps": "5", "toml": "steps = 7"})
+    assert {run.name: run.steps for run in Run.objects.all()} == {"toml": 7, "steps": 5}
+
+
+def test_an_error_loses_nothing_that_was_typed(person):
+    page = text_of(person.post("/runs/new", {"name": "mine", "steps": "many", "seed": "41", "tasks.train": ""}))
+    for expected in ('value="mine"', 'value="many"', 'value="41"', "valid integer", "Choose at least one"):
+        assert expected in page
+    page = text_of(person.post("/runs/new", {"editing": "toml", "toml": "steps = = 3"}))
+    assert "steps = = 3" in page
+    assert "not valid TOML" in page
+    assert not Run.objects.exists()
+
+
+def test_an_unknown_model_is_refused_but_a_silent_hub_blocks_nothing(person):
+    assert "no model named nobody/model" in text_of(person.post("/runs/new", {"model.name": "nobody/model"}))
+    person.post("/runs/new", {"model.name": "down/model"})
+    assert Run.objects.get().run_config.model.name == "down/model"
+
+
+def test_a_warm_start_without_demonstrations_is_refused(person, admin):
+    upload(SimpleUploadedFile("sums.jsonl", mbpp_file()), "", admin)
+    assert "needs demonstrations" in person.post("/runs/new", {"tasks.train": "sums", "warm_start.steps": "2"}).text
+    assert person.post("/runs/new", {"tasks.train": "sums"}).status_code == 302
+
+
+def test_the_form_warns_until_a_worker_fits(person):
+    def warnings():
+        return " ".join(person.post("/runs/new/check", {"model.device": "cuda"}).context["draft"].warnings)
+
+    assert "No worker is online" in warnings()
+    workers.announce("box", 0, "User namespaces are off.")
+    assert "User namespaces are off." in warnings()
+    workers.announce("box", 0, "")
+    assert "no worker has a GPU" in warnings()
+    workers.announce("box", 1, "")
+    assert warnings() == ""
+
+
+def test_a_downloaded_config_launches_the_same_run(person, run):
+    person.post("/runs/new", {"editing": "toml", "toml": person.get(f"/runs/{run.pk}/config.toml").text})
+    assert [one.run_config for one in Run.objects.all()] == [RunConfig(steps=10)] * 2

@@ -1,0 +1,49 @@
+import math
+
+from dashboard.runs import lifecycle, workers
+from dashboard.runs.models import Run
+from tests.dashboard.samples import graded_group, report, reward
+from trainer.events import Ended, Measured, Progressed, Saved
+
+
+def test_the_list_shows_progress_and_headline_figures_and_is_searchable(person, run):
+    rates = [Measured(step=step, values={"eval/pass_rate": rate}) for step, rate in ((0, 0.4), (2, 0.625))]
+    report(run, reward(1, 0.2), reward(2, math.nan), reward(3, 0.75), *rates, Progressed(phase="grading", step=3))
+    page = person.get("/?q=smollm&status=running").text
+    for expected in ("repair", "grading", "0.750", "62.5%", "+22 pts", "<polyline"):
+        assert expected in page
+    assert "No run matches" in person.get("/?q=other%00").text
+
+
+def test_a_failed_run_shows_its_cause_and_can_be_resumed(person, run):
+    report(run, Ended(status="failed", step=0, cause="The tasks are too hard.", traceback="File loop.py"))
+    page = person.get(f"/runs/{run.pk}").text
+    assert "The tasks are too hard." in page
+    assert "<summary>Traceback</summary><pre>File loop.py" in page
+    assert 'value="pause"' not in page
+    assert person.post(f"/runs/{run.pk}/control", {"command": "resume", "tab": "run_log"})["Location"].endswith("/log")
+    assert Run.objects.get().status == "queued"
+
+
+def test_a_queued_run_says_why_it_waits(person, admin, run):
+    path = lifecycle.queue_run("second", run.run_config, admin).get_absolute_url()
+    assert "No worker is online" in person.get(path).text
+    workers.announce("worker-1", 0, "")
+    assert "worker-1 is training “repair”" in person.get(path).text
+
+
+def test_only_checkpoints_that_are_still_on_disk_are_listed(person, run):
+    report(run, *(Saved(kind="checkpoint", step=n, path=f"/c/{n}") for n in (1, 2, 3, 3)))
+    report(run, Saved(kind="final", step=3, path="/final"))
+    listed = person.get(f"/runs/{run.pk}/checkpoints").context["checkpoints"]
+    assert [checkpoint.path for checkpoint in listed] == ["/final", "/c/3", "/c/2"]
+
+
+def test_the_group_list_defaults_to_trained_groups_where_there_are_any(person, run):
+    def listed(query=""):
+        return [(group.use, group.step) for group in person.get(f"/runs/{run.pk}/groups{query}").context["page"]]
+
+    evaluation = graded_group(0).model_copy(update={"use": "evaluation", "verdict": None, "credit": None})
+    report(run, evaluation, graded_group(1), graded_group(2))
+    assert listed() == listed("?step=x&use=y&sort=z&page=99") == [("trained", 2), ("trained", 1)]
+    assert listed("?step=0") == listed("?use=evaluation") == [("evaluation", 0)]

@@ -1,0 +1,72 @@
+import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
+
+from dashboard.tasksets import catalog
+from dashboard.tasksets.models import TaskSet
+from tests.dashboard.samples import mbpp_file
+from trainer.records import CheckReport, Problem
+from trainer.tasks import parse_tasks
+
+
+def form(data: bytes = mbpp_file(), name: str = "") -> dict:
+    return {"file": SimpleUploadedFile("My Sums.v2.jsonl", data), "name": name}
+
+
+@pytest.fixture
+def task_set(person) -> TaskSet:
+    person.post("/task-sets", form())
+    return TaskSet.objects.get()
+
+
+def test_an_upload_is_stored_whole_previewed_and_queued_for_its_check(person, task_set):
+    assert tuple(catalog.tasks_of("my-sums-v2")) == parse_tasks(mbpp_file(), "x").tasks
+    assert catalog.queued_checks() == [task_set.pk]
+    page = person.get("/task-sets/my-sums-v2").text
+    assert "Write a function that adds 1." in page
+    assert "reference solution" in page
+
+
+@pytest.mark.parametrize(
+    ("data", "name", "hint"),
+    [
+        (b"", "other", "My Sums.v2.jsonl"),
+        (b"\xff\x00not tasks", "other", "My Sums.v2.jsonl"),
+        (mbpp_file(), "", "exists already"),
+        (mbpp_file(), "Demo", "built-in"),
+        (mbpp_file(), "../", "letters or digits"),
+    ],
+    ids=["empty", "binary", "taken", "reserved", "no letters"],
+)
+def test_a_bad_upload_is_refused_with_its_cause(person, task_set, data, name, hint):
+    assert hint in person.post("/task-sets", form(data, name)).context["error"]
+    assert TaskSet.objects.count() == 1
+
+
+def test_a_check_shows_its_progress_and_then_its_report(person, task_set):
+    assert len(catalog.claim_check(task_set.pk).tasks) == 2
+    assert catalog.claim_check(task_set.pk) is None
+    assert catalog.report_check_progress(task_set.pk, 1, 2)
+    assert "1 of 2" in person.get(task_set.get_absolute_url(), headers={"HX-Request": "true"}).text
+    problems = (Problem(task="2", message="The reference fails."),)
+    catalog.finish_check(
+        task_set.pk, CheckReport(format="mbpp", tasks=2, reference_passed=1, start_failed=2, problems=problems)
+    )
+    assert "The reference fails." in person.get(task_set.get_absolute_url()).text
+    assert "1 problem" in person.get("/task-sets").text
+
+
+def test_a_person_stops_a_check_and_starts_it_again(person, task_set):
+    catalog.claim_check(task_set.pk)
+    person.post(f"{task_set.get_absolute_url()}/check", {"command": "stop"})
+    assert not catalog.report_check_progress(task_set.pk, 1, 2)
+    catalog.requeue_check(task_set.pk)
+    assert catalog.queued_checks() == []
+    person.post(f"{task_set.get_absolute_url()}/check", {"command": "check"})
+    assert catalog.queued_checks() == [task_set.pk]
+
+
+def test_the_api_uploads_and_lists(api):
+    created = api.post("/api/v1/task-sets", form(name="sums")).json()
+    assert (created["name"], created["format"], created["size"]) == ("sums", "mbpp", 2)
+    assert api.get("/api/v1/task-sets").json() == {"items": [created], "count": 1}
+    assert api.post("/api/v1/task-sets", form(b"{")).status_code == 422

@@ -1,0 +1,45 @@
+import re
+
+import pytest
+
+from dashboard.runs import lifecycle
+from dashboard.tasksets import catalog
+from tests.dashboard.samples import graded_group, report
+from trainer.config import RunConfig
+from trainer.events import Ended, Logged, Saved
+from trainer.records import Problem, Task, TaskSet
+
+ODD = '<blink>"\0\ud800'
+SHOWN = "&lt;blink&gt;&quot;␀\ufffd"
+
+
+@pytest.fixture
+def odd_run(admin):
+    run = lifecycle.claim(lifecycle.queue_run(f"a\r\n{ODD}", RunConfig(), admin).pk, "worker")
+    report(run, graded_group(text=ODD), Logged(level="info", message=ODD), Saved(kind="final", step=1, path=ODD))
+    report(run, Ended(status="failed", step=1, cause=ODD, traceback=ODD))
+    return run
+
+
+def test_every_page_shows_markup_nul_and_surrogates_as_text_and_needs_nothing_inline(person, admin, odd_run):
+    task = Task(id=ODD, statement=ODD, files={ODD: ODD}, hidden_tests={})
+    catalog.add("odd", ODD, TaskSet(format="x", tasks=(task,), problems=(Problem(task=ODD, message=ODD),)), admin)
+    group = odd_run.group_set.get().get_absolute_url()
+    paths = ["/", "/task-sets/odd", f"/runs/new?clone={odd_run.pk}"]
+    paths += [f"/runs/{odd_run.pk}{tab}" for tab in ("", "/groups", "/checkpoints", "/config", "/log")]
+    paths += [f"{group}?view={view}" for view in ("patch", "transcript", "tests")]
+    for path in paths:
+        response = person.get(path)
+        assert SHOWN in response.text, path
+        assert not re.search(r"<blink|\x00|<style| style=| on\w+=|<script(?![^>]* src=\"/static/)", response.text), path
+        assert "default-src 'self'" in response["Content-Security-Policy"]
+
+
+def test_a_download_has_a_plain_name(person, odd_run):
+    response = person.get(f"/runs/{odd_run.pk}/config.toml")
+    assert response["Content-Disposition"] == 'attachment; filename="a-blink.toml"'
+
+
+def test_the_api_gives_a_patch_back_with_its_nul(api, odd_run):
+    [group] = api.get(f"/api/v1/runs/{odd_run.pk}/groups").json()["items"]
+    assert '<blink>"\0\ufffd' in [rollout["patch"] for rollout in group["rollouts"]]
