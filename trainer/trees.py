@@ -19,6 +19,7 @@ TREE_ATTENTION = "rankwise_tree"
 TREE_ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
 
 _ROOT = -1
+_SHORT_SPAN = 1024
 
 
 def supports_trees(config: PreTrainedConfig) -> bool:
@@ -129,12 +130,17 @@ def _attend(
     for span, queries, keys, values in zip(spans, *(t.split(sizes, 2) for t in (query, key, value)), strict=True):
         if span.cache is not None:
             keys, values = span.cache.update(module.layer_idx, span.nodes, span.mask.shape[1], keys, values)
-        outputs.append(
-            nn.functional.scaled_dot_product_attention(
-                queries, keys, values, span.mask, scale=options["scaling"], enable_gqa=True
-            )
-        )
+        outputs.append(_attention(queries, keys, values, span.mask, options["scaling"]))
     return torch.cat(outputs, 2).transpose(1, 2), None
+
+
+def _attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """On a CPU, plain products go backward faster than the fused kernel, but keep every score in memory."""
+    if queries.is_cpu and torch.is_grad_enabled() and len(mask) <= _SHORT_SPAN:
+        stacked = (queries * scale).reshape(1, keys.shape[1], -1, queries.shape[3])  # Heads that share keys.
+        scores = (stacked @ keys.mT).unflatten(2, (-1, len(mask))).masked_fill(~mask, -torch.inf)
+        return (scores.softmax(-1).flatten(2, 3) @ values).view(queries.shape)
+    return nn.functional.scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=True)
 
 
 AttentionInterface.register(TREE_ATTENTION, _attend)

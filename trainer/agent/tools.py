@@ -1,5 +1,6 @@
 """What the policy can do to its workspace. Descriptions are short, because every prompt pays for them."""
 
+import re
 from dataclasses import dataclass, field
 
 from trainer.agent.environment import Environment
@@ -81,11 +82,11 @@ def replace_once(text: str, old: str, new: str) -> str:
         text += newline
     if not old:
         return text + new
-    if text.count(old) == 1:
-        return text.replace(old, new)
-    if (padded := "\n" + text).count("\n" + old) == 1:  # It also ends other lines, but starts only one.
-        return padded.replace("\n" + old, "\n" + new)[1:]
-    raise WorkspaceError("the old text occurs more than once." if old in text else "the old text is not in the file.")
+    places = [found.start() for found in re.finditer(f"(?={re.escape(old)})", text)]
+    places = [place for place in places if place == 0 or text[place - 1] == "\n"] or places  # Whole lines come first.
+    if len(places) != 1:
+        raise WorkspaceError(f"the old text {'occurs more than once' if places else 'is not in the file'}.")
+    return text[: places[0]] + new + text[places[0] + len(old) :]
 
 
 def shorten(output: str, limit: int) -> str:

@@ -1,0 +1,187 @@
+"""Whole runs of a tiny model, through the real sampler, sandbox, grader and learner."""
+
+import pytest
+import torch
+from peft import AutoPeftModelForCausalLM
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from tests.tiny import tiny_run, tiny_task
+from trainer import control
+from trainer.attempt import run_attempt
+from trainer.events import read_events
+from trainer.learning.learner import Learner
+from trainer.tasks import dump_tasks
+
+
+def bodies(folder, kind):
+    return [event.body for event, _ in read_events(folder / "events.jsonl") if event.body.type == kind]
+
+
+def curve(folder, key):
+    return {body.step: body.values[key] for body in bodies(folder, "measured") if key in body.values}
+
+
+def weights(folder):
+    (file,) = (folder / "final").glob("*.safetensors")
+    return load_file(file)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    ended = run_attempt(tiny_run(folder, steps=12, update={"learning_rate": 5e-4}, evaluation={"samples": 32}), folder)
+    assert ended.status == "finished", ended
+    return folder
+
+
+@pytest.fixture(scope="module")
+def warm_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("warm")
+    run_attempt(tiny_run(folder, steps=1), folder)
+    return str(folder / "final")
+
+
+@pytest.fixture
+def warm_run(tmp_path, warm_model):
+    """A config that starts from a model which is warm already."""
+
+    def config(model=None, tasks=None, **changes):
+        made = tiny_run(tmp_path, model={"name": warm_model} | (model or {}), warm_start={"steps": 0}, **changes)
+        if tasks:
+            (tmp_path / "tiny.jsonl").write_text(dump_tasks(tasks))
+        return made
+
+    return config
+
+
+def test_the_held_out_pass_rate_rises_and_patches_shrink(trained):
+    pass_rate, patch_lines = curve(trained, "eval/pass_rate"), curve(trained, "length/patch_lines_mean")
+    assert list(pass_rate) == [0, 10, 12]
+    assert pass_rate[12] > pass_rate[0] + 0.1
+    assert patch_lines[12] < patch_lines[1]
+
+
+def test_credit_moves_from_sloppy_passers_to_tidy_ones(trained):
+    moved = [body for body in bodies(trained, "group") if body.credit and body.credit.moved > 0.01]
+    assert moved
+    for body in moved:
+        best = max(body.group.passers, key=lambda rollout: body.credit.shares[rollout.id].advantage)
+        assert len(best.patch) == min(len(rollout.patch) for rollout in body.group.passers)
+
+
+def test_only_mixed_groups_are_trained_on_but_the_reward_curve_counts_all(trained):
+    groups = [body for body in bodies(trained, "group") if body.use != "evaluation"]
+    assert {body.group.kind for body in groups if body.use == "trained"} == {"mixed"}
+    assert "all_pass" in {body.group.kind for body in groups if body.use == "dropped"}
+    for step, reward in curve(trained, "reward/mean").items():
+        rollouts = [rollout for body in groups if body.step == step for rollout in body.group.rollouts]
+        assert reward == pytest.approx(sum(rollout.passed for rollout in rollouts) / len(rollouts))
+        assert {rollout.policy_version for rollout in rollouts} == {step - 1}
+
+
+def test_training_never_sees_a_held_out_task(trained):
+    evaluated = {body.group.task for body in bodies(trained, "group") if body.use == "evaluation"}
+    assert len(evaluated) == 2
+    assert evaluated.isdisjoint(body.group.task for body in bodies(trained, "group") if body.use != "evaluation")
+
+
+def test_sampler_and_learner_agree_at_every_step(trained):
+    assert max(curve(trained, "policy/sampler_gap").values()) < 1e-4
+
+
+def test_transformers_loads_the_final_model(trained):
+    tokenizer = AutoTokenizer.from_pretrained(trained / "final")
+    prompt = [message.model_dump() for message in bodies(trained, "group")[0].group.rollouts[0].prompt]
+    inputs = tokenizer.apply_chat_template(prompt, add_generation_prompt=True, return_tensors="pt")
+    output = AutoModelForCausalLM.from_pretrained(trained / "final").generate(**inputs, max_new_tokens=30)
+    assert tokenizer.decode(output[0]).endswith("+    return a + b<|end|>")
+
+
+def test_peft_loads_the_final_adapter_of_a_bfloat16_run(tmp_path, warm_run):
+    run_attempt(warm_run(model={"weights": "lora", "precision": "bfloat16"}, steps=1, deterministic=False), tmp_path)
+    model = AutoPeftModelForCausalLM.from_pretrained(tmp_path / "final")
+    assert all(weight.any() for name, weight in model.named_parameters() if "lora_B" in name)
+    assert curve(tmp_path, "policy/sampler_gap")[1] < 0.05
+
+
+def test_one_seed_repeats_and_another_differs(tmp_path, warm_run):
+    sampled = []
+    for name, seed in [("a", 1), ("b", 1), ("c", 2)]:
+        run_attempt(warm_run(steps=1, seed=seed), tmp_path / name)
+        sampled.append([body.group for body in bodies(tmp_path / name, "group")])
+    assert sampled[0] == sampled[1] != sampled[2]
+    assert len({rollout.tokens.ids for rollout in sampled[0][0].rollouts}) > 1
+
+
+@pytest.mark.parametrize("kind", ["lora", "full"])
+def test_pausing_after_every_step_ends_with_the_weights_of_an_unbroken_run(tmp_path, warm_run, kind):
+    values = {"steps": 2, "learning_rate": 1e-5}  # A short warm start, so that it is paused too.
+    config = warm_run(model={"weights": kind}, steps=3)
+    config = config.model_copy(update={"warm_start": config.warm_start.model_copy(update=values)})
+    run_attempt(config, tmp_path / "unbroken")
+
+    (paused := tmp_path / "paused").mkdir()
+    endings = []
+    for attempt in range(1, 7):
+        control.send(paused, control.Request(attempt=attempt, command="pause"))
+        endings.append(run_attempt(config, paused))
+    assert [(ended.status, ended.step) for ended in endings] == [("paused", n) for n in (0, 0, 0, 1, 2)] + [
+        ("finished", 3)
+    ]
+    assert sum(body.use != "evaluation" for body in bodies(paused, "group")) > 6  # It crossed the end of an epoch.
+    torch.testing.assert_close(weights(paused), weights(tmp_path / "unbroken"), rtol=0, atol=0)
+
+
+def test_a_resume_after_a_crash_names_the_events_that_it_repeats(tmp_path, warm_run, monkeypatch):
+    config, update, calls = warm_run(steps=4, checkpoints={"every": 2}), Learner.update, []
+
+    def crash_in_the_fourth(learner, rows):
+        calls.append(rows)
+        if len(calls) == 4:
+            raise torch.OutOfMemoryError
+        return update(learner, rows)
+
+    monkeypatch.setattr(Learner, "update", crash_in_the_fourth)
+    assert "ran out of memory" in run_attempt(config, tmp_path).cause
+    assert run_attempt(config, tmp_path).status == "finished"
+
+    resumed = bodies(tmp_path, "started")[1]
+    first = [event for event, _ in read_events(tmp_path / "events.jsonl") if event.attempt == 1]
+    repeated = {e.body.step for e in first if e.number > resumed.kept_through and e.body.type in ("measured", "group")}
+    assert (resumed.step, repeated) == (2, {3})
+
+
+@pytest.mark.parametrize(("check", "diagnosis"), [("False", "too hard"), ("True", "too easy")])
+def test_without_a_mixed_group_the_run_ends_at_the_draw_cap_and_says_why(tmp_path, warm_run, check, diagnosis):
+    tasks = [
+        tiny_task(number, hidden_tests={"test_x.py": f"def test_x():\n    assert {check}\n"}) for number in range(4)
+    ]
+    ended = run_attempt(warm_run(tasks=tasks, sampling={"max_draws": 5}), tmp_path)
+    assert ended.status == "failed"
+    assert diagnosis in ended.cause
+    assert sum(body.use == "dropped" for body in bodies(tmp_path, "group")) == 5
+
+
+def test_one_long_prompt_does_not_end_the_run(tmp_path, warm_run):
+    tasks = [tiny_task(0), tiny_task(1, statement="long " * 500), tiny_task(2, held_out=True)]
+    assert run_attempt(warm_run(tasks=tasks, steps=1), tmp_path).status == "finished"
+    assert curve(tmp_path, "groups/broken")[1] >= 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"model": {"name": "/no/such/model"}}, 'The model "/no/such/model" cannot be loaded'),
+        ({"tasks": {"train": ["/no/such.jsonl"]}}, "/no/such.jsonl"),
+    ],
+)
+def test_a_failure_has_a_plain_cause_and_no_traceback(tmp_path, changes, cause):
+    ended = run_attempt(tiny_run(tmp_path, **changes), tmp_path)
+    assert (ended.status, ended.traceback) == ("failed", "")
+    assert cause in ended.cause
+
+
+def test_a_folder_is_not_resumed_with_another_model(tmp_path, warm_run):
+    run_attempt(warm_run(steps=1), tmp_path)
+    assert "model.weights is full" in run_attempt(warm_run(model={"weights": "lora"}), tmp_path).cause
