@@ -47,8 +47,7 @@ class TrainerProcess(Child):
 
 
 def launch_command(config: Path, folder: Path, attempt: int, task_sets: Path | None) -> list[str | Path]:
-    # Unless told, accelerate leaves torch one thread.
-    threads = os.environ.get("OMP_NUM_THREADS") or str(available_cpus())
+    threads = str(available_cpus())  # Unless told, accelerate sets OMP_NUM_THREADS to 1.
     return [
         *(sys.executable, "-m", "accelerate.commands.launch", "--config_file", ACCELERATE_CONFIG),
         *("--num_processes", "1", "--num_machines", "1", "--num_cpu_threads_per_process", threads),

@@ -22,6 +22,9 @@ T = TypeVar("T")
 
 RANKWISE = [sys.executable, str(Path(__file__).parents[2] / "manage.py")]
 
+# Changes to a tiny run, for the uploaded set "tiny". It learns too slowly to run out of mixed groups, so never ends.
+ENDLESS = {"steps": 10_000, "tasks": {"train": ["tiny"]}, "update": {"learning_rate": 1e-9}}
+
 TASK = Task(
     id="double",
     statement="Fix double().",

@@ -39,6 +39,7 @@ def test_services_in_a_long_odd_folder_open_only_private_sockets(home):
     assert not layout.sockets("postgres").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_postgres_comes_back_though_another_process_has_its_id(home):
     layout = created(home)
     with postgres.running_postgres(layout) as server:
