@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTra
 
 from trainer.config import ModelConfig
 from trainer.errors import ModelError
-from trainer.trees import TREE_ATTENTION, supports_trees
+from trainer.tree_attention import TREE_ATTENTION, supports_trees
 
 
 @dataclass(frozen=True)

@@ -6,27 +6,13 @@ tree, run its nodes through a stock transformers model as one flat sequence, and
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from transformers import AttentionInterface, PreTrainedConfig
-
-TREE_ATTENTION = "rankwise_tree"
-
-# Architectures whose layers mix tokens through plain causal attention alone. Tests compare each with the plain path.
-TREE_ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
+from torch import Tensor
+from torch.nn.functional import pad
 
 _ROOT = -1
-_SHORT_SPAN = 1024
-
-
-def supports_trees(config: PreTrainedConfig) -> bool:
-    rope_type = (getattr(config, "rope_parameters", None) or {}).get("rope_type")
-    depends_on_batch = rope_type in ("dynamic", "longrope")  # Their frequencies follow the longest position in a pass.
-    windowed = getattr(config, "sliding_window", None) is not None
-    return config.model_type in TREE_ARCHITECTURES and not windowed and not depends_on_batch
 
 
 class TokenTree:
@@ -65,10 +51,10 @@ class KeyValueCache:
 
     def update(self, layer: int, nodes: Tensor, size: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Store these nodes, and return the first `size`. Keys and values are [1, heads, nodes, head size]."""
-        fresh = torch.cat([keys.to(values.dtype), values])
+        fresh = torch.cat([keys, values])
         held = self._layers.get(layer, fresh[:, :, :0])
         if held.shape[2] < size:
-            held = self._layers[layer] = nn.functional.pad(held, (0, 0, 0, 2 * size - held.shape[2]))
+            held = self._layers[layer] = pad(held, (0, 0, 0, 2 * size - held.shape[2]))
         held.index_copy_(2, nodes, fresh)
         return held[:1, :, :size], held[1:, :, :size]
 
@@ -96,7 +82,7 @@ def plan_span(
     for path in paths:
         ancestors = np.asarray(path)
         start = min(int(np.searchsorted(ancestors, held)), len(path) - 1)
-        rows = [places[node] for node in path[start:]]
+        rows = np.array([places[node] for node in path[start:]])
         positions[rows] = np.arange(start, len(path))
         mask[np.ix_(rows, ancestors)] = np.tri(len(rows), len(path), start, dtype=bool)
     return Span(
@@ -107,40 +93,3 @@ def plan_span(
         mask=torch.from_numpy(mask).to(device),
         cache=cache,
     )
-
-
-def tree_logits(model: nn.Module, spans: Sequence[Span], wanted: Sequence[int]) -> Tensor:
-    """Logits [wanted, vocabulary] at these places of the spans, laid end to end."""
-    device = spans[0].nodes.device
-    logits: Tensor = model(
-        input_ids=torch.tensor([[token for span in spans for token in span.tokens]], device=device),
-        position_ids=torch.tensor([[position for span in spans for position in span.positions]], device=device),
-        logits_to_keep=torch.tensor(wanted, device=device),
-        use_cache=False,
-        spans=spans,
-    ).logits
-    return logits[0]
-
-
-def _attend(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, _: object, *, spans: Sequence[Span], **options: Any
-) -> tuple[Tensor, None]:
-    sizes = [len(span.tokens) for span in spans]
-    outputs = []
-    for span, queries, keys, values in zip(spans, *(t.split(sizes, 2) for t in (query, key, value)), strict=True):
-        if span.cache is not None:
-            keys, values = span.cache.update(module.layer_idx, span.nodes, span.mask.shape[1], keys, values)
-        outputs.append(_attention(queries, keys, values, span.mask, options["scaling"]))
-    return torch.cat(outputs, 2).transpose(1, 2), None
-
-
-def _attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
-    """On a CPU, plain products go backward faster than the fused kernel, but keep every score in memory."""
-    if queries.is_cpu and torch.is_grad_enabled() and len(mask) <= _SHORT_SPAN:
-        stacked = (queries * scale).reshape(1, keys.shape[1], -1, queries.shape[3])  # Heads that share keys.
-        scores = (stacked @ keys.mT).unflatten(2, (-1, len(mask))).masked_fill(~mask, -torch.inf)
-        return (scores.softmax(-1).flatten(2, 3) @ values).view(queries.shape)
-    return nn.functional.scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=True)
-
-
-AttentionInterface.register(TREE_ATTENTION, _attend)

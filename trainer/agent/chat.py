@@ -123,7 +123,7 @@ class Chat:
         )
 
     def _encode(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def _inert(self, text: str) -> str:
         """Break up special tokens with a zero-width space, so that a file or an output cannot forge a turn."""

@@ -3,7 +3,8 @@ from torch import Tensor
 
 from trainer.learning.packing import MicroBatch
 from trainer.policy import Policy
-from trainer.trees import plan_span, tree_logits
+from trainer.tree_attention import tree_logits
+from trainer.trees import plan_span
 
 
 def trained_logprobs(policy: Policy, batch: MicroBatch, temperature: float) -> Tensor:

@@ -13,7 +13,8 @@ from transformers import GenerationConfig
 from trainer.policy import Policy
 from trainer.sampling import Family
 from trainer.sampling.streams import Stream, draw_tokens
-from trainer.trees import KeyValueCache, Span, TokenTree, plan_span, tree_logits
+from trainer.tree_attention import tree_logits
+from trainer.trees import KeyValueCache, Span, TokenTree, plan_span
 
 PASS_TOKENS = 2048  # Bounds the memory of a pass that reads new prompts. Streams past it wait for the next one.
 

@@ -20,7 +20,7 @@ class LocalSampler:
         self._engine: asyncio.Task[None] | None = None
 
     async def sample(self, request: Request) -> Completion:
-        answer = self._waiting[Stream(request)] = asyncio.get_running_loop().create_future()
+        answer = self._waiting[Stream(request)] = asyncio.Future[Completion]()
         if self._engine is None or self._engine.done():
             self._engine = asyncio.create_task(self._serve())
         return await answer

@@ -72,7 +72,7 @@ def test_the_gradient_is_the_same_for_any_micro_batch_split(llama, split):
 
 
 def test_long_spans_take_the_fused_kernel_to_the_same_gradient(llama, monkeypatch):
-    monkeypatch.setattr("trainer.trees._SHORT_SPAN", 0)
+    monkeypatch.setattr("trainer.tree_attention._SHORT_SPAN", 0)
     torch.testing.assert_close(gradient_of_update(llama, some_rows()), gradient_by_the_formula(llama, some_rows()))
 
 

@@ -6,7 +6,7 @@ from trainer.records import Demonstration, Reply, ToolCall
 from trainer.tasks.demo.functions import Function
 
 ORIGIN = "generated"
-SLOPPY_SHARE = 0.5
+SLOPPY_SHARE = 0.6
 
 
 def demonstrate(path: str, broken: Function, bug: str, bystander: Function, rng: random.Random) -> Demonstration:
@@ -15,16 +15,15 @@ def demonstrate(path: str, broken: Function, bug: str, bystander: Function, rng:
         old, new = broken.header + old, broken.header + new
     calls = [_edit(path, old, new)]
     if rng.random() < SLOPPY_SHARE:
-        calls.append(rng.choice(_needless_changes(path, broken, bystander)))
+        calls.append(rng.choice(_needless_changes(path)))
     calls += [ToolCall(name="test"), ToolCall(name="submit")]
     return Demonstration(origin=ORIGIN, replies=tuple(Reply(calls=(call,)) for call in calls))
 
 
-def _needless_changes(path: str, broken: Function, bystander: Function) -> list[ToolCall]:
+def _needless_changes(path: str) -> list[ToolCall]:
     return [
-        _edit(path, bystander.header, bystander.header.replace("(", "_old(")),
-        _edit(path, "", f"\nprint({broken.name})\n"),
-        ToolCall(name="write", arguments={"path": "NOTES.md", "content": f"Fixed {broken.name}.\n"}),
+        _edit(path, "", "\nDEBUG = True\n"),
+        ToolCall(name="write", arguments={"path": "NOTES.md", "content": "Fixed the bug.\n"}),
     ]
 
 

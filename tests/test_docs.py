@@ -1,0 +1,76 @@
+"""The docs say what the code does. `python -m tests.test_docs` writes the reference of settings again."""
+
+import re
+from pathlib import Path
+
+import pytest
+import tomlkit
+
+from trainer.config import RunConfig, Section, presets
+from trainer.grading.deductions import DEDUCTIONS
+
+ROOT = Path(__file__).parent.parent
+REFERENCE = ROOT / "docs" / "configuration.md"
+BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
+INTRODUCTION = """# Configuration
+
+A run's settings are one TOML file, and the form shows the same fields. Every setting has a default, and an unknown one
+is an error. This page is generated from `trainer/config.py`.
+
+```toml
+steps = 50
+
+[tasks]
+train = ["my-tasks.jsonl"]
+
+[credit]
+mode = "binary"
+```
+
+## Presets
+
+| Name | For |
+|---|---|
+"""
+
+
+def table(section):
+    rows = ["| Setting | Default | Values | Meaning |", "|---|---|---|---|"]
+    schema = type(section).model_json_schema()["properties"]
+    for name, value in section:
+        if not isinstance(value, Section):
+            field = schema[name]
+            values = [f"`{choice}`" for choice in field.get("enum", ())]
+            values += [f"{sign} {field[key]}" for key, sign in BOUNDS.items() if key in field]
+            default = tomlkit.item(value).as_string()
+            rows.append(f"| `{name}` | `{default}` | {', '.join(values)} | {field['description']} |")
+    return "\n".join(rows)
+
+
+def reference():
+    parts = [INTRODUCTION + "\n".join(f"| `{name}` | {about} |" for name, (about, _) in presets().items())]
+    parts.append(f"## Top level\n\n{table(RunConfig())}")
+    parts += [
+        f"## `[{name}]`\n\n{part.__doc__}\n\n{table(part)}" for name, part in RunConfig() if isinstance(part, Section)
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def test_the_reference_of_settings_is_current():
+    assert REFERENCE.read_text() == reference(), "Run: python -m tests.test_docs"
+
+
+@pytest.mark.parametrize("kind", DEDUCTIONS)
+def test_the_table_of_findings_gives_each_cost(kind):
+    costs = ", ".join(f"{name.replace('_', ' ')} {points}" for name, points in DEDUCTIONS[kind].points.items())
+    assert re.search(rf"^\| `{kind}` \|.*\| {costs}\b", (ROOT / "docs" / "method.md").read_text(), re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_every_link_leads_to_a_file(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+if __name__ == "__main__":
+    REFERENCE.write_text(reference())
