@@ -96,6 +96,7 @@ CSRF_COOKIE_NAME = "rankwise_csrf"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 2**20
 
 NINJA_PAGINATION_PER_PAGE = 100
+NINJA_PAGINATION_MAX_LIMIT = 100_000
 CACHES = {
     "default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache", "OPTIONS": {"MAX_ENTRIES": 2000}},
 }

@@ -1,3 +1,4 @@
+from django.db import DataError
 from django.http import Http404, HttpRequest, HttpResponse
 from ninja import NinjaAPI, Swagger
 from ninja.security import HttpBearer, django_auth
@@ -32,6 +33,11 @@ def _refused(request: HttpRequest, error: RankwiseError) -> HttpResponse:
     problems = {"problems": error.problems} if isinstance(error, InvalidSettingsError) else {}
     status = 409 if isinstance(error, ClosedRunError) else 422
     return api.create_response(request, {"detail": str(error)} | problems, status=status)
+
+
+@api.exception_handler(DataError)
+def _out_of_range(request: HttpRequest, error: DataError) -> HttpResponse:
+    return api.create_response(request, {"detail": "A value in the request is out of range."}, status=422)
 
 
 @api.exception_handler(Http404)

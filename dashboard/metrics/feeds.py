@@ -84,7 +84,9 @@ class Feed:
                         while True:
                             await layer.receive(channel)
                             self._nudged.set()
-                except (RedisError, OSError):  # TimeoutError is an OSError.
+                except TimeoutError:
+                    continue  # Joining again keeps the membership from expiring.
+                except (RedisError, OSError):
                     await asyncio.sleep(POLL_SECONDS)
         finally:
             with suppress(RedisError, OSError):

@@ -21,11 +21,12 @@ class Draft:
     config: RunConfig | None = None  # None while what was typed does not parse.
     errors: dict[str, str] = field(default_factory=dict)
     toml_error: str = ""
+    warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, name: str, config: RunConfig) -> Self:
         draft = cls(name, schema.typed_values(config), config.to_toml(), config=config)
-        draft.errors = preflight.problems(config, ask_hub=False)
+        draft._check(ask_hub=False)
         return draft
 
     @classmethod
@@ -36,14 +37,13 @@ class Draft:
             draft._read_toml()
         else:
             draft._read_fields()
-        if draft.config:
-            # Half a model's name is no mistake yet.
-            draft.errors = preflight.problems(draft.config, ask_hub=launching or draft.editing != "model.name")
+        draft._check(ask_hub=launching or draft.editing != "model.name")  # Half a name is no mistake yet.
         return draft
 
-    @property
-    def warnings(self) -> list[str]:
-        return preflight.warnings(self.config) if self.config else []
+    def _check(self, *, ask_hub: bool) -> None:
+        if self.config:
+            self.errors = preflight.problems(self.config, ask_hub=ask_hub)
+            self.warnings = preflight.warnings(self.config, ask_hub=ask_hub)
 
     def _read_toml(self) -> None:
         try:

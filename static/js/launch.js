@@ -3,10 +3,11 @@
 const form = document.getElementById("launch");
 const file = document.getElementById("toml-file");
 const editing = form.elements.editing;
+let editedSinceRequest = false;
 
 function edited(name) {
   editing.value = name;
-  htmx.trigger(form.querySelector("[hx-post]"), "htmx:abort"); // Its answer would undo what was typed since.
+  editedSinceRequest = true;
   form.dispatchEvent(new Event("edited"));
 }
 
@@ -21,6 +22,10 @@ form.addEventListener("input", ({ target }) => {
 });
 // A model's name is looked up once it is typed in full.
 form.addEventListener("change", ({ target }) => target.name === "model.name" && edited(""));
+
+// An answer to older input would undo what was typed since.
+form.addEventListener("htmx:beforeRequest", () => (editedSinceRequest = false));
+form.addEventListener("htmx:beforeOnLoad", (event) => editedSinceRequest && event.preventDefault());
 
 document.getElementById("open-toml").addEventListener("click", () => file.click());
 file.addEventListener("change", async () => {

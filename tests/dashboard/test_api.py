@@ -32,6 +32,7 @@ def test_lists_are_paged(post, get):
         post("runs", {"name": name})
     page = get("runs?limit=1&offset=1")
     assert (page["count"], [item["name"] for item in page["items"]]) == (3, ["b"])
+    assert "out of range" in get(f"runs?offset={10**30}")["detail"]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from tests.dashboard.samples import graded_group, report, reward
 from tests.e2e.chromium import MISSING, find_chromium
 from trainer.events import Measured
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")]
 expect.set_options(timeout=30_000)
 
 

@@ -52,6 +52,7 @@ def test_an_error_loses_nothing_that_was_typed(person):
 
 def test_an_unknown_model_is_refused_but_a_silent_hub_blocks_nothing(person):
     assert "no model named nobody/model" in text_of(person.post("/runs/new", {"model.name": "nobody/model"}))
+    assert "did not confirm" in person.post("/runs/new/check", {"model.name": "down/model"}).text
     person.post("/runs/new", {"model.name": "down/model"})
     assert Run.objects.get().run_config.model.name == "down/model"
 
