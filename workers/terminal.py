@@ -10,21 +10,14 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from trainer.config import load_config
 from trainer.control import CONTROL_NAME
 from trainer.errors import StorageError
-from trainer.events import LOG_NAME, Body, Ended, Logged, Measured, Progressed, Saved, Started, read_events
+from trainer.events import LOG_NAME, Body, Ended, Logged, Measured, Progressed, Saved, read_events
 from workers.launch import TrainerProcess
 
-HEADLINES = {
-    "warm_start/loss": "warm-start loss",
-    "reward/mean": "reward",
-    "policy/entropy": "entropy",
-    "length/tokens_mean": "tokens",
-    "eval/pass_rate": "held-out pass rate",
-}
 STYLES = {"info": "", "warning": "yellow", "error": "red"}
 
 
 class Display:
-    """A line for each step and message, above a bar that only a terminal gets."""
+    """The run's log, above a bar that only a terminal gets."""
 
     def __init__(self, steps: int) -> None:
         self.console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -43,16 +36,13 @@ class Display:
 
     def show(self, body: Body) -> None:
         match body:
-            case Started(step=step) if step:
-                self.console.print(f"Resuming after step {step}.")
             case Progressed(phase=phase, step=step, done=done, total=total):
                 description = phase.replace("_", " ") + (f" {done}/{total}" if total else "")
                 self.progress.update(self._bar, completed=step, description=description)
             case Logged(level=level, message=message):
                 self.console.print(message, style=STYLES[level])
-            case Measured(step=step, values=values) if values.keys() & HEADLINES.keys():
-                figures = (f"{name} {values[key]:.3g}" for key, name in HEADLINES.items() if key in values)
-                self.console.print(f"step {step:>4}", *figures, sep="   ")
+            case Measured(step=step, values={"warm_start/loss": loss}) if step % 10 == 0:
+                self.console.print(f"Warm start, update {step}: loss {loss:.3g}.")
             case Saved(kind="final", path=path):
                 self.console.print(f"The trained model is in {path}")
 
