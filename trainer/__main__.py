@@ -1,6 +1,7 @@
 """The trainer's process, as `accelerate launch -m trainer` starts it. People use `rankwise train`."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -19,6 +20,8 @@ def main() -> None:
     parser.add_argument("--task-sets", type=Path, help="a folder with NAME.jsonl for each task set that is named")
     arguments = parser.parse_args()
 
+    # Room for a CPU kernel of every shape that a run uses. Compiling them over and over fragments the heap.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
     transformers.logging.disable_progress_bar()
     try:
         ended = run_attempt(
