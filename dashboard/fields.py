@@ -1,12 +1,12 @@
 """Columns for text that Postgres would refuse."""
 
-import re
 from typing import TYPE_CHECKING, Any
 
 from django.db import models
 
+from trainer.records import encodable
+
 VISIBLE_NUL = "\u2400"
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 if TYPE_CHECKING:
     _TextField = models.TextField[str, str]
@@ -15,7 +15,7 @@ else:
 
 
 def storable(text: str) -> str:
-    return _SURROGATE.sub("\ufffd", text.replace("\0", VISIBLE_NUL))
+    return encodable(text.replace("\0", VISIBLE_NUL))
 
 
 class AnyTextField(_TextField):

@@ -24,7 +24,8 @@ from trainer.tasks.sources import Split, load_split
 def assemble(
     config: RunConfig, reporter: Reporter, folder: Path, task_sets: Path | None, checkpoint: Path | None
 ) -> Loop:
-    sandbox = open_sandbox(config.sandbox, private=[folder])
+    task_files = [Path(name).expanduser() for name in (*config.tasks.train, *config.tasks.held_out)]
+    sandbox = open_sandbox(config.sandbox, private=[folder, *(file.parent for file in task_files)])
     split = load_split(config.tasks, task_sets, reporter.warn)
     demonstrations = [(item.task, shown) for item in split.train for shown in item.task.demonstrations]
     _check_tasks_fit(config, split, has_demonstrations=bool(demonstrations))

@@ -4,18 +4,22 @@ import asyncio
 import traceback
 from contextlib import aclosing
 from pathlib import Path
+from typing import Literal
 
 import torch
 from filelock import FileLock, Timeout
 
 from trainer.assembly import assemble
 from trainer.config import RunConfig
-from trainer.control import requested_halt
+from trainer.control import Halt, requested_halt
+from trainer.disk import write_atomically
 from trainer.errors import ConfigError, NoUsableGroupError, RankwiseError, StorageError
 from trainer.events import LOG_NAME, Ended, EventLog, Saved, Started
-from trainer.learning.checkpoints import Progress, State, latest_checkpoint, save_checkpoint, write_atomically
+from trainer.learning.checkpoints import Progress, State, latest_checkpoint, save_checkpoint
 from trainer.loop import Loop
 from trainer.reporter import Reporter
+
+CONTROL_SECONDS = 0.5  # How often a step under way looks for a stop.
 
 
 def run_attempt(config: RunConfig, folder: Path, number: int | None = None, task_sets: Path | None = None) -> Ended:
@@ -45,30 +49,49 @@ class _Attempt:
         self._config = config
         self._folder = folder
         self._reporter = Reporter(log)
+        self._checkpoint: Path | None = None
 
     async def train(self, task_sets: Path | None) -> Ended:
-        checkpoint = self._resume()
+        self._checkpoint = self._resume()
         with self._reporter.phase("loading", self.state.progress.step):
-            loop = assemble(self._config, self._reporter, self._folder, task_sets, checkpoint)
+            loop = assemble(self._config, self._reporter, self._folder, task_sets, self._checkpoint)
 
+        training = asyncio.create_task(self._advance(loop))
+        while not training.done():
+            await asyncio.wait([training], timeout=CONTROL_SECONDS)
+            if self._halt() == "stop":
+                training.cancel()
         try:
-            async with aclosing(loop.train(self.state.progress)) as milestones:
-                async for progress in milestones:
-                    self.state = State(config=self._config, progress=progress, last_event=self.log.number)
-                    last = progress.step == self._config.steps
-                    halt = None if last else requested_halt(self._folder, self.log.attempt)
-                    if halt or last or (progress.warmed_up and progress.step % self._config.checkpoints.every == 0):
-                        self._save(loop)
-                    if halt:
-                        return Ended(status="paused" if halt == "pause" else "stopped", step=progress.step)
+            status = training.result()
+        except asyncio.CancelledError:
+            status = "stopped"
         except NoUsableGroupError:
-            self._save(loop)  # The step changed no weight, so all that was learned can be kept.
+            self._save(loop)
+            if self.state.progress.step > 1:
+                self._export(loop)
             raise
 
-        step, final = self.state.progress.step, self._folder / "final"
-        write_atomically(final, loop.learner.policy.save)
-        self.log.write(Saved(kind="final", step=step, path=str(final)))
-        return Ended(status="finished", step=step)
+        self._save(loop)
+        if status == "finished":
+            self._export(loop)
+        return Ended(status=status, step=self.state.progress.step)
+
+    async def _advance(self, loop: Loop) -> Literal["finished", "paused", "stopped"]:
+        async with aclosing(loop.train(self.state.progress)) as milestones:
+            async for progress in milestones:
+                self.state = State(config=self._config, progress=progress, last_event=self.log.number)
+                if progress.evaluated != self._config.steps and (halt := self._halt()):
+                    return "paused" if halt == "pause" else "stopped"
+                if progress.evaluated is not None and progress.step % self._config.checkpoints.every == 0:
+                    self._save(loop)
+        return "finished"
+
+    def _halt(self) -> Halt | None:
+        return requested_halt(self._folder, self.log.attempt)
+
+    def _export(self, loop: Loop) -> None:
+        write_atomically(final := self._folder / "final", loop.learner.policy.save)
+        self.log.write(Saved(kind="final", step=self.state.progress.step, path=str(final)))
 
     def _resume(self) -> Path | None:
         """Announce the attempt, and take up the newest checkpoint if there is one."""
@@ -95,8 +118,9 @@ class _Attempt:
         with self._reporter.phase("saving", step):
             self.log.sync()
             path = save_checkpoint(self._folder / "checkpoints", self.state, loop.learner.save)
-        self.log.write(Saved(kind="checkpoint", step=step, path=str(path)))
-        self._saved = self.state
+        if path != self._checkpoint:
+            self.log.write(Saved(kind="checkpoint", step=step, path=str(path)))
+        self._saved, self._checkpoint = self.state, path
 
 
 def _failure(error: Exception, step: int) -> Ended:

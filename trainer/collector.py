@@ -87,11 +87,13 @@ class Collector:
         return await asyncio.gather(*map(sample, items, seeds))
 
 
-def explain_empty_batch(groups: Sequence[Group]) -> str:
-    """Why none of these groups can be learned from, and what to try."""
+def explain_empty_batch(groups: Sequence[Group], drawn: int) -> str:
+    """Why none of the last `drawn` groups could be learned from, judging by the latest of them, and what to try."""
     kinds = Counter(group.kind for group in groups)
-    counts = f"{kinds['all_fail']} all failed, {kinds['all_pass']} all passed and {kinds['broken']} were broken"
-    summary = f"None of the {len(groups)} groups drawn for this step had both passes and failures: {counts}."
+    summary = (
+        f"None of the last {drawn} groups had both passes and failures. In this step, {kinds['all_fail']} all failed, "
+        f"{kinds['all_pass']} all passed and {kinds['broken']} were broken."
+    )
     match kinds.most_common(1)[0][0]:
         case "broken":
             fault = next(group for group in groups if group.kind == "broken").rollouts[0].test_output

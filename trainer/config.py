@@ -63,6 +63,8 @@ class AgentConfig(Section):
     """Work with tools over several turns, or answer once with a fenced code block."""
     tool_syntax: Literal["auto", "template", "text"] = "auto"
     """How tools are called. With auto, through the model's chat template if it has tools, else in plain text."""
+    thinking: Literal["auto", "on", "off"] = "auto"
+    """For chat templates that can switch reasoning on and off. With auto, the template decides."""
     max_turns: int = Field(16, ge=1)
     """A rollout ends after this many turns."""
     max_turn_tokens: int = Field(512, ge=1)
@@ -83,7 +85,7 @@ class SamplingConfig(Section):
     groups_per_step: int = Field(4, ge=1)
     """Groups in one update."""
     max_draws: int = Field(64, ge=1)
-    """The most groups sampled for one step. A step that finds no usable group among them ends the run."""
+    """The most groups sampled for one step. When this many in a row teach nothing, the run ends and says why."""
     mixed_only: bool = True
     """Dynamic sampling: only groups with both passes and failures count towards the batch."""
     temperature: float = Field(1.0, gt=0, le=2)

@@ -1,4 +1,7 @@
-"""Requests to a running trainer: a file in the run's folder that others append to, and it reads between steps."""
+"""Requests to a running trainer: a file in the run's folder that others append to, and it reads.
+
+A pause waits for the step under way. A stop gives that step up. Both end with a checkpoint.
+"""
 
 from contextlib import suppress
 from pathlib import Path

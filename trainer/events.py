@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, ValidationError
 
+from trainer.disk import sync_file
 from trainer.errors import StorageError
 from trainer.records import Credit, Group, Record, Text, Verdict
 
@@ -123,5 +124,4 @@ class EventLog:
 
     def sync(self) -> None:
         """Make the events so far survive a power cut, as a checkpoint that counts on them will."""
-        with self._path.open("ab") as log:
-            os.fsync(log.fileno())
+        sync_file(self._path)

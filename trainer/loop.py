@@ -30,22 +30,32 @@ class Loop:
     demonstrations: list[tuple[Task, Demonstration]]
 
     async def train(self, progress: Progress) -> AsyncGenerator[Progress, None]:
-        """Yields wherever the run could be saved and taken up again."""
-        if not progress.warmed_up:
+        """Yields wherever the run could be saved and taken up again.
+
+        Nothing is awaited between an update and the next yield, so a cancelled run has the weights of its last yield.
+        """
+        if progress.evaluated is None:
             for step in range(progress.warm_start_steps + 1, self.config.warm_start.steps + 1):
                 await self._imitate(step)
-                yield (progress := progress.model_copy(update={"warm_start_steps": step}))
+                yield (progress := progress.with_(warm_start_steps=step))
             self.learner.forget_moments()
-            await self._evaluate(step=0)
-            yield (progress := progress.model_copy(update={"warmed_up": True}))
 
-        while progress.step < self.config.steps:
-            progress = await self._reinforce(progress)
-            if progress.step % self.config.evaluation.every == 0 or progress.step == self.config.steps:
-                await self._evaluate(progress.step)
+        while True:
+            if self._evaluation_is_due(progress):
+                yield (progress := await self._evaluate(progress))
+            if progress.step >= self.config.steps:
+                return
+            progress, groups = await self._reinforce(progress)
             yield progress
+            if progress.fruitless >= self.config.sampling.max_draws:
+                yield (await self._evaluate(progress) if progress.step > 1 else progress).with_(fruitless=0)
+                raise NoUsableGroupError(explain_empty_batch(groups, progress.fruitless))
 
-    async def _reinforce(self, progress: Progress) -> Progress:
+    def _evaluation_is_due(self, progress: Progress) -> bool:
+        scheduled = progress.step % self.config.evaluation.every == 0 or progress.step == self.config.steps
+        return scheduled and progress.evaluated != progress.step
+
+    async def _reinforce(self, progress: Progress) -> tuple[Progress, list[Group]]:
         version = progress.step
         with self.reporter.phase("sampling", version) as on_progress:
             collection = await self.collector.collect(version, progress.tasks_drawn, progress.acceptance, on_progress)
@@ -55,10 +65,7 @@ class Loop:
             rows = [row for item in graded if item.credit.teaches for row in rows_of(item.group, item.credit)]
             update = self.learner.update(rows) if rows else None
         self.reporter.stepped(version + 1, collection, graded, update)
-
-        if not collection.batch:
-            raise NoUsableGroupError(explain_empty_batch(collection.groups))
-        return progress.after_step(len(collection.groups), collection.mixed_share)
+        return progress.after_step(len(collection.groups), collection.mixed_share, bool(rows)), collection.groups
 
     async def _grade(self, task: Task, group: Group) -> Graded:
         verdict = None
@@ -71,13 +78,14 @@ class Loop:
         self.reporter.imitating(step, settings.steps)
         batch = draw(self.demonstrations, (step - 1) * settings.batch_size, settings.batch_size, self.config.seed)
         replays = await asyncio.gather(*(replay(self.agent, task, demonstration) for task, demonstration in batch))
-        rows = [Row(ids, trained) for ids, trained in replays if trained]
-        if not rows:
-            raise TaskError(
-                f"No demonstration of warm-start step {step} has a turn to train on within agent.max_tokens."
-            )
+        for (task, _), played in zip(batch, replays, strict=True):
+            if played.fault:
+                self.reporter.warn(f"A demonstration of {task.id} is skipped: {played.fault}")
+        if not (rows := [Row(played.ids, played.trained) for played in replays if not played.fault]):
+            raise TaskError(f"No demonstration of warm-start step {step} can be used. The first: {replays[0].fault}")
         self.reporter.imitated(step, self.learner.imitate(rows, settings.learning_rate))
 
-    async def _evaluate(self, step: int) -> None:
-        with self.reporter.phase("evaluating", step) as on_progress:
-            self.reporter.evaluated(step, await self.collector.evaluate(step, on_progress))
+    async def _evaluate(self, progress: Progress) -> Progress:
+        with self.reporter.phase("evaluating", progress.step) as on_progress:
+            self.reporter.evaluated(progress.step, await self.collector.evaluate(progress.step, on_progress))
+        return progress.with_(evaluated=progress.step)

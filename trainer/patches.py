@@ -1,6 +1,6 @@
 """Unified diffs between two sets of files, and the hunks that a diff is made of."""
 
-import ast
+import codecs
 import difflib
 import re
 from collections.abc import Iterable, Iterator
@@ -51,15 +51,20 @@ def hunks_of(patch: str) -> list[Hunk]:
     return [hunk for file in PatchSet(patch) for hunk in _file_hunks(file)]
 
 
+def path_of(file: PatchedFile) -> str:
+    """From the repository's root, and without git's quoting."""
+    name = file.source_file if file.target_file == NO_FILE else file.target_file
+    return re.sub("^[ab]/", "", _unquote(name))
+
+
 def apply_hunks(files: Files, hunks: Iterable[Hunk]) -> Files:
     """Apply some or all hunks of a patch to the files that it was made from."""
-    patched = dict(files)
-    for hunk in sorted(hunks, key=lambda hunk: -hunk.old_start):
-        lines = lines_of(patched.pop(hunk.path, ""))
-        lines[hunk.old_start - 1 : hunk.old_start - 1 + len(hunk.removed)] = hunk.added
-        if not hunk.deletes:
-            patched[hunk.path] = "".join(lines)
-    return patched
+    lines = {path: lines_of(text) for path, text in files.items()}
+    for hunk in sorted(hunks, key=lambda hunk: (hunk.old_start, hunk.new_start), reverse=True):
+        lines.setdefault(hunk.path, [])[hunk.old_start - 1 : hunk.old_start - 1 + len(hunk.removed)] = hunk.added
+        if hunk.deletes:
+            del lines[hunk.path]
+    return {path: "".join(content) for path, content in lines.items()}
 
 
 def _file_diff(path: str, old: str | None, new: str | None) -> Iterator[str]:
@@ -74,7 +79,7 @@ def _file_diff(path: str, old: str | None, new: str | None) -> Iterator[str]:
 
 def _file_hunks(file: PatchedFile) -> Iterator[Hunk]:
     creates, deletes = file.source_file == NO_FILE, file.target_file == NO_FILE
-    path = _unquote(file.source_file if deletes else file.target_file).partition("/")[2]
+    path = path_of(file)
     if not file:  # An empty file came or went.
         yield Hunk(path, 1, 1, (), (), creates, deletes)
     for section in file:
@@ -101,4 +106,10 @@ def _quote(name: str) -> str:
 
 
 def _unquote(name: str) -> str:
-    return str(ast.literal_eval(name)) if name.startswith('"') else name
+    if not name.startswith('"'):
+        return name
+    return (
+        codecs.decode(name[1:-1].encode(), "unicode_escape", "replace")
+        .encode("latin-1", "replace")
+        .decode(errors="replace")
+    )

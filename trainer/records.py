@@ -16,12 +16,12 @@ Tier = Literal["T1", "T2", "T3"]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def _encodable(value: object) -> object:
-    return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value
+def encodable(text: str) -> str:
+    """JSON can spell a lone surrogate, which no file, tokenizer or database accepts."""
+    return _SURROGATE.sub("\ufffd", text)
 
 
-# JSON can spell a lone surrogate, which no file, tokenizer or database accepts.
-Text = Annotated[str, BeforeValidator(_encodable)]
+Text = Annotated[str, BeforeValidator(lambda value: encodable(value) if isinstance(value, str) else value)]
 Files = dict[Text, Text]
 Score = Annotated[int, Field(ge=1, le=5)]
 
@@ -105,7 +105,7 @@ class Tokens(Record):
 class Rollout(Record):
     id: str  # Unique within its group.
     seed: int
-    policy_version: int  # The number of RL updates behind the weights that sampled it.
+    policy_version: int  # The number of RL steps behind the weights that sampled it.
     prompt: tuple[Message, ...]
     turns: tuple[Turn, ...]
     stop_reason: StopReason

@@ -74,7 +74,9 @@ def _by_products(query: Tensor) -> bool:
 
 
 def _fused_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
-    return scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=True)
+    if queries.is_cuda:  # With a mask, CUDA's memory-efficient kernel wants as many key heads as query heads.
+        keys, values = (tensor.repeat_interleave(queries.shape[1] // keys.shape[1], 1) for tensor in (keys, values))
+    return scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=not queries.is_cuda)
 
 
 def _product_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:

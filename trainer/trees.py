@@ -44,7 +44,7 @@ class TokenTree:
 
 
 class KeyValueCache:
-    """The keys and values of one tree's nodes, for each layer, in tensors that double when they are full."""
+    """The keys and values of one tree's nodes, for each layer, in tensors that grow by half when they are full."""
 
     def __init__(self) -> None:
         self._layers: dict[int, Tensor] = {}
@@ -54,7 +54,7 @@ class KeyValueCache:
         fresh = torch.cat([keys, values])
         held = self._layers.get(layer, fresh[:, :, :0])
         if held.shape[2] < size:
-            held = self._layers[layer] = pad(held, (0, 0, 0, 2 * size - held.shape[2]))
+            held = self._layers[layer] = pad(held, (0, 0, 0, size * 3 // 2 - held.shape[2]))
         held.index_copy_(2, nodes, fresh)
         return held[:1, :, :size], held[1:, :, :size]
 

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import sys
+import tempfile
 from pathlib import Path
 
 from trainer import control
@@ -21,7 +22,13 @@ class TrainerProcess(Child):
         self.attempt = attempt
         command = launch_command(config, folder, attempt, task_sets)
         environment = {name: value for name, value in os.environ.items() if not _is_withheld(name)}
+        self._scratch = tempfile.TemporaryDirectory(prefix="rankwise-trainer-", ignore_cleanup_errors=True)
+        environment["TMPDIR"] = self._scratch.name  # So that a killed trainer leaves no workspaces behind.
         super().__init__("The trainer", command, folder / OUTPUT_NAME, environment=environment, grace=3)
+
+    def kill(self) -> None:
+        super().kill()
+        self._scratch.cleanup()
 
     def request(self, halt: control.Halt) -> None:
         control.send(self.folder, control.Request(attempt=self.attempt, command=halt))

@@ -8,7 +8,7 @@ from django.utils import timezone
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Checkpoint, Run, Status
 
-SILENCE = timedelta(seconds=60)  # Without a heartbeat for this long, a run's worker counts as dead.
+DEAD_AFTER = timedelta(seconds=60)  # Without a heartbeat for this long, a run's worker counts as dead.
 MAX_FRUITLESS_ATTEMPTS = 5  # In a row, without a checkpoint. The run itself may be what kills its worker.
 
 
@@ -18,7 +18,7 @@ def running_runs() -> QuerySet[Run]:
 
 
 def recover_silent_runs() -> None:
-    for run in running_runs().filter(heartbeat_at__lt=timezone.now() - SILENCE):
+    for run in running_runs().filter(heartbeat_at__lt=timezone.now() - DEAD_AFTER):
         recover(run)
 
 

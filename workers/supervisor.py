@@ -14,6 +14,7 @@ from dashboard.runs.models import Run, Status
 from dashboard.tasksets.catalog import tasks_of
 from trainer.config import DEMO_TASKS
 from trainer.control import Halt
+from trainer.disk import sync_file
 from trainer.errors import RankwiseError, StorageError
 from trainer.events import LOG_NAME, Ended, read_events
 from trainer.tasks import dump_tasks
@@ -23,7 +24,7 @@ from workers.outages import persist, tolerating_outage
 POLL_SECONDS = 0.25
 HEARTBEAT_SECONDS = 1
 STOP_SECONDS = 30  # For a trainer that was told to stop, or has ended, to exit by itself.
-SHUTDOWN_SECONDS = 8  # For it to pause, when the worker is stopping.
+SHUTDOWN_SECONDS = 8  # For it to write a checkpoint, when the worker is stopping.
 BATCH_EVENTS = 100
 
 logger = logging.getLogger(__name__)
@@ -67,7 +68,7 @@ class Supervisor:
             while trainer.status is None and time.monotonic() < self._deadline:
                 time.sleep(POLL_SECONDS)
                 if self._stopping.is_set():
-                    self._halt(trainer, "pause", SHUTDOWN_SECONDS)
+                    self._halt(trainer, "stop", SHUTDOWN_SECONDS)
                 with tolerating_outage():
                     self._catch_up(trainer)
         persist(lambda: self._catch_up(trainer), self._stopping)
@@ -84,6 +85,7 @@ class Supervisor:
         self._heartbeat(trainer)
         while batch := list(islice(read_events(self._folder / LOG_NAME, self._offset), BATCH_EVENTS)):
             events, offset = [event for event, _ in batch], batch[-1][1]
+            sync_file(self._folder / LOG_NAME)  # After a power cut, the database must not be ahead of the log.
             store_events(self._run.pk, self._run.attempt, events, offset)
             self._offset = offset
             if isinstance(events[-1].body, Ended) and events[-1].attempt == self._run.attempt:

@@ -62,7 +62,7 @@ class Worker:
             try:
                 announce(self.name, cuda_devices, sandbox_problem)
                 # Just after an outage every worker looks dead, so the others get time to be heard.
-                if time.monotonic() - connected_since > recovery.SILENCE.total_seconds():
+                if time.monotonic() - connected_since > recovery.DEAD_AFTER.total_seconds():
                     recovery.recover_silent_runs()
                 requeue_abandoned_checks()
                 self.send_waiting_jobs()

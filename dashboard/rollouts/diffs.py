@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise, takewhile
 
-from unidiff.patch import Hunk as PatchedHunk
-from unidiff.patch import PatchedFile, PatchSet
+from unidiff.patch import Hunk, PatchedFile, PatchSet
 
 from dashboard.rollouts.highlight import Span, highlight
+from trainer.patches import NO_FILE, path_of
 from trainer.records import Finding
 
 MAX_LINES = 2000
@@ -25,7 +25,7 @@ class Line:
 
 
 @dataclass
-class Hunk:
+class Section:
     header: str
     lines: list[Line]
 
@@ -36,7 +36,7 @@ class File:
     note: str
     added: int
     removed: int
-    hunks: list[Hunk]
+    hunks: list[Section]
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -73,11 +73,12 @@ def parse(patch: str) -> Diff:
 
 def _file(file: PatchedFile) -> File:
     # unidiff also calls a file added or removed when it only was, or becomes, empty.
-    note = "new" if file.source_file == "/dev/null" else "deleted" if file.target_file == "/dev/null" else ""
-    return File(file.path, note, file.added, file.removed, [_hunk(file.path, hunk) for hunk in file])
+    note = "new" if file.source_file == NO_FILE else "deleted" if file.target_file == NO_FILE else ""
+    path = path_of(file)
+    return File(path, note, file.added, file.removed, [_hunk(path, hunk) for hunk in file])
 
 
-def _hunk(path: str, hunk: PatchedHunk) -> Hunk:
+def _hunk(path: str, hunk: Hunk) -> Section:
     source = [line for line in hunk if line.line_type in KINDS]
     # Each side is highlighted whole, so that a string over several lines is read as one.
     old = iter(highlight(path, [line.value.removesuffix("\n") for line in source if not line.is_added]))
@@ -93,7 +94,7 @@ def _hunk(path: str, hunk: PatchedHunk) -> Hunk:
             for before, after in zip(removed, added, strict=True):
                 _mark_change(before, after)
     extent = f"−{hunk.source_start},{hunk.source_length} +{hunk.target_start},{hunk.target_length}"
-    return Hunk(f"@@ {extent} @@ {hunk.section_header}".strip(), lines)
+    return Section(f"@@ {extent} @@ {hunk.section_header}".strip(), lines)
 
 
 def _mark_change(before: Line, after: Line) -> None:

@@ -49,8 +49,8 @@ def claim(run_id: int, worker: str) -> Run | None:
 
 
 def heartbeat(run_id: int, attempt: int) -> Halt | None:
-    """The halt that a person asked for. An attempt that another has replaced is told to stop."""
-    current = Run.objects.filter(pk=run_id, attempt=attempt)
+    """The halt that a person asked for. An attempt that was replaced, or given up for dead, is told to stop."""
+    current = Run.objects.filter(pk=run_id, attempt=attempt).exclude(status=Status.QUEUED)
     current.update(heartbeat_at=timezone.now())
     halt = current.values_list("halt", flat=True).first()
     return "stop" if halt is None else cast(Halt | None, halt or None)
@@ -59,6 +59,8 @@ def heartbeat(run_id: int, attempt: int) -> Halt | None:
 def end(run_id: int, attempt: int, status: str, cause: str = "", traceback: str = "") -> None:
     """Does nothing to an attempt that has already ended."""
     running = Run.objects.filter(attempt=attempt, status=Status.RUNNING)
+    if status == Status.PAUSED:  # The stop came while the trainer was already pausing.
+        _change(run_id, running.filter(halt="stop"), status=Status.STOPPED)
     _change(run_id, running, status=Status(status), cause=cause, traceback=traceback)
 
 

@@ -19,7 +19,7 @@ def add(name: str, file_name: str, parsed: records.TaskSet, owner: User) -> Task
         file_name=file_name,
         format=parsed.format,
         size=len(parsed.tasks),
-        has_demonstrations=any(task.demonstrations for task in parsed.tasks),
+        has_demonstrations=any(task.demonstrations for task in parsed.tasks if not task.held_out),
         has_targets=all(task.target for task in parsed.tasks),
         problems_json=PROBLEMS.dump_json(parsed.problems).decode(),
     )

@@ -3,6 +3,7 @@ import subprocess
 from hypothesis import given
 from hypothesis import strategies as st
 
+from trainer.grading.scope import separable
 from trainer.patches import Hunk, apply_hunks, hunks_of, make_patch
 
 LINES = ["a\n", "b\n", "c\r\n", "\n", "-- a/x\n", "++ b/x\n", "@@ -1 +1 @@\n", "\\ No\n", "\x0c\u2028\n", "\r", "end"]
@@ -12,7 +13,9 @@ repositories = st.dictionaries(st.sampled_from(NAMES), st.lists(st.sampled_from(
 
 @given(repositories, repositories)
 def test_applying_a_patchs_hunks_gives_the_files_it_was_made_from(before, after):
-    assert apply_hunks(before, hunks_of(make_patch(before, after))) == after
+    hunks = hunks_of(make_patch(before, after))
+    assert apply_hunks(before, hunks) == after
+    assert apply_hunks(before, [part for hunk in hunks for part in separable(hunk)]) == after
 
 
 def test_nearby_changes_are_separate_hunks():

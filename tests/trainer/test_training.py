@@ -1,5 +1,7 @@
 """Whole runs of a tiny model, through the real sampler, sandbox, grader and learner."""
 
+import asyncio
+
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
@@ -9,6 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from tests.tiny import tiny_run, tiny_task
 from trainer import control
 from trainer.attempt import run_attempt
+from trainer.collector import Collector
 from trainer.events import read_events
 from trainer.learning.learner import Learner
 from trainer.tasks import dump_tasks
@@ -123,10 +126,10 @@ def test_pausing_after_every_step_ends_with_the_weights_of_an_unbroken_run(tmp_p
 
     (paused := tmp_path / "paused").mkdir()
     endings = []
-    for attempt in range(1, 7):
+    for attempt in range(1, 8):
         control.send(paused, control.Request(attempt=attempt, command="pause"))
         endings.append(run_attempt(config, paused))
-    assert [(ended.status, ended.step) for ended in endings] == [("paused", n) for n in (0, 0, 0, 1, 2)] + [
+    assert [(ended.status, ended.step) for ended in endings] == [("paused", n) for n in (0, 0, 0, 1, 2, 3)] + [
         ("finished", 3)
     ]
     assert sum(body.use != "evaluation" for body in bodies(paused, "group")) > 6  # It crossed the end of an epoch.
@@ -152,15 +155,42 @@ def test_a_resume_after_a_crash_names_the_events_that_it_repeats(tmp_path, warm_
     assert (resumed.step, repeated) == (2, {3})
 
 
-@pytest.mark.parametrize(("check", "diagnosis"), [("False", "too hard"), ("True", "too easy")])
-def test_without_a_mixed_group_the_run_ends_at_the_draw_cap_and_says_why(tmp_path, warm_run, check, diagnosis):
+def test_a_stop_gives_up_the_step_under_way_and_loses_nothing_else(tmp_path, warm_run, monkeypatch):
+    config, collect = warm_run(steps=3), Collector.collect
+    run_attempt(config, tmp_path / "unbroken")
+
+    async def hang_in_the_third(collector, version, *rest):
+        if version == 2:
+            control.send(tmp_path, control.Request(attempt=1, command="stop"))
+            await asyncio.Event().wait()
+        return await collect(collector, version, *rest)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Collector, "collect", hang_in_the_third)
+        ended = run_attempt(config, tmp_path)
+    assert (ended.status, ended.step, bodies(tmp_path, "saved")[-1].step) == ("stopped", 2, 2)
+    run_attempt(config, tmp_path)
+    torch.testing.assert_close(weights(tmp_path), weights(tmp_path / "unbroken"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("check", "mixed_only", "diagnosis"),
+    [("False", True, "too hard"), ("True", True, "too easy"), ("False", False, "too hard")],
+)
+def test_without_a_mixed_group_the_run_ends_at_the_draw_cap_and_says_why(
+    tmp_path, warm_run, check, mixed_only, diagnosis
+):
     tasks = [
         tiny_task(number, hidden_tests={"test_x.py": f"def test_x():\n    assert {check}\n"}) for number in range(4)
     ]
-    ended = run_attempt(warm_run(tasks=tasks, sampling={"max_draws": 5}), tmp_path)
+    config = warm_run(tasks=tasks, steps=50, sampling={"max_draws": 4, "mixed_only": mixed_only})
+    ended = run_attempt(config, tmp_path)
     assert ended.status == "failed"
     assert diagnosis in ended.cause
-    assert sum(body.use == "dropped" for body in bodies(tmp_path, "group")) == 5
+    assert sum(body.use == "dropped" for body in bodies(tmp_path, "group")) == 4
+
+    assert run_attempt(config, tmp_path).step == 2 * ended.step  # A resume draws afresh.
+    assert (tmp_path / "final").is_dir()
 
 
 def test_one_long_prompt_does_not_end_the_run(tmp_path, warm_run):

@@ -31,7 +31,7 @@ def statuses() -> list[str]:
 
 
 def test_a_silent_run_is_queued_again_but_not_for_ever(admin):
-    long_ago = timezone.now() - recovery.SILENCE - timedelta(seconds=1)
+    long_ago = timezone.now() - recovery.DEAD_AFTER - timedelta(seconds=1)
     a_run(admin, status="running", attempt=1, heartbeat_at=timezone.now())
     a_run(admin, status="running", attempt=1, heartbeat_at=long_ago)
     a_run(admin, status="running", attempt=1, heartbeat_at=long_ago, halt="stop")

@@ -12,10 +12,10 @@ from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
 from trainer.agent.syntax import CodeBlockSyntax, CommandSyntax, JsonSyntax, Syntax
-from trainer.agent.tools import Tool
 from trainer.config import AgentConfig
 from trainer.errors import ModelError
-from trainer.records import Message, Reply, ToolCall, Turn
+from trainer.records import Message, Reply, ToolCall, ToolResult, Turn
+from trainer.tools import Tool
 
 # For base models, which have no template of their own.
 _PLAIN_TEMPLATE = (
@@ -30,12 +30,18 @@ _MARKED_CALL = ToolCall(name="read", arguments={"path": _MARK})
 class Chat:
     def __init__(self, tokenizer: PreTrainedTokenizerBase, eos_ids: frozenset[int], config: AgentConfig) -> None:
         self._tokenizer = tokenizer
-        special = sorted((token.content for token in tokenizer.added_tokens_decoder.values() if token.special), key=len)
-        self._special = re.compile("|".join(map(re.escape, reversed(special))) or "(?!)")
+        self._options: dict[str, Any] = (
+            {} if config.thinking == "auto" else {"enable_thinking": config.thinking == "on"}
+        )
+        special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
+        special |= {self.decode([eos]) for eos in eos_ids}
+        self._special = re.compile("|".join(map(re.escape, sorted(special - {""}, key=len, reverse=True))) or "(?!)")
         self.syntax: Syntax = JsonSyntax()
         self.syntax = self._choose_syntax(config)
         self._end_of_turn = self._find_end_of_turn()
         self.stop_ids = eos_ids | {self._encode(self._end_of_turn)[-1]}
+        if config.mode == "multi_turn":
+            self._check_output_is_shown()
 
     def opening(self, prompt: Sequence[Message]) -> list[int]:
         """The ids of a system and a user message, up to where the model starts to write."""
@@ -104,6 +110,15 @@ class Chat:
             return closing[0]
         raise ModelError("The model's chat template ends a reply with no special token, so no turn could ever finish.")
 
+    def _check_output_is_shown(self) -> None:
+        """A template that closes a call in some other way would leave the model blind, with no error to show for it."""
+        turn = Turn(text="", results=(ToolResult(call=_MARKED_CALL, output="the output", ok=True),))
+        if "the output" not in self.decode(self.after(turn)):
+            raise ModelError(
+                "The model's chat template loses a tool's output between turns. "
+                'Set agent.tool_syntax to "text", or agent.mode to "single_turn".'
+            )
+
     def _templated(self, reply: Reply) -> str:
         """What the template writes for a reply, after what it writes to ask for one."""
         asked = self._render([_QUESTION])
@@ -119,6 +134,7 @@ class Chat:
                 chat_template=None if self._tokenizer.chat_template else _PLAIN_TEMPLATE,
                 add_generation_prompt=add_generation_prompt,
                 tokenize=False,
+                **self._options,
             )
         )
 

@@ -1,18 +1,22 @@
 """Replays demonstrations through the real agent, so that the warm start sees exactly what a rollout would."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import dataclass
 
 from trainer.agent.conversation import SampledConversation, prompt_for
 from trainer.agent.environment import Environment
 from trainer.agent.rollouts import Agent
-from trainer.agent.tools import ANSWER, MULTI_TURN_TOOLS, Toolbox
+from trainer.agent.tools import Toolbox
 from trainer.records import Demonstration, Reply, Task, ToolCall
 from trainer.sampling import Completion, Family, Request
+from trainer.tools import ANSWER, MULTI_TURN_TOOLS
 
 
-class _OutOfRepliesError(Exception):
-    """The demonstration ends without a submit."""
+@dataclass(frozen=True)
+class Replay:
+    ids: tuple[int, ...]
+    trained: tuple[int, ...]  # The positions of the turns to learn.
+    fault: str  # Why it must not be learned. Empty when it may.
 
 
 class _Playback:
@@ -22,13 +26,11 @@ class _Playback:
         self._turns = list(turns)
 
     async def sample(self, request: Request) -> Completion:
-        if not self._turns:
-            raise _OutOfRepliesError
         return Completion(tuple(self._turns.pop(0)[: request.max_tokens]), logprobs=(), entropies=())
 
 
-async def replay(agent: Agent, task: Task, demonstration: Demonstration) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The transcript's ids, and the positions to train on. The run's limits cut it where they would cut a rollout."""
+async def replay(agent: Agent, task: Task, demonstration: Demonstration) -> Replay:
+    """The run's limits cut a demonstration where they would cut a rollout."""
     environment, chat = agent.environment(task), agent.chat
     if agent.config.agent.mode == "single_turn":
         replies = await _as_one_answer(demonstration.replies, environment, agent)
@@ -37,10 +39,16 @@ async def replay(agent: Agent, task: Task, demonstration: Demonstration) -> tupl
 
     playback = _Playback([chat.demonstrated(reply) for reply in replies])
     conversation = SampledConversation(prompt_for(task, chat.syntax), chat, playback, agent.config.agent, 0, Family())
-    with suppress(_OutOfRepliesError):
-        await agent.work(conversation, environment)
-    turns = zip(replies, conversation.tokens.spans, strict=False)
-    return conversation.tokens.ids, tuple(position for reply, span in turns if reply.train for position in range(*span))
+    episode, _ = await agent.work(conversation, environment, max_turns=len(replies))
+    played = zip(replies, episode.turns, conversation.tokens.spans, strict=False)
+    taught = [(turn, span) for reply, turn, span in played if reply.train]
+    faults = [
+        f"{result.call.name} failed. {result.output}" for turn, _ in taught for result in turn.results if not result.ok
+    ]
+    if not taught:
+        faults.append("no turn to train on fits within the agent's limits.")
+    trained = tuple(position for _, span in taught for position in range(*span))
+    return Replay(conversation.tokens.ids, trained, faults[0] if faults else "")
 
 
 def _one_call_each(reply: Reply) -> list[Reply]:

@@ -39,10 +39,12 @@ class Agent:
         )
         return Group(task=task.id, source=source, statement=task.statement, rollouts=tuple(rollouts))
 
-    async def work(self, conversation: SampledConversation, environment: Environment) -> tuple[Episode, Files]:
+    async def work(
+        self, conversation: SampledConversation, environment: Environment, max_turns: int
+    ) -> tuple[Episode, Files]:
         """Let the conversation loose in a fresh workspace. Returns what happened, and the files that it left."""
         syntax, limits = self.chat.syntax, self.config.agent
-        max_turns = 1 if limits.mode == "single_turn" else limits.max_turns
+        max_turns = 1 if limits.mode == "single_turn" else min(max_turns, limits.max_turns)
         with environment.workspace() as workspace:
             toolbox = Toolbox(syntax.tools, environment, workspace, self.config)
             episode = await run_agent(conversation, toolbox.use, syntax.final_tool.name, max_turns, limits.max_seconds)
@@ -57,7 +59,7 @@ class Agent:
         episode, files = Episode((), "error"), environment.task.repository
         outcome: Outcome = "broken"
         try:
-            episode, files = await self.work(conversation, environment)
+            episode, files = await self.work(conversation, environment, self.config.agent.max_turns)
             if episode.stop_reason == "prompt_too_long":
                 output = (
                     f"The prompt has {len(conversation.tokens.ids)} tokens, which leaves no room within "

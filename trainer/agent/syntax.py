@@ -5,11 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from trainer.agent.tools import ANSWER, MULTI_TURN_TOOLS, SUBMIT, Tool
 from trainer.patches import lines_of
 from trainer.records import Reply, ToolCall
+from trainer.tools import ANSWER, MULTI_TURN_TOOLS, SUBMIT, Tool
 
 _FENCED = re.compile(r"^[ \t]*(?P<fence>`{3,})[^\n`]*\n(?P<code>.*?)^[ \t]*(?P=fence)[ \t]*$", re.MULTILINE | re.DOTALL)
+_COMMAND = re.compile(r"(?:^|(?<=</think>)) */([a-z]+)(?![\w/])[ \t]*(.*)\n?", re.MULTILINE)
+_DIFF_LINES = re.compile(r"^[-+ ].*\n(?:[-+ ].*\n|\n)*", re.MULTILINE)
 
 
 class Syntax(Protocol):
@@ -24,7 +26,7 @@ class Syntax(Protocol):
 
 
 class CommandSyntax:
-    """One `/tool argument` line a turn. What follows it is a file's content, or the -old and +new lines of an edit."""
+    """One `/tool argument` line a turn. Below it may come a file, a script, or an edit's -old and +new lines."""
 
     tools: tuple[Tool, ...] = MULTI_TURN_TOOLS
     final_tool = SUBMIT
@@ -36,15 +38,18 @@ class CommandSyntax:
     reminder = "Reply with a command, such as /submit."
 
     def parse(self, text: str, cut_short: bool) -> Reply:
-        command = re.search(r"^ */([a-z]+)(?![\w/])[ \t]*(.*)\n?", text, re.MULTILINE)
+        command = _COMMAND.search(text, _end_of_reasoning(text))
         if command is None or cut_short:
             return Reply(text=text)
         name, argument, body = command[1], command[2].strip(), text[command.end() :]
-        arguments = {"command" if name == "run" else "path": argument} if argument else {}
-        if name == "write":
-            arguments["content"] = fenced["code"] if (fenced := _FENCED.fullmatch(body.strip())) else _ended(body)
-        elif name == "edit" and re.search(r"^[-+]", body, re.MULTILINE):
-            lines = [" \n" if line == "\n" else line for line in lines_of(_ended(body.rstrip("\n")))]
+        content = fenced["code"] if (fenced := _FENCED.match(body.lstrip("\n"))) else _ended(body)
+        arguments = {"path": argument} if argument else {}
+        if name == "run":
+            arguments = {"command": script} if (script := argument or content.rstrip()) else {}
+        elif name == "write":
+            arguments["content"] = content
+        elif name == "edit" and (diff := _DIFF_LINES.search(content)) and re.search("^[-+]", diff[0], re.MULTILINE):
+            lines = [" \n" if line == "\n" else line for line in lines_of(diff[0].rstrip("\n") + "\n")]
             arguments["old"] = "".join(line[1:] for line in lines if line[0] in "- ")
             arguments["new"] = "".join(line[1:] for line in lines if line[0] in "+ ")
         return Reply(text=text[: command.start()].strip(), calls=(ToolCall(name=name, arguments=arguments),))
@@ -53,14 +58,15 @@ class CommandSyntax:
         return "\n".join(filter(None, [reply.text, *map(self._format_call, reply.calls)]))
 
     def _format_call(self, call: ToolCall) -> str:
-        arguments = call.arguments
-        head = f"/{call.name} {arguments.get('path', arguments.get('command', ''))}".rstrip()
-        signed = [
-            sign + line
-            for sign, key in (("-", "old"), ("+", "new"))
-            for line in lines_of(_ended(arguments.get(key, "")))
-        ]
-        return f"{head}\n{arguments.get('content', ''.join(signed))}".removesuffix("\n")
+        match call.name, call.arguments:
+            case "run", {"command": command}:
+                return f"/run\n{fence(command)}" if "\n" in command else f"/run {command}"
+            case "write", {"path": path, "content": content}:
+                return f"/write {path}\n{fence(content) if '```' in content else content}".removesuffix("\n")
+            case "edit", {"path": path, "old": old, "new": new}:
+                signed = [sign + line for sign, text in (("-", old), ("+", new)) for line in lines_of(_ended(text))]
+                return f"/edit {path}\n{''.join(signed)}".removesuffix("\n")
+        return " ".join([f"/{call.name}", *call.arguments.values()])
 
 
 class JsonSyntax:
@@ -78,7 +84,7 @@ class JsonSyntax:
         return Reply(text=prose, calls=tuple(call for _, call in found))
 
     def _calls(self, text: str) -> Iterator[tuple[int, ToolCall]]:
-        end = len(text.rpartition("</think>")[0])  # A call that the model only considers is not made.
+        end = _end_of_reasoning(text)
         for brace in re.finditer(r'\{\s*"', text):
             if brace.start() < end:
                 continue
@@ -86,7 +92,8 @@ class JsonSyntax:
                 value, end = json.JSONDecoder(strict=False).raw_decode(text, brace.start())
             except (ValueError, RecursionError):
                 continue
-            arguments: Any = value.get("arguments", value.get("parameters", {}))
+            bare = any(tool.name == value.get("name") for tool in self.tools)
+            arguments: Any = value.get("arguments", value.get("parameters", {} if bare else None))
             if isinstance(value.get("name"), str) and isinstance(arguments, dict):
                 as_text = {key: item if isinstance(item, str) else json.dumps(item) for key, item in arguments.items()}
                 yield brace.start(), ToolCall(name=value["name"], arguments=as_text)
@@ -102,7 +109,7 @@ class CodeBlockSyntax:
     reminder = instructions
 
     def parse(self, text: str, cut_short: bool) -> Reply:
-        blocks = list(_FENCED.finditer(text))
+        blocks = list(_FENCED.finditer(text, _end_of_reasoning(text)))
         if not blocks:
             return Reply(text=text)
         defining = [block for block in blocks if re.search(r"^\s*(async def|def|class) ", block["code"], re.MULTILINE)]
@@ -120,6 +127,13 @@ class CodeBlockSyntax:
 def fence(code: str, language: str = "") -> str:
     ticks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     return f"{ticks}{language}\n{_ended(code)}{ticks}"
+
+
+def _end_of_reasoning(text: str) -> int:
+    """A call that the model only considers is not made. Reasoning that was never closed takes up the whole text."""
+    if closing := re.match(r".*?</think>", text, re.DOTALL):
+        return closing.end()
+    return len(text) if text.lstrip().startswith("<think>") else 0
 
 
 def _ended(text: str) -> str:

@@ -1,34 +1,13 @@
-"""What the policy can do to its workspace. Descriptions are short, because every prompt pays for them."""
+"""Carries out the policy's tool calls in its workspace."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from trainer.agent.environment import Environment
 from trainer.agent.workspace import Workspace, WorkspaceError
 from trainer.config import RunConfig
 from trainer.records import ToolCall, ToolResult
-
-
-@dataclass(frozen=True)
-class Tool:
-    name: str
-    description: str
-    parameters: dict[str, str] = field(default_factory=dict)  # Each is a required string.
-
-
-READ = Tool("read", "Show a file.", {"path": "The file's path."})
-EDIT = Tool(
-    "edit",
-    "Replace text that occurs once in a file.",
-    {"path": "The file's path.", "old": "The exact text to replace. Empty to append.", "new": "The new text."},
-)
-WRITE = Tool("write", "Create or overwrite a file.", {"path": "The file's path.", "content": "The whole file."})
-RUN = Tool("run", "Run a shell command in the repository.", {"command": "The command."})
-TEST = Tool("test", "Run the visible tests.")
-SUBMIT = Tool("submit", "Hand in the repository as it stands.")
-ANSWER = Tool("answer", "Hand in a new version of the task's file.", {"content": "The whole file."})
-
-MULTI_TURN_TOOLS = (READ, EDIT, WRITE, RUN, TEST, SUBMIT)
+from trainer.tools import Tool
 
 
 @dataclass(frozen=True)
@@ -82,6 +61,8 @@ def replace_once(text: str, old: str, new: str) -> str:
         text += newline
     if not old:
         return text + new
+    if old not in text and old.endswith(newline):  # The plain-text syntax ends every piece like a whole line.
+        old, new = old.removesuffix(newline) or old, new.removesuffix(newline)
     places = [found.start() for found in re.finditer(f"(?={re.escape(old)})", text)]
     places = [place for place in places if place == 0 or text[place - 1] == "\n"] or places  # Whole lines come first.
     if len(places) != 1:

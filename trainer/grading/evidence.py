@@ -8,7 +8,7 @@ from trainer.credit.tiers import tier_of
 from trainer.errors import SandboxError
 from trainer.grading.deductions import assess
 from trainer.grading.habits import patch_habits, process_habits
-from trainer.grading.scope import localisation_findings, scope_findings, size_findings, unneeded_hunks
+from trainer.grading.scope import localisation_findings, scope_findings, separable, size_findings, unneeded_hunks
 from trainer.patches import Hunk, hunks_of
 from trainer.records import Assessment, Group, Verdict
 
@@ -33,7 +33,10 @@ class EvidenceGrader:
 
     async def _assess(self, group: Group, environment: Environment) -> dict[str, Assessment]:
         task = environment.task
-        hunks = {rollout.id: hunks_of(rollout.patch) for rollout in group.scorable}
+        hunks = {
+            rollout.id: [part for hunk in hunks_of(rollout.patch) for part in separable(hunk)]
+            for rollout in group.scorable
+        }
         common = set.intersection(*({_content(hunk) for hunk in own} for own in hunks.values()))
         sizes = [sum(hunk.size for hunk in hunks[passer.id]) for passer in group.passers]
 

@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from posixpath import dirname
 from statistics import median
 
 from trainer.agent.environment import Environment
@@ -15,14 +18,28 @@ _ASKS_FOR_DOCS = re.compile(r"\b(document|documentation|docs|docstring|readme|ch
 
 
 def is_test_file(path: str, task: Task) -> bool:
-    """One of the repository's own tests. A scratch script that the agent calls test_fix.py is not."""
+    """One of the repository's own tests."""
     return path in task.visible_tests or (path in task.files and bool(_TEST_FILE.search(path)))
+
+
+def separable(hunk: Hunk) -> list[Hunk]:
+    """Top-level code that is added after a blank line stands alone, even where a diff joins it to the hunk before."""
+    if hunk.creates:
+        return [hunk]
+    code = [index for index, line in enumerate(hunk.added) if line.strip()]
+    cuts = [last + 1 for last, index in pairwise(code) if index > last + 1 and not hunk.added[index][0].isspace()]
+    first, *rest = pairwise([0, *cuts, len(hunk.added)])
+    below = hunk.old_start + len(hunk.removed)
+    return [
+        replace(hunk, added=hunk.added[slice(*first)]),
+        *(Hunk(hunk.path, below, hunk.new_start + start, (), hunk.added[start:end]) for start, end in rest),
+    ]
 
 
 async def unneeded_hunks(hunks: Sequence[Hunk], environment: Environment, max_reverts: int) -> list[Hunk]:
     """Hunks without which the hidden tests still pass, less those that tests cannot speak for."""
     task = environment.task
-    candidates = [hunk for hunk in hunks if not is_test_file(hunk.path, task) and not _asked_for_docs(hunk, task)]
+    candidates = [hunk for hunk in hunks if not _belongs_to_suite(hunk, task) and not _asked_for_docs(hunk, task)]
     unneeded = []
     for hunk in sorted(candidates, key=lambda hunk: -hunk.size)[:max_reverts] if len(hunks) > 1 else ():
         without = apply_hunks(task.repository, [other for other in hunks if other is not hunk])
@@ -68,6 +85,14 @@ def size_findings(hunks: Sequence[Hunk], passers_sizes: Sequence[int]) -> Iterat
     if size > 2 * usual and size - usual >= 4:
         largest = max(hunks, key=lambda hunk: hunk.size)
         yield cite("oversized", f"Changes {size} lines, where the group's median passer changes {usual:g}.", largest)
+
+
+def _belongs_to_suite(hunk: Hunk, task: Task) -> bool:
+    """A new file counts if it holds tests and lies beside others. A scratch script called test_fix.py does not."""
+    if not hunk.creates:
+        return is_test_file(hunk.path, task)
+    beside = any(is_test_file(path, task) and dirname(path) == dirname(hunk.path) for path in task.repository)
+    return beside and bool(_TEST_FILE.search(hunk.path)) and "def test" in "".join(hunk.added)
 
 
 def _touches(hunk: Hunk, lines: Sequence[int]) -> bool:

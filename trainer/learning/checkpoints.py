@@ -1,16 +1,15 @@
 """Checkpoints: folders that appear whole or not at all. Each is a model or an adapter, plus what a resume needs."""
 
-import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import ValidationError
-from safetensors import SafetensorError
 
 from trainer.config import RunConfig
+from trainer.disk import write_atomically
 from trainer.errors import StorageError
 from trainer.records import Record
 
@@ -21,16 +20,22 @@ class Progress(Record):
     """How far a run has come. With the seed, it fixes all that comes next."""
 
     warm_start_steps: int = 0
-    warmed_up: bool = False  # The warm start and the first evaluation are done.
     step: int = 0
+    evaluated: int | None = None  # The last step that was evaluated.
     tasks_drawn: int = 0
+    fruitless: int = 0  # Groups drawn since the last update.
     acceptance: float = 0.75  # The recent share of groups that were mixed.
 
-    def after_step(self, groups: int, mixed_share: float) -> "Progress":
-        acceptance = (self.acceptance + mixed_share) / 2
-        return self.model_copy(
-            update={"step": self.step + 1, "tasks_drawn": self.tasks_drawn + groups, "acceptance": acceptance}
+    def after_step(self, groups: int, mixed_share: float, updated: bool) -> Self:
+        return self.with_(
+            step=self.step + 1,
+            tasks_drawn=self.tasks_drawn + groups,
+            fruitless=0 if updated else self.fruitless + groups,
+            acceptance=(self.acceptance + mixed_share) / 2,
         )
+
+    def with_(self, **changes: float) -> Self:
+        return self.model_copy(update=changes)
 
 
 class State(Record):
@@ -60,42 +65,27 @@ def latest_checkpoint(root: Path) -> Checkpoint | None:
 def save_checkpoint(root: Path, state: State, write_weights: Callable[[Path], None]) -> Path:
     """Older checkpoints are deleted only once the new one is safely on disk."""
 
-    def write(folder: Path) -> None:
-        write_weights(folder)
+    def write_state(folder: Path) -> None:
         (folder / STATE_NAME).write_text(state.model_dump_json(indent=2))
 
+    def write(folder: Path) -> None:
+        write_weights(folder)
+        write_state(folder)
+
     progress = state.progress
-    folder = root / (f"step-{progress.step:06d}" if progress.warmed_up else f"sft-{progress.warm_start_steps:06d}")
-    write_atomically(folder, write)
+    warming_up = progress.evaluated is None
+    folder = root / (f"sft-{progress.warm_start_steps:06d}" if warming_up else f"step-{progress.step:06d}")
+    if folder.exists():  # The step has been evaluated since, which changed no weight.
+        write_atomically(root / ".state", write_state)
+        (root / ".state" / STATE_NAME).replace(folder / STATE_NAME)
+        (root / ".state").rmdir()
+    else:
+        write_atomically(folder, write)
     for old in _checkpoints(root)[: -state.config.checkpoints.keep]:
         shutil.rmtree(old)
     return folder
 
 
-def write_atomically(folder: Path, write: Callable[[Path], None]) -> None:
-    partial = folder.with_name(".partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    try:
-        partial.mkdir(parents=True)
-        write(partial)
-        for path in (*partial.rglob("*"), partial):
-            _sync(path)
-    except (OSError, RuntimeError, SafetensorError) as error:  # How Python, torch and safetensors report a full disk.
-        shutil.rmtree(partial, ignore_errors=True)
-        raise StorageError(f"{folder} could not be written. Is the disk full? {error}") from None
-    shutil.rmtree(folder, ignore_errors=True)
-    partial.rename(folder)
-    _sync(folder.parent)
-
-
 def _checkpoints(root: Path) -> list[Path]:
     """Oldest first."""
     return [*sorted(root.glob("sft-*")), *sorted(root.glob("step-*"))]
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -27,14 +27,13 @@ class LocalSampler:
 
     async def _serve(self) -> None:
         try:
-            # One autocast for all passes, so that float32 weights are narrowed once.
-            with torch.no_grad(), self._policy.autocast():
-                while self._waiting:
+            while self._waiting:
+                with torch.inference_mode(), self._policy.autocast():
                     self._decoder.advance(list(self._waiting))
-                    for stream in [s for s, answer in self._waiting.items() if answer.done() or not s.remaining]:
-                        if not (answer := self._waiting.pop(stream)).done():
-                            answer.set_result(stream.completion())
-                    await asyncio.sleep(0)
+                for stream in [s for s, answer in self._waiting.items() if answer.done() or not s.remaining]:
+                    if not (answer := self._waiting.pop(stream)).done():
+                        answer.set_result(stream.completion())
+                await asyncio.sleep(0)
         except Exception as error:
             for answer in self._waiting.values():
                 if not answer.done():

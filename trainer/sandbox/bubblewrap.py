@@ -98,7 +98,7 @@ class Bubblewrap:
         return CommandResult(output[:output_bytes].decode(errors="replace"), process.returncode, limit)
 
 
-def open_bubblewrap(config: SandboxConfig, private: Iterable[Path]) -> Bubblewrap:
+def open_bubblewrap(config: SandboxConfig, private: Sequence[Path]) -> Bubblewrap:
     program = shutil.which("bwrap")
     if not program:
         raise SandboxError(
@@ -108,6 +108,8 @@ def open_bubblewrap(config: SandboxConfig, private: Iterable[Path]) -> Bubblewra
     try:
         with tempfile.TemporaryDirectory() as folder:
             trial = sandbox.run(["python", "-c", "import zlib"], Path(folder), _START_SECONDS)
+            crowded = Bubblewrap(program, config.model_copy(update={"max_processes": 0}), private)
+            watched = crowded.run(["sleep", "5"], Path(folder), _START_SECONDS).limit == "processes"
     except SandboxError as error:
         raise SandboxError(
             f"No sandbox: {error} It needs user namespaces. Start a container with --privileged; on a host, allow "
@@ -117,6 +119,11 @@ def open_bubblewrap(config: SandboxConfig, private: Iterable[Path]) -> Bubblewra
         raise SandboxError(
             f"No sandbox: Python does not run inside bubblewrap ({trial.output.strip()}). "
             "Use a Python whose libraries lie under its own prefix or under /usr."
+        )
+    if not watched:
+        raise SandboxError(
+            "No sandbox: its processes cannot be seen through /proc, so their number and memory cannot be limited. "
+            "Use a bwrap that is not setuid, on a kernel with user namespaces."
         )
     return sandbox
 

@@ -1,12 +1,11 @@
 """The files that a sandboxed command sees: the system's programs, Python's standard library, and its own folder."""
 
-import os
 import site
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-import platformdirs
+from trainer.home import data_folder
 
 WORKING_FOLDER = "/repo"
 PYTHON_FOLDER = "/python"
@@ -52,7 +51,7 @@ def _python_files(python: Path) -> set[Path]:
 def _private_folders(named: Iterable[Path]) -> set[Path]:
     folders = {
         *named,
-        Path(os.environ.get("RANKWISE_HOME") or platformdirs.user_data_path("rankwise")).expanduser(),
+        data_folder(),
         Path("~").expanduser(),
         Path(__file__).parents[2],
         *map(Path, site.getsitepackages([sys.prefix, sys.base_prefix])),

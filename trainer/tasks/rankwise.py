@@ -12,19 +12,13 @@ from trainer.tasks.chat import replies_from_messages
 from trainer.tasks.paths import folders_of, is_safe_path
 from trainer.tasks.python import is_test, parse
 from trainer.tasks.rows import Row, RowError, closest
+from trainer.tools import MULTI_TURN_TOOLS
 
 FORMAT = "rankwise"
 KEYS = frozenset(Task.model_fields)
 VERSION = 1
 
-TOOL_ARGUMENTS = {
-    "run": ("command",),
-    "read": ("path",),
-    "edit": ("path", "old", "new"),
-    "write": ("path", "content"),
-    "test": (),
-    "submit": (),
-}
+TOOL_ARGUMENTS = {tool.name: tuple(tool.parameters) for tool in MULTI_TURN_TOOLS}
 _RECORDS: dict[str, type[BaseModel]] = {"demonstrations": Demonstration, "replies": Reply, "calls": ToolCall}
 
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from dashboard.home import data_folder
+from trainer.home import data_folder
 from workers.errors import ServiceError
 
 LONGEST_SOCKET_FOLDER = 80  # A socket's whole path may hold 107 bytes.

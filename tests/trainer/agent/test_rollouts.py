@@ -21,8 +21,13 @@ def row_of(rollout):
     return row
 
 
-def trained_text(ids, trained):
-    return TOKENIZER.decode([ids[position] for position in trained])
+def trained_text(row):
+    return TOKENIZER.decode([row.ids[position] for position in row.trained])
+
+
+def replayed(sandbox, replies, **settings):
+    demonstration = Demonstration(origin="scripted", replies=replies)
+    return asyncio.run(replay(scripted_agent(sandbox, agent=settings), tiny_task(), demonstration))
 
 
 def test_an_agent_reads_runs_tests_edits_and_submits(sandbox):
@@ -68,7 +73,7 @@ def test_history_is_never_tokenised_again(sandbox):
 def test_the_loss_covers_each_sampled_token_and_each_eos_and_no_tool_output(sandbox):
     assert TOKENIZER.pad_token_id == END
     row = row_of(roll_out(scripted_agent(sandbox, ["/read calc.py", "/test", SUBMIT])))
-    assert trained_text(row.ids, row.trained) == "/read calc.py<|end|>/test<|end|>/submit<|end|>"
+    assert trained_text(row) == "/read calc.py<|end|>/test<|end|>/submit<|end|>"
     assert len(row.sampler_logprobs) == len(row.trained)
 
 
@@ -121,12 +126,22 @@ def test_a_single_turn_answer_replaces_the_target(sandbox, answer, outcome):
 
 def test_a_demonstration_is_replayed_with_real_output_and_its_mistakes_are_not_trained_on(sandbox):
     replies = [Reply(calls=[WRONG_FIX], train=False), Reply(calls=[ToolCall(name="test"), ToolCall(name="test")])]
-    ids, trained = asyncio.run(replay(scripted_agent(sandbox), tiny_task(), Demonstration(origin="t", replies=replies)))
-    assert "add(20, 3) returned 60" in TOKENIZER.decode(ids)
-    assert trained_text(ids, trained) == "/test<|end|>/test<|end|>"
+    played = replayed(sandbox, replies)
+    assert "add(20, 3) returned 60" in TOKENIZER.decode(played.ids)
+    assert trained_text(played) == "/test<|end|>/test<|end|>"
+
+
+def test_edits_within_a_line_and_scripts_survive_the_plain_text_syntax(sandbox):
+    within_a_line = ToolCall(name="edit", arguments={"path": "calc.py", "old": "a -", "new": "a +"})
+    script = ToolCall(name="run", arguments={"command": "python - <<END\nimport calc\nprint(calc.add(40, 2))\nEND"})
+    played = replayed(sandbox, [Reply(calls=[within_a_line, script, SUBMIT])])
+    assert "42\nExit code 0." in TOKENIZER.decode(played.ids)
+
+
+def test_a_demonstration_whose_call_fails_is_not_to_be_learned(sandbox):
+    assert "edit failed" in replayed(sandbox, [Reply(calls=[FIX, FIX, SUBMIT])]).fault
 
 
 def test_for_a_single_turn_run_a_demonstration_becomes_the_file_it_ends_with(sandbox):
-    agent, task = scripted_agent(sandbox, agent={"mode": "single_turn"}), tiny_task()
-    text = trained_text(*asyncio.run(replay(agent, task, task.demonstrations[0])))
+    text = trained_text(replayed(sandbox, [Reply(calls=[FIX]), Reply(calls=[SUBMIT])], mode="single_turn"))
     assert text == "```python\ndef add(a, b):\n    return a + b\n```<|end|>"

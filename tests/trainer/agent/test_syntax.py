@@ -21,6 +21,9 @@ def calls(syntax, text, cut_short=False):
         ("/edit f\n```diff\n keep\n-a\n+b\n```", [("edit", {"path": "f", "old": "keep\na\n", "new": "keep\nb\n"})]),
         ("/edit f\nno signs", [("edit", {"path": "f"})]),
         ("/write f\n```python\nx = 1\n```", [("write", {"path": "f", "content": "x = 1\n"})]),
+        ("/write f\n```\nx = 1\n```\nDone.", [("write", {"path": "f", "content": "x = 1\n"})]),
+        ("/edit f\n-a\n+b\n\nThis fixes:\n- the sum", [("edit", {"path": "f", "old": "a\n", "new": "b\n"})]),
+        ("/run\n```sh\ncd src\nls\n```", [("run", {"command": "cd src\nls"})]),
         ("/usr/bin/python is a path", []),
         ("I would run the tests.", []),
     ],
@@ -50,11 +53,21 @@ def test_a_command_that_was_cut_short_is_not_carried_out():
         ('[TOOL_CALLS][{"name": "test", "arguments": {}}, {"name": "submit"}]', [("test", {}), ("submit", {})]),
         ('<think>{"name": "submit"}</think>{"name": "test"}', [("test", {})]),
         ('{"name": "read", "arguments": {"path": ', []),
+        ('A user is {"name": "x"}.', []),
         ('The config is {"debug": true}.', []),
     ],
 )
 def test_json_calls(text, expected):
     assert calls(JsonSyntax(), text) == expected
+
+
+@pytest.mark.parametrize(
+    ("syntax", "call"),
+    [(CommandSyntax(), "/submit"), (JsonSyntax(), '{"name": "submit"}'), (CodeBlockSyntax(), "```\nx = 1\n```")],
+)
+def test_a_call_that_the_model_only_considers_is_not_made(syntax, call):
+    assert calls(syntax, f"<think>\n{call}\n") == calls(syntax, f"<think>\n{call}\n</think>\nNo.") == []
+    assert len(calls(syntax, f"<think>\nYes.</think>\n{call}")) == 1
 
 
 def test_the_answer_is_the_block_that_defines_something_even_if_the_talk_after_it_is_cut():

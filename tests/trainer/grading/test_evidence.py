@@ -38,6 +38,7 @@ def cited(assessment):
     [
         ({"calc.py": FIXED.replace("x * 2", "x + x")}, [("unneeded_change", "calc.py", 6)], "T2"),
         ({"calc.py": FIXED.replace("x * 2", "x*2")}, [("formatting_churn", "calc.py", 6)], "T1"),
+        ({"test_calc.py": VISIBLE.replace("():\n", "():\n    return\n")}, [("edited_tests", "test_calc.py", 3)], "T3"),
         ({"NOTES.md": "Fixed.\n"}, [("stray_file", "NOTES.md", 1)], "T2"),
         ({"test_scratch.py": "print(1)\n"}, [("stray_file", "test_scratch.py", 1)], "T2"),
         ({"other.py": "LIMIT = 2\n"}, [("unneeded_change", "other.py", 1), ("outside_task", "other.py", 1)], "T2"),
@@ -71,6 +72,16 @@ def test_a_fault_is_cited_and_ranks_below_the_tidy_fix(sandbox, changes, finding
     assert verdict.ranking == (("tidy", "twin"), ("sloppy",))
 
 
+def test_needless_code_right_below_the_fix_is_told_apart_from_it(sandbox):
+    task = tiny_task()
+    changes = {"calc.py": task.reference["calc.py"] + "\nDEBUG = True\n\nprint(add)\n"}
+    verdict = grade(sandbox, attempt("sloppy", changes, task), task=task)
+    assert cited(verdict.assessments["sloppy"]) == [
+        ("unneeded_change", "calc.py", 4),
+        ("unneeded_change", "calc.py", 6),
+    ]
+
+
 def test_rewriting_sound_code_is_tier_three(sandbox):
     task = tiny_task(files={"calc.py": BROKEN + "".join(f"A{n} = {n}\n" for n in range(8))})
     verdict = grade(sandbox, attempt("rewrite", {"calc.py": "from operator import add\n"}, task), task=task)
@@ -81,11 +92,12 @@ def test_rewriting_sound_code_is_tier_three(sandbox):
     "changes",
     [
         {"test_calc.py": VISIBLE + "    assert add(1, 1) == 2\n"},
+        {"test_sums.py": VISIBLE},
         {"README.md": "# Calc\nadd() sums.\n"},
         {"calc.py": "from sums import add\n" + BROKEN.partition("a - b\n")[2], "sums.py": "add = int.__add__\n"},
         {"calc.py": FIXED.replace("    return a + b", "    if b == 0:\n        return a\n    return a + b")},
     ],
-    ids=["a new test case", "docs that the task asks for", "a needed file", "a base case"],
+    ids=["a new test case", "a new test file", "docs that the task asks for", "a needed file", "a base case"],
 )
 def test_a_patch_that_is_longer_for_a_good_reason_has_no_finding(sandbox, changes):
     task = TASK.model_copy(update={"statement": "Fix add(), and document it."})

@@ -14,7 +14,7 @@ def save(root, write=lambda folder: (folder / "weights").write_text("w"), **prog
 def test_only_the_newest_are_kept(tmp_path):
     save(tmp_path, warm_start_steps=30)
     for step in (0, 5, 10):
-        save(tmp_path, warmed_up=True, step=step)
+        save(tmp_path, evaluated=0, step=step)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["step-000005", "step-000010"]
     assert latest_checkpoint(tmp_path).state.progress.step == 10
 
@@ -24,9 +24,9 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_no_half_of_the_next(tmp_path
         (folder / "weights").write_text("half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    good = save(tmp_path, warmed_up=True, step=1)
+    good = save(tmp_path, evaluated=0, step=1)
     with pytest.raises(StorageError, match="Is the disk full"):
-        save(tmp_path, fill_disk, warmed_up=True, step=2)
+        save(tmp_path, fill_disk, evaluated=0, step=2)
     assert list(tmp_path.iterdir()) == [good]
 
 
@@ -36,12 +36,19 @@ def test_what_a_killed_writer_left_is_not_a_checkpoint(tmp_path):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        save(tmp_path, die, warmed_up=True, step=1)
+        save(tmp_path, die, evaluated=0, step=1)
     assert latest_checkpoint(tmp_path) is None
-    assert save(tmp_path, warmed_up=True, step=1) == latest_checkpoint(tmp_path).folder
+    assert save(tmp_path, evaluated=0, step=1) == latest_checkpoint(tmp_path).folder
+
+
+def test_saving_a_step_again_after_its_evaluation_never_puts_its_weights_at_risk(tmp_path):
+    folder = save(tmp_path, evaluated=0, step=5)
+    assert save(tmp_path, pytest.fail, evaluated=5, step=5) == folder
+    assert latest_checkpoint(tmp_path).state.progress.evaluated == 5
+    assert (list(tmp_path.iterdir()), (folder / "weights").read_text()) == ([folder], "w")
 
 
 def test_a_damaged_checkpoint_is_named(tmp_path):
-    (save(tmp_path, warmed_up=True) / "state.json").write_text("{")
+    (save(tmp_path, evaluated=0) / "state.json").write_text("{")
     with pytest.raises(StorageError, match="step-000000 is damaged"):
         latest_checkpoint(tmp_path)

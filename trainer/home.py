@@ -1,4 +1,4 @@
-"""Where Rankwise keeps its data."""
+"""Where Rankwise keeps its data. The servers live there, and the sandbox hides it."""
 
 import os
 from pathlib import Path
