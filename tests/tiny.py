@@ -98,7 +98,7 @@ def tiny_run(folder, **changes):
         "agent": {"max_turns": 4, "max_turn_tokens": 40, "max_tokens": 400},
         "sampling": {"groups_per_step": 2, "max_draws": 16},
         "update": {"learning_rate": 1e-4},
-        "warm_start": {"steps": 80, "batch_size": 6, "learning_rate": 4e-3},
+        "warm_start": {"steps": 80, "batch_size": 6, "learning_rate": 6e-3},
         "evaluation": {"samples": 8},
     }
     for key, value in changes.items():

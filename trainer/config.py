@@ -173,7 +173,7 @@ class WarmStartConfig(Section):
     batch_size: int = Field(8, ge=1)
     """Demonstrations in one update."""
     learning_rate: float = Field(5e-4, gt=0, le=1)
-    """The default suits LoRA. Full weights usually want about a tenth of it."""
+    """At the first update, from where it falls evenly to 0. Full weights usually want about a tenth of the default."""
 
 
 class EvaluationConfig(Section):

@@ -83,7 +83,8 @@ class Loop:
                 self.reporter.warn(f"A demonstration of {task.id} is skipped: {played.fault}")
         if not (rows := [Row(played.ids, played.trained) for played in replays if not played.fault]):
             raise TaskError(f"No demonstration of warm-start step {step} can be used. The first: {replays[0].fault}")
-        self.reporter.imitated(step, self.learner.imitate(rows, settings.learning_rate))
+        learning_rate = settings.learning_rate * (settings.steps - step + 1) / settings.steps
+        self.reporter.imitated(step, self.learner.imitate(rows, learning_rate))
 
     async def _evaluate(self, progress: Progress) -> Progress:
         with self.reporter.phase("evaluating", progress.step) as on_progress:
