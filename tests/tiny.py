@@ -53,7 +53,13 @@ def _vocabulary():
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     calls = [CommandSyntax().format(Reply(calls=[call])) for script in SCRIPTS for call in script]
-    corpus = [CommandSyntax.instructions, tiny_task().statement, SOURCE, "system\nuser\nassistant\nDone.", *calls]
+    corpus = [
+        CommandSyntax.instructions,
+        tiny_task().statement,
+        SOURCE,
+        "system\nuser\nassistant\nEdited Wrote",
+        *calls,
+    ]
     special = ["<|start|>", "<|end|>", "<|stop|>"]
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     tokenizer.train_from_iterator(

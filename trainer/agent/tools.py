@@ -37,8 +37,10 @@ class Toolbox:
                 return self.workspace.read(path) or "The file is empty."
             case "edit", {"path": path, "old": old, "new": new}:
                 self.workspace.write(path, replace_once(self.workspace.read(path), old, new))
+                return f"Edited {path}."
             case "write", {"path": path, "content": content}:
                 self.workspace.write(path, content)
+                return f"Wrote {path}."
             case "answer", {"content": content} if target := self.environment.task.target:
                 self.workspace.write(target, content)
             case "run", {"command": command}:

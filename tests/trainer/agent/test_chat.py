@@ -19,7 +19,7 @@ def test_the_ids_of_a_rollout_spell_what_the_template_would_write(sandbox):
     messages = [
         *(message.model_dump() for message in rollout.prompt),
         {"role": "assistant", "content": rollout.turns[0].text},
-        {"role": "user", "content": "Done."},
+        {"role": "user", "content": "Edited calc.py."},
         {"role": "assistant", "content": "/submit"},
     ]
     assert tokenizer.decode(rollout.tokens.ids) + "\n" == tokenizer.apply_chat_template(messages, tokenize=False)
@@ -31,7 +31,7 @@ def test_a_template_with_tools_carries_the_calls_and_their_results(sandbox):
     text = tokenizer.decode(rollout.tokens.ids)
     assert rollout.passed
     assert text.startswith('<|start|>tools\n[{"type": "function"')
-    assert '</call><|end|>\n<|start|>tool\nDone.<|end|>\n<|start|>assistant\n<call>{"name": "submit"' in text
+    assert '</call><|end|>\n<|start|>tool\nEdited calc.py.<|end|>\n<|start|>assistant\n<call>{"name": "submit"' in text
 
 
 @pytest.mark.parametrize("template", [None, NO_SYSTEM_TEMPLATE], ids=["no template", "no system role"])

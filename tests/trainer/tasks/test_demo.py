@@ -39,7 +39,7 @@ def test_every_kind_of_task_is_sound_and_survives_a_file(sandbox):
 
 def test_demonstrations_are_labelled_all_pass_and_mix_tidy_with_sloppy(sandbox):
     tidy = set()
-    for task in TASKS[:20]:
+    for task in [task for task in TASKS if task.demonstrations][:20]:
         (demonstration,) = task.demonstrations
         rollout = roll_out(scripted_agent(sandbox, [reply.calls[0] for reply in demonstration.replies]), task)
         assert (demonstration.origin, rollout.outcome) == ("generated", "passed")

@@ -1,6 +1,7 @@
 """A seeded generator of small Python repair tasks: a file with two functions, one of which has a one-line bug.
 
-Held-out tasks have the same kinds of function and bug, under function names that no training task uses.
+Held-out tasks have the same kinds of function and bug, under function names that no training task uses. Only
+every other kind has demonstrations, so the warm start teaches the tools and leaves the rest to reinforcement learning.
 """
 
 import random
@@ -40,6 +41,7 @@ def _task(number: int, templates: list[Template], rng: random.Random, held_out: 
     def source(expression: str) -> str:
         return "\n".join(f"{f.header}    return {expression if f is broken else f.right}\n" for f in order)
 
+    demonstrated = not held_out and templates.index(template) % 2 == 0
     telling = {wrong: _telling_example(broken, wrong, rng) for wrong in broken.wrong}
     hidden = [*telling.values(), *(broken.example(rng) for _ in range(8))]
     return Task(
@@ -52,7 +54,7 @@ def _task(number: int, templates: list[Template], rng: random.Random, held_out: 
         reference={path: source(broken.right)},
         faulty_lines={path: (3 * order.index(broken) + 2,)},
         held_out=held_out,
-        demonstrations=() if held_out else (demonstrate(path, broken, bug, bystander, rng),),
+        demonstrations=(demonstrate(path, broken, bug, bystander, rng),) if demonstrated else (),
     )
 
 

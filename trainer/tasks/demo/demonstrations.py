@@ -6,7 +6,7 @@ from trainer.records import Demonstration, Reply, ToolCall
 from trainer.tasks.demo.functions import Function
 
 ORIGIN = "generated"
-SLOPPY_SHARE = 0.5
+SLOPPY_SHARE = 0.65
 TESTING_SHARE = 0.25  # Each turn and its output cost time, which the demo has little of on a CPU.
 
 
