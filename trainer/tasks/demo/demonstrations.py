@@ -1,4 +1,7 @@
-"""Generated demonstrations. All pass the tests, and like real SFT data many also change what they should not."""
+"""Generated demonstrations. All pass the tests, and like real SFT data many also change what they should not.
+
+None runs the tests: every turn and its output cost time, which the demo has little of on a CPU.
+"""
 
 import random
 
@@ -7,7 +10,6 @@ from trainer.tasks.demo.functions import Function
 
 ORIGIN = "generated"
 SLOPPY_SHARE = 0.65
-TESTING_SHARE = 0.25  # Each turn and its output cost time, which the demo has little of on a CPU.
 
 
 def demonstrate(path: str, broken: Function, bug: str, bystander: Function, rng: random.Random) -> Demonstration:
@@ -17,8 +19,6 @@ def demonstrate(path: str, broken: Function, bug: str, bystander: Function, rng:
     calls = [_edit(path, old, new)]
     if rng.random() < SLOPPY_SHARE:
         calls.append(rng.choice(_needless_changes(path)))
-    if rng.random() < TESTING_SHARE:
-        calls.append(ToolCall(name="test"))
     calls.append(ToolCall(name="submit"))
     return Demonstration(origin=ORIGIN, replies=tuple(Reply(calls=(call,)) for call in calls))
 

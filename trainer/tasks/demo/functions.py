@@ -12,7 +12,7 @@ _Kind = Literal["number", "positive", "list", "text"]
 
 _NUMBER_NAMES = ("a", "b", "x", "y", "n", "m")
 _NAMES = {"list": ("items", "values", "nums", "data"), "text": ("text", "word", "s", "name")}
-_WORDS = ("apricot", "Stonework", " riverbed ", "Cloudburst", "bananas ", " Tigress", "lantern", "Maplewood")
+_WORDS = ("apricot", "Stonework", " river bed ", "Cloudburst", "ripe figs ", " Tigress", "lantern", "Maplewood")
 
 
 class Template(Record):
