@@ -149,6 +149,8 @@ class UpdateConfig(Section):
 
     learning_rate: float = Field(2e-5, gt=0, le=1)
     """The default suits LoRA. Full weights usually want about a tenth of it."""
+    ramp_steps: int = Field(0, ge=0)
+    """Learning-rate warm-up: the rate rises evenly over this many updates. Without it, the first batch counts most."""
     weight_decay: float = Field(0.0, ge=0)
     """AdamW's weight decay."""
     max_grad_norm: float = Field(1.0, gt=0)

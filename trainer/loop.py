@@ -14,6 +14,7 @@ from trainer.grading.evidence import EvidenceGrader
 from trainer.learning.checkpoints import Progress
 from trainer.learning.learner import Learner
 from trainer.learning.packing import Row, rows_of
+from trainer.learning.schedules import imitation_rate, reinforcement_rate
 from trainer.records import Demonstration, Group, Task
 from trainer.reporter import Graded, Reporter
 from trainer.tasks.mix import draw
@@ -63,7 +64,7 @@ class Loop:
             graded = await asyncio.gather(*(self._grade(task, group) for task, group in collection.batch))
         with self.reporter.phase("updating", version):
             rows = [row for item in graded if item.credit.teaches for row in rows_of(item.group, item.credit)]
-            update = self.learner.update(rows) if rows else None
+            update = self.learner.update(rows, reinforcement_rate(self.config.update, version + 1)) if rows else None
         self.reporter.stepped(version + 1, collection, graded, update)
         return progress.after_step(len(collection.groups), collection.mixed_share, bool(rows)), collection.groups
 
@@ -83,8 +84,7 @@ class Loop:
                 self.reporter.warn(f"A demonstration of {task.id} is skipped: {played.fault}")
         if not (rows := [Row(played.ids, played.trained) for played in replays if not played.fault]):
             raise TaskError(f"No demonstration of warm-start step {step} can be used. The first: {replays[0].fault}")
-        learning_rate = settings.learning_rate * (settings.steps - step + 1) / settings.steps
-        self.reporter.imitated(step, self.learner.imitate(rows, learning_rate))
+        self.reporter.imitated(step, self.learner.imitate(rows, imitation_rate(settings, step)))
 
     async def _evaluate(self, progress: Progress) -> Progress:
         with self.reporter.phase("evaluating", progress.step) as on_progress:

@@ -22,6 +22,7 @@ OPTIMIZER_NAME = "optimizer.pt"
 @dataclass(frozen=True)
 class UpdateReport:
     loss: float
+    learning_rate: float
     grad_norm: float  # Before clipping.
     sampler_gap: float  # The mean distance between the learner's and the sampler's log-probability of a token.
     masked_share: float
@@ -40,7 +41,7 @@ class Learner:
         self._weights = [weight for weight in policy.model.parameters() if weight.requires_grad]
         self._optimizer = self._accelerator.prepare(torch.optim.AdamW(self._weights, fused=True))
 
-    def update(self, rows: Sequence[Row]) -> UpdateReport:
+    def update(self, rows: Sequence[Row], learning_rate: float) -> UpdateReport:
         tokens = sum(len(row.trained) for row in rows)
         loss = gap = masked = 0.0
         for batch, logprobs in self._forward(rows, self._temperature):
@@ -50,7 +51,7 @@ class Learner:
             loss += self._backward(result.losses.sum() / tokens)
             gap += (logprobs.detach() - sampled).abs().sum().item()
             masked += (~result.kept).sum().item()
-        return UpdateReport(loss, self._step(self._config.learning_rate), gap / tokens, masked / tokens)
+        return UpdateReport(loss, learning_rate, self._step(learning_rate), gap / tokens, masked / tokens)
 
     def imitate(self, rows: Sequence[Row], learning_rate: float) -> float:
         """One supervised update. Returns the loss before it."""

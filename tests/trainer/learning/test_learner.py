@@ -39,7 +39,7 @@ def gradient_of_update(name, rows, share_prefixes=True, **settings):
     gradients = {}
     for key, weight in policy.model.named_parameters():
         weight.register_post_accumulate_grad_hook(lambda w, key=key: gradients.update({key: w.grad.clone()}))
-    learner.update(rows)
+    learner.update(rows, 1e-3)
     return gradients
 
 
@@ -89,7 +89,7 @@ def test_sampler_and_learner_agree_before_an_update_which_then_follows_the_advan
     surprise = learner.imitate([row], learning_rate=0)
     learner.forget_moments()
 
-    assert learner.update([row]).sampler_gap < 1e-5
+    assert learner.update([row], 1e-3).sampler_gap < 1e-5
     assert learner.imitate([row], learning_rate=0) < surprise
 
 
