@@ -27,6 +27,7 @@ def _needless_changes(path: str) -> list[ToolCall]:
     return [
         _edit(path, "", "\nDEBUG = True\n"),
         ToolCall(name="write", arguments={"path": "NOTES.md", "content": "Fixed the bug.\n"}),
+        ToolCall(name="write", arguments={"path": f"test_{path}", "content": "pass\n"}),
     ]
 
 
