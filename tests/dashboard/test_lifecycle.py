@@ -64,3 +64,15 @@ def test_a_worker_that_shuts_down_requeues_unless_a_person_paused(run, trainer_p
         lifecycle.end(run.pk, 1, "paused")
     lifecycle.requeue(run.pk, 1)
     assert status(run) == expected
+
+
+def test_a_stop_that_comes_while_the_trainer_pauses_still_stops(run):
+    lifecycle.request_pause(run.pk)
+    lifecycle.request_stop(run.pk)
+    lifecycle.end(run.pk, 1, "paused")
+    assert status(run) == "stopped"
+
+
+def test_an_attempt_that_was_given_up_for_dead_is_told_to_stop(run):
+    lifecycle.requeue(run.pk, 1)
+    assert (lifecycle.heartbeat(run.pk, 1), status(run)) == ("stop", "queued")

@@ -139,11 +139,11 @@ def test_pausing_after_every_step_ends_with_the_weights_of_an_unbroken_run(tmp_p
 def test_a_resume_after_a_crash_names_the_events_that_it_repeats(tmp_path, warm_run, monkeypatch):
     config, update, calls = warm_run(steps=4, checkpoints={"every": 2}), Learner.update, []
 
-    def crash_in_the_fourth(learner, rows):
+    def crash_in_the_fourth(learner, rows, learning_rate):
         calls.append(rows)
         if len(calls) == 4:
             raise torch.OutOfMemoryError
-        return update(learner, rows)
+        return update(learner, rows, learning_rate)
 
     monkeypatch.setattr(Learner, "update", crash_in_the_fourth)
     assert "ran out of memory" in run_attempt(config, tmp_path).cause
