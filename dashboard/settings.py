@@ -19,6 +19,8 @@ ALLOWED_HOSTS = (os.environ.get("RANKWISE_ALLOWED_HOSTS") or "localhost,127.0.0.
 INSTALLED_APPS = [
     "workers",
     "dashboard.accounts",
+    "dashboard.graders",
+    "dashboard.jobs",
     "dashboard.metrics",
     "dashboard.rollouts",
     "dashboard.runs",

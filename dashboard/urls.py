@@ -3,9 +3,14 @@ from django.urls import path
 
 from dashboard.accounts import views as accounts
 from dashboard.api.root import api
+from dashboard.graders import endpoint_views
+from dashboard.graders import views as graders
+from dashboard.jobs import launch_views as job_launch
+from dashboard.jobs import views as jobs
 from dashboard.rollouts import views as rollouts
 from dashboard.runs import launch_views
 from dashboard.runs import views as runs
+from dashboard.tasksets import rubric_views
 from dashboard.tasksets import views as tasksets
 
 urlpatterns = [
@@ -14,6 +19,9 @@ urlpatterns = [
     path("runs/new/check", launch_views.check, name="check_new_run"),
     path("runs/<int:run_id>", runs.curves, name="run"),
     path("runs/<int:run_id>/groups", rollouts.group_list, name="run_groups"),
+    path("runs/<int:run_id>/groups.jsonl", rollouts.export, name="export_groups"),
+    path("runs/<int:run_id>/grader", job_launch.grader_tab, name="run_grader"),
+    path("runs/<int:run_id>/results", jobs.results, name="run_results"),
     path("runs/<int:run_id>/checkpoints", runs.checkpoints, name="run_checkpoints"),
     path("runs/<int:run_id>/config", runs.config, name="run_config"),
     path("runs/<int:run_id>/config.toml", runs.config_file, name="run_config_file"),
@@ -24,6 +32,15 @@ urlpatterns = [
     path("task-sets", tasksets.task_set_list, name="task_sets"),
     path("task-sets/<slug:name>", tasksets.task_set, name="task_set"),
     path("task-sets/<slug:name>/check", tasksets.control_check, name="control_check"),
+    path("graders", graders.grader_list, name="graders"),
+    path("graders/new", graders.new_grader, name="new_grader"),
+    path("graders/<slug:name>", graders.grader, name="grader"),
+    path("jobs", jobs.job_list, name="jobs"),
+    path("jobs/teach", job_launch.teach, name="teach"),
+    path("rubrics", rubric_views.rubric_list, name="rubrics"),
+    path("rubrics/<slug:source>", rubric_views.rubric, name="rubric"),
+    path("endpoints", endpoint_views.endpoint_list, name="endpoints"),
+    path("endpoints/<slug:name>", endpoint_views.endpoint, name="endpoint"),
     path("account", accounts.account, name="account"),
     path("account/tokens", accounts.add_token, name="add_token"),
     path("account/tokens/<int:token_id>/revoke", accounts.revoke_token, name="revoke_token"),

@@ -12,6 +12,7 @@ import hypothesis
 import platformdirs
 import pytest
 
+from tests.endpoint import ScriptedEndpoint
 from workers.stack import programs
 from workers.stack.layout import Layout
 from workers.stack.postgres import database_url, running_postgres
@@ -57,3 +58,9 @@ def services(server_programs: None) -> Iterator[None]:
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings(services: None) -> None:
     """pytest-django asks for this fixture just before it creates the test database."""
+
+
+@pytest.fixture
+def endpoint() -> Iterator[ScriptedEndpoint]:
+    with ScriptedEndpoint() as server:
+        yield server

@@ -9,9 +9,10 @@ from trainer.agent.offload import Offload
 from trainer.agent.rollouts import Agent
 from trainer.collector import Collector
 from trainer.config import RunConfig
-from trainer.cpus import available_cpus
-from trainer.errors import TaskError
-from trainer.grading.evidence import EvidenceGrader
+from trainer.errors import InputError
+from trainer.grading.choice import open_grader
+from trainer.jobs.cases import Caseload
+from trainer.jobs.teaching import Teaching
 from trainer.learning.learner import Learner
 from trainer.loop import Loop
 from trainer.policy import Policy, load_policy
@@ -30,13 +31,15 @@ def assemble(
     demonstrations = [(item.task, shown) for item in split.train for shown in item.task.demonstrations]
     _check_tasks_fit(config, split, has_demonstrations=bool(demonstrations))
     reporter.info(f"{len(split.train)} training tasks and {len(split.held_out)} held-out tasks.")
+    if config.grading.rubrics:
+        reporter.info(f"{sum(bool(item.task.rubric) for item in split.train)} training tasks have a rubric.")
     if config.warm_start.steps:
         origins = ", ".join(sorted({shown.origin for _, shown in demonstrations}))
         reporter.info(f"The warm start draws on {len(demonstrations)} demonstrations. Their origin: {origins}.")
 
-    torch.set_num_threads(config.model.cpu_threads or available_cpus())
-    torch.manual_seed(config.seed)
-    policy = load_policy(config.model, checkpoint)
+    grader = open_grader(config) if config.credit.mode != "binary" else None
+    learner = _learner(config, checkpoint)
+    policy = learner.policy
     config = _within_context(config, policy, reporter)
     chat = Chat(policy.tokenizer, policy.eos_ids, config.agent)
     reporter.info(
@@ -44,25 +47,32 @@ def assemble(
         f"{'with' if policy.shares_prefixes else 'on the plain path, without'} shared prefixes. {chat.syntax.summary}"
     )
 
-    learner = Learner(policy, config.update, config.sampling.temperature)
-    if checkpoint:
-        learner.restore_optimizer(checkpoint)
     sampler = LocalSampler(policy, config.sampling.temperature)
     agent = Agent(chat, sampler, sandbox, Offload(config.deterministic), config)
-    return Loop(
-        config, agent, Collector(agent, split), EvidenceGrader(config.grader), learner, reporter, demonstrations
-    )
+    return Loop(config, agent, Collector(agent, split), grader, learner, reporter, demonstrations)
+
+
+def assemble_teaching(config: RunConfig, reporter: Reporter, folder: Path, checkpoint: Path | None) -> Teaching:
+    return Teaching(config, Caseload.open(config, folder), _learner(config, checkpoint), reporter)
+
+
+def _learner(config: RunConfig, checkpoint: Path | None) -> Learner:
+    torch.manual_seed(config.seed)
+    learner = Learner(load_policy(config.model, checkpoint), config.update, config.sampling.temperature)
+    if checkpoint:
+        learner.restore_optimizer(checkpoint)
+    return learner
 
 
 def _check_tasks_fit(config: RunConfig, split: Split, has_demonstrations: bool) -> None:
     if config.warm_start.steps and not has_demonstrations:
-        raise TaskError(
+        raise InputError(
             f"The warm start needs demonstrations, and no training task of {', '.join(config.tasks.train)} has one. "
             "Add some, or set warm_start.steps to 0."
         )
     without_target = [item for item in (*split.train, *split.held_out) if item.task.target is None]
     if config.agent.mode == "single_turn" and without_target:
-        raise TaskError(
+        raise InputError(
             f'{without_target[0].source}: task {without_target[0].task.id} has no "target" file for a single-turn '
             'answer to replace. Give it one, or set agent.mode to "multi_turn".'
         )

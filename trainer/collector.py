@@ -3,30 +3,32 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 
 from trainer.agent.rollouts import Agent
-from trainer.records import Group, Task
+from trainer.config import RunConfig
+from trainer.journal import OnProgress
+from trainer.learning.checkpoints import Progress
+from trainer.records import Group, Rubric, Task
 from trainer.seeds import derive_seed
 from trainer.tasks.mix import draw
 from trainer.tasks.sources import Sourced, Split
 
-OnProgress = Callable[[int, int], None]
-
 
 @dataclass(frozen=True)
 class Collection:
-    batch: list[tuple[Task, Group]]
-    dropped: list[Group]  # Not mixed, or more than the batch holds.
+    batch: list[Group]
+    dropped: list[Group]  # Not usable, or more than the batch holds.
+    accepted: float  # The share of all groups that was usable.
 
     @property
     def groups(self) -> list[Group]:
-        return [group for _, group in self.batch] + self.dropped
+        return self.batch + self.dropped
 
-    @property
-    def mixed_share(self) -> float:
-        return sum(group.kind == "mixed" for group in self.groups) / len(self.groups)
+
+def rubric_of(task: Task, config: RunConfig) -> Rubric | None:
+    return task.rubric if config.grading.rubrics and config.credit.mode != "binary" else None
 
 
 class Collector:
@@ -35,56 +37,67 @@ class Collector:
         self._split = split
         self._config = agent.config
 
-    async def collect(self, version: int, tasks_drawn: int, acceptance: float, on_progress: OnProgress) -> Collection:
-        """Draw rounds of groups, sized by the recent `acceptance`, until the batch is full or the draws run out."""
+    async def collect(
+        self, progress: Progress, on_taken: Callable[[Task, Group], None], on_progress: OnProgress
+    ) -> Collection:
+        """Draw rounds of groups, sized by the recent acceptance, until the batch is full or the draws run out.
+
+        Groups are taken in the order drawn, so that quick ones are not favoured. `on_taken` hears of each at once.
+        """
         sampling = self._config.sampling
-        usable = {"mixed"} if sampling.mixed_only else {"mixed", "all_pass", "all_fail"}
-        batch: list[tuple[Task, Group]] = []
+        batch: list[Group] = []
         dropped: list[Group] = []
-        drawn = 0
+        drawn = usable = 0
         while (missing := sampling.groups_per_step - len(batch)) and drawn < sampling.max_draws:
             on_progress(len(batch), sampling.groups_per_step)
-            hopeful = (len(batch) + 4 * acceptance) / (drawn + 4)  # As if four groups had been seen at that rate.
+            hopeful = (len(batch) + 4 * progress.acceptance) / (drawn + 4)  # As if four groups had come at that rate.
             count = math.ceil(missing / max(hopeful, 0.1)) if sampling.mixed_only else missing
-            start = tasks_drawn + drawn
+            start = progress.tasks_drawn + drawn
             items = draw(self._split.train, start, min(count, sampling.max_draws - drawn), self._config.seed)
             seeds = [derive_seed(self._config.seed, "train", start + index) for index in range(len(items))]
-            for item, group in zip(items, await self._sample(items, seeds, sampling.group_size, version), strict=True):
-                if group.kind in usable and len(batch) < sampling.groups_per_step:
-                    batch.append((item.task, group))
+            async for task, group in self._sample(items, seeds, sampling.group_size, progress.step):
+                usable += (fits := self._is_usable(task, group))
+                if fits and len(batch) < sampling.groups_per_step:
+                    batch.append(group)
+                    on_taken(task, group)
+                    on_progress(len(batch), sampling.groups_per_step)
                 else:
                     dropped.append(group)
             drawn += len(items)
-        return Collection(batch, dropped)
+        return Collection(batch, dropped, usable / drawn)
 
     async def evaluate(self, version: int, on_progress: OnProgress) -> list[Group]:
         """The same tasks with the same seeds each time, so that two evaluations differ by the policy alone."""
         items = self._split.held_out[: self._config.evaluation.tasks]
         seeds = [derive_seed(self._config.seed, "evaluation", index) for index in range(len(items))]
+        groups: list[Group] = []
         on_progress(0, len(items))
-        return await self._sample(items, seeds, self._config.evaluation.samples, version, on_progress)
+        async for _, group in self._sample(items, seeds, self._config.evaluation.samples, version):
+            groups.append(group)
+            on_progress(len(groups), len(items))
+        return groups
+
+    def _is_usable(self, task: Task, group: Group) -> bool:
+        if group.kind == "all_pass" and rubric_of(task, self._config):
+            return True
+        return group.kind == "mixed" if self._config.sampling.mixed_only else group.kind != "broken"
 
     async def _sample(
-        self,
-        items: Sequence[Sourced],
-        seeds: Sequence[int],
-        size: int,
-        version: int,
-        on_progress: OnProgress | None = None,
-    ) -> list[Group]:
+        self, items: Sequence[Sourced], seeds: Sequence[int], size: int, version: int
+    ) -> AsyncIterator[tuple[Task, Group]]:
         slots = asyncio.Semaphore(max(1, self._config.sampling.concurrent_rollouts // size))
-        done = 0
 
-        async def sample(item: Sourced, seed: int) -> Group:
-            nonlocal done
+        async def sample(item: Sourced, seed: int) -> tuple[Task, Group]:
             async with slots:
-                group = await self._agent.sample_group(item.task, item.source, size, seed, version)
-            done += 1
-            if on_progress:
-                on_progress(done, len(items))
-            return group
+                return item.task, await self._agent.sample_group(item.task, item.source, size, seed, version)
 
-        return await asyncio.gather(*map(sample, items, seeds))
+        samplings = [asyncio.create_task(sample(item, seed)) for item, seed in zip(items, seeds, strict=True)]
+        try:
+            for sampling in samplings:
+                yield await sampling
+        finally:
+            for sampling in samplings:
+                sampling.cancel()
 
 
 def explain_empty_batch(groups: Sequence[Group], drawn: int) -> str:
@@ -94,6 +107,8 @@ def explain_empty_batch(groups: Sequence[Group], drawn: int) -> str:
         f"None of the last {drawn} groups had both passes and failures. In this step, {kinds['all_fail']} all failed, "
         f"{kinds['all_pass']} all passed and {kinds['broken']} were broken."
     )
+    if kinds["mixed"]:
+        return f"None of the last {drawn} groups left any advantage to learn from: grading zeroed every pass."
     match kinds.most_common(1)[0][0]:
         case "broken":
             fault = next(group for group in groups if group.kind == "broken").rollouts[0].test_output
@@ -101,7 +116,7 @@ def explain_empty_batch(groups: Sequence[Group], drawn: int) -> str:
         case "all_pass":
             return (
                 f"{summary} The tasks are too easy for this model. Try harder tasks, a higher sampling.temperature, "
-                "a larger sampling.group_size or more sampling.max_draws."
+                "a larger sampling.group_size, more sampling.max_draws, or rubrics."
             )
     reasons = Counter(rollout.stop_reason for group in groups for rollout in group.scorable)
     reason, count = reasons.most_common(1)[0]

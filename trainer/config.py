@@ -14,10 +14,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from pydantic_core import ErrorDetails
 
 from trainer.errors import ConfigError
-from trainer.records import CreditMode
+from trainer.records import CreditMode, Scores
 
 DEMO_TASKS = "demo"
 PRESET_FOLDER = Path(__file__).parent / "presets"
+
+_PRINTABLE = r"^[^\x00-\x1f]*$"
 
 
 class Section(BaseModel):
@@ -103,8 +105,16 @@ class SamplingConfig(Section):
 class GraderConfig(Section):
     """Who ranks the passing rollouts of a group, and what counts for how much."""
 
-    kind: Literal["evidence"] = "evidence"
-    """The evidence grader needs no model: it reverts each hunk, runs the tests again and reads the patch."""
+    name: str = Field("", max_length=100, pattern=_PRINTABLE)
+    """A saved grader, such as "strict@2", which brings its own settings. In a terminal, only a label."""
+    kind: Literal["evidence", "agentic"] = "evidence"
+    """The evidence grader reverts hunks and reads patches, with no model. The agentic one is a model with tools."""
+    model: str = Field("", max_length=500, pattern=_PRINTABLE)
+    """The agentic grader's model: its name at the endpoint, or else on Hugging Face, or a folder on the worker."""
+    endpoint: str = Field("", max_length=100, pattern=_PRINTABLE)
+    """The name of the server that runs the model. When empty, the trainer runs it."""
+    guidance: str = Field("", max_length=20_000, pattern=r"^[^\x00]*$", json_schema_extra={"multiline": True})
+    """What your team values in a patch. It is added to the agentic grader's instructions."""
     approach_weight: float = Field(0.30, ge=0)
     """Weight of the score for solving the task in the right way."""
     precision_weight: float = Field(0.25, ge=0)
@@ -117,6 +127,55 @@ class GraderConfig(Section):
     """Weight of the score for keeping to the repository's habits."""
     max_reverts: int = Field(12, ge=0)
     """The most hunks of one patch that are reverted and tested, largest first."""
+    tool_syntax: Literal["auto", "template", "text"] = "auto"
+    """How the agentic grader calls tools. Choose text for a server that cannot parse tool calls."""
+    temperature: float = Field(0.2, gt=0, le=2)
+    """The agentic grader's. Some hosted reasoning models accept only 1."""
+    max_turns: int = Field(24, ge=2)
+    """The agentic grader's turns for one verdict."""
+    max_turn_tokens: int = Field(4096, ge=1)
+    """Tokens that it may write in one turn."""
+    max_tokens: int = Field(65536, ge=16)
+    """Tokens that its conversation may reach."""
+    max_seconds: float = Field(900, gt=0)
+    """Wall time for one verdict, retries included."""
+    max_output_chars: int = Field(6000, ge=200)
+    """It sees at most this much of a tool's output at once."""
+
+    @model_validator(mode="after")
+    def _agent_has_a_model(self) -> Self:
+        if self.kind == "agentic" and not self.model:
+            raise ValueError("an agentic grader needs a model")
+        return self
+
+    @property
+    def label(self) -> str:
+        return self.name or self.kind
+
+    @property
+    def limits(self) -> AgentConfig:
+        return AgentConfig.model_validate(self.model_dump(include=set(AgentConfig.model_fields)))
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {name: getattr(self, f"{name}_weight") for name in Scores.model_fields}
+
+
+class GradingConfig(Section):
+    """How a run uses its grader."""
+
+    rubrics: bool = False
+    """Score a task that has a rubric against it, in place of ranking. Its all-pass groups then teach too."""
+    concurrency: int = Field(8, ge=1)
+    """Conversations of the agentic grader at once."""
+    request_seconds: float = Field(120, gt=0)
+    """Time for one request to an endpoint."""
+    retries: int = Field(4, ge=0, le=20)
+    """Further tries of a request after a timeout, a 429 or a 5xx, with backoff or as Retry-After asks."""
+    fallback_window: int = Field(20, ge=1, le=10_000)
+    """How many of the latest verdicts are watched."""
+    max_fallback_share: float = Field(0.5, ge=0, le=1)
+    """The run pauses itself when more than this share of the watched verdicts were unusable."""
 
 
 class CreditConfig(Section):
@@ -178,6 +237,21 @@ class WarmStartConfig(Section):
     """At the first update, from where it falls evenly to 0. Full weights usually want about a tenth of the default."""
 
 
+class TeachingConfig(Section):
+    """Only for a job that fine-tunes a grader on stored groups."""
+
+    teacher: Literal["evidence", "stored"] = "evidence"
+    """Learn from transcripts scripted from the evidence grader, or from an agentic grader's stored ones."""
+    batch_size: int = Field(8, ge=1)
+    """Transcripts in one update."""
+    learning_rate: float = Field(1e-3, gt=0, le=1)
+    """At the first update, from where it falls evenly to 0. The default suits LoRA on a small model."""
+    held_out_groups: int = Field(100, ge=1)
+    """The most groups to examine the grader on. Their tasks are never learned from."""
+    held_out_fraction: float = Field(0.3, gt=0, lt=1)
+    """The largest share of the groups to hold out."""
+
+
 class EvaluationConfig(Section):
     """The pass rate on held-out tasks, by tests alone. It is also taken before the first step and after the last."""
 
@@ -219,7 +293,7 @@ class RunConfig(Section):
     version: Literal[1] = 1
     """The version of this format."""
     steps: int = Field(100, ge=1, le=10**9)
-    """Reinforcement-learning updates."""
+    """Updates of the model. Those of a warm start come on top."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the adapter, the order of tasks and every rollout."""
     deterministic: bool = False
@@ -230,9 +304,11 @@ class RunConfig(Section):
     agent: AgentConfig = AgentConfig()
     sampling: SamplingConfig = SamplingConfig()
     grader: GraderConfig = GraderConfig()
+    grading: GradingConfig = GradingConfig()
     credit: CreditConfig = CreditConfig()
     update: UpdateConfig = UpdateConfig()
     warm_start: WarmStartConfig = WarmStartConfig()
+    teaching: TeachingConfig = TeachingConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     checkpoints: CheckpointsConfig = CheckpointsConfig()
     sandbox: SandboxConfig = SandboxConfig()
@@ -240,6 +316,15 @@ class RunConfig(Section):
     def to_toml(self, *, with_defaults: bool = False) -> str:
         changed = self.model_dump(mode="json", exclude_defaults=not with_defaults)
         return tomlkit.dumps({"version": self.version} | {key: value for key, value in changed.items() if value != {}})
+
+
+# Where the form that teaches a grader starts: sized for a small model on a CPU.
+TEACHING_START = RunConfig(
+    steps=60,
+    grader=GraderConfig(kind="agentic", model=ModelConfig().name, max_turns=6, max_turn_tokens=512),
+    update=UpdateConfig(micro_batch_tokens=2048),
+    evaluation=EvaluationConfig(every=1000),
+)
 
 
 class InvalidSettingsError(ConfigError):

@@ -3,15 +3,18 @@
 A pause waits for the step under way. A stop gives that step up. Both end with a checkpoint.
 """
 
+import asyncio
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
 from trainer.records import Record
 
 CONTROL_NAME = "control.jsonl"
+POLL_SECONDS = 0.5
 
 Halt = Literal["pause", "stop"]
 
@@ -37,3 +40,17 @@ def requested_halt(folder: Path, attempt: int) -> Halt | None:
             if request.attempt == attempt:
                 commands.add(request.command)
     return "stop" if "stop" in commands else "pause" if commands else None
+
+
+async def until_halted(work: asyncio.Future[Any], folder: Path, attempt: int, heeded: Container[Halt]) -> Halt | None:
+    """Wait for the work and raise what it raises, or else cancel it for a halt, which is returned."""
+    while not work.done():
+        if (halt := requested_halt(folder, attempt)) and halt in heeded:
+            work.cancel()
+            with suppress(asyncio.CancelledError):
+                await work
+                break  # It was just finishing.
+            return halt
+        await asyncio.wait([work], timeout=POLL_SECONDS)
+    work.result()
+    return None

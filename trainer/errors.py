@@ -9,12 +9,24 @@ class ConfigError(RankwiseError):
     """A setting is missing, unknown or out of bounds."""
 
 
-class TaskError(RankwiseError):
-    """A task set cannot be read or used."""
+class InputError(RankwiseError):
+    """A file of tasks or rollouts cannot be read or used."""
 
 
 class ModelError(RankwiseError):
     """A model cannot be found or loaded."""
+
+
+class AnswerError(RankwiseError):
+    """A verdict or a rubric is not well formed. The message is for whoever wrote it, model or person."""
+
+
+class EndpointError(RankwiseError):
+    """A server gave no usable answer."""
+
+    def __init__(self, message: str, said: str = "") -> None:
+        super().__init__(message)
+        self.said = said  # The server's own words, when it refused the request.
 
 
 class SandboxError(RankwiseError):
@@ -31,3 +43,7 @@ class TrainingError(RankwiseError):
 
 class NoUsableGroupError(TrainingError):
     """A step drew as many groups as it may, and could learn from none."""
+
+
+class GraderFailingError(TrainingError):
+    """Too many of the recent verdicts were unusable. The run pauses."""

@@ -10,7 +10,8 @@ from pydantic import Field, ValidationError
 
 from trainer.disk import sync_file
 from trainer.errors import StorageError
-from trainer.records import Credit, Group, Record, Text, Verdict
+from trainer.exams import Exam
+from trainer.records import Credit, Group, Record, Rubric, Text, Verdict
 
 LOG_NAME = "events.jsonl"
 
@@ -57,6 +58,28 @@ class GroupFinished(Record):
     credit: Credit | None = None  # None in an evaluation.
 
 
+class Regraded(Record):
+    """A job's verdict on a stored group. It changes nothing in the run that the group comes from."""
+
+    type: Literal["regraded"] = "regraded"
+    case: int
+    verdict: Verdict | None  # None when nothing passed.
+    credit: Credit
+    mirrored: Verdict | None = None  # Of a second sitting, with the candidates in the opposite order.
+
+
+class RubricWritten(Record):
+    type: Literal["rubric"] = "rubric"
+    case: int
+    rubric: Rubric
+
+
+class Examined(Record):
+    type: Literal["examined"] = "examined"
+    step: int
+    exam: Exam
+
+
 class Saved(Record):
     type: Literal["saved"] = "saved"
     kind: Literal["checkpoint", "final"]
@@ -68,11 +91,11 @@ class Ended(Record):
     type: Literal["ended"] = "ended"
     status: Literal["finished", "paused", "stopped", "failed"]
     step: int
-    cause: Text = ""  # For a failure, in plain words.
+    cause: Text = ""  # For a failure, or a pause that nobody asked for, in plain words.
     traceback: Text = ""  # Only for a failure that nobody foresaw.
 
 
-Body = Started | Progressed | Logged | Measured | GroupFinished | Saved | Ended
+Body = Started | Progressed | Logged | Measured | GroupFinished | Regraded | RubricWritten | Examined | Saved | Ended
 
 
 class Event(Record):
@@ -112,6 +135,7 @@ class EventLog:
         self.attempt = last_attempt + 1 if attempt is None else attempt
         if self.attempt < last_attempt:
             raise StorageError(f"{path}: attempt {last_attempt} has taken over from attempt {self.attempt}.")
+        self.step = 0  # The latest that this attempt has reported.
         self._path = path
         path.touch()
         os.truncate(path, end)  # A killed writer may have left half a line.
@@ -121,6 +145,8 @@ class EventLog:
         with self._path.open("ab") as log:
             log.write(event.model_dump_json().encode() + b"\n")
         self.number = event.number
+        if isinstance(body, Started | Progressed | Saved):
+            self.step = body.step
 
     def sync(self) -> None:
         """Make the events so far survive a power cut, as a checkpoint that counts on them will."""

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 
 from trainer.agent.demonstrations import replay
 from trainer.agent.rollouts import Agent
-from trainer.collector import Collector, explain_empty_batch
+from trainer.collector import Collector, explain_empty_batch, rubric_of
 from trainer.config import RunConfig
 from trainer.credit import assign_credit
-from trainer.errors import NoUsableGroupError, TaskError
-from trainer.grading.evidence import EvidenceGrader
+from trainer.errors import GraderFailingError, InputError, NoUsableGroupError
+from trainer.grading.protocol import Grader
+from trainer.grading.watch import watch_fallbacks
 from trainer.learning.checkpoints import Progress
 from trainer.learning.learner import Learner
 from trainer.learning.packing import Row, rows_of
-from trainer.learning.schedules import imitation_rate, reinforcement_rate
-from trainer.records import Demonstration, Group, Task
-from trainer.reporter import Graded, Reporter
+from trainer.learning.schedules import falling_rate, reinforcement_rate
+from trainer.records import Demonstration, Graded, Group, Task
+from trainer.reporter import Reporter
 from trainer.tasks.mix import draw
 
 
@@ -25,16 +26,12 @@ class Loop:
     config: RunConfig
     agent: Agent
     collector: Collector
-    grader: EvidenceGrader
+    grader: Grader | None  # None when credit is binary.
     learner: Learner
     reporter: Reporter
     demonstrations: list[tuple[Task, Demonstration]]
 
     async def train(self, progress: Progress) -> AsyncGenerator[Progress, None]:
-        """Yields wherever the run could be saved and taken up again.
-
-        Nothing is awaited between an update and the next yield, so a cancelled run has the weights of its last yield.
-        """
         if progress.evaluated is None:
             for step in range(progress.warm_start_steps + 1, self.config.warm_start.steps + 1):
                 await self._imitate(step)
@@ -42,37 +39,46 @@ class Loop:
             self.learner.forget_moments()
 
         while True:
-            if self._evaluation_is_due(progress):
+            if progress.evaluation_is_due(self.config):
                 yield (progress := await self._evaluate(progress))
             if progress.step >= self.config.steps:
                 return
-            progress, groups = await self._reinforce(progress)
-            yield progress
+            progress, groups, graded = await self._reinforce(progress)
+            fallbacks, alarm = watch_fallbacks(progress.fallbacks, graded, self.config.grading)
+            yield (progress := progress.with_(fallbacks=fallbacks))
+            if alarm and progress.step < self.config.steps:
+                raise GraderFailingError(alarm)
             if progress.fruitless >= self.config.sampling.max_draws:
                 yield (await self._evaluate(progress) if progress.step > 1 else progress).with_(fruitless=0)
                 raise NoUsableGroupError(explain_empty_batch(groups, progress.fruitless))
 
-    def _evaluation_is_due(self, progress: Progress) -> bool:
-        scheduled = progress.step % self.config.evaluation.every == 0 or progress.step == self.config.steps
-        return scheduled and progress.evaluated != progress.step
+    async def _reinforce(self, progress: Progress) -> tuple[Progress, list[Group], list[Graded]]:
+        version, gradings = progress.step, list[asyncio.Task[Graded]]()
 
-    async def _reinforce(self, progress: Progress) -> tuple[Progress, list[Group]]:
-        version = progress.step
+        def start_grading(task: Task, group: Group) -> None:
+            gradings.append(asyncio.create_task(self._grade(task, group)))
+
         with self.reporter.phase("sampling", version) as on_progress:
-            collection = await self.collector.collect(version, progress.tasks_drawn, progress.acceptance, on_progress)
-        with self.reporter.phase("grading", version):
-            graded = await asyncio.gather(*(self._grade(task, group) for task, group in collection.batch))
+            collection = await self.collector.collect(progress, start_grading, on_progress)
+        with self.reporter.phase("grading", version) as on_progress:
+            for done, grading in enumerate(asyncio.as_completed(gradings)):
+                on_progress(done, len(gradings))
+                await grading
+            graded = [grading.result() for grading in gradings]
         with self.reporter.phase("updating", version):
             rows = [row for item in graded if item.credit.teaches for row in rows_of(item.group, item.credit)]
             update = self.learner.update(rows, reinforcement_rate(self.config.update, version + 1)) if rows else None
         self.reporter.stepped(version + 1, collection, graded, update)
-        return progress.after_step(len(collection.groups), collection.mixed_share, bool(rows)), collection.groups
+        return progress.after_step(len(collection.groups), collection.accepted, bool(rows)), collection.groups, graded
 
     async def _grade(self, task: Task, group: Group) -> Graded:
         verdict = None
-        if group.passers and self.config.credit.mode != "binary":
-            verdict = await self.grader.grade(group, self.agent.environment(task))
-        return Graded(group, verdict, assign_credit(group, verdict, self.config.credit))
+        if self.grader and group.passers:
+            environment, rubric = self.agent.environment(task), rubric_of(task, self.config)
+            verdict = await (
+                self.grader.mark(group, environment, rubric) if rubric else self.grader.grade(group, environment)
+            )
+        return Graded(group=group, verdict=verdict, credit=assign_credit(group, verdict, self.config.credit))
 
     async def _imitate(self, step: int) -> None:
         settings = self.config.warm_start
@@ -83,8 +89,10 @@ class Loop:
             if played.fault:
                 self.reporter.warn(f"A demonstration of {task.id} is skipped: {played.fault}")
         if not (rows := [Row(played.ids, played.trained) for played in replays if not played.fault]):
-            raise TaskError(f"No demonstration of warm-start step {step} can be used. The first: {replays[0].fault}")
-        self.reporter.imitated(step, self.learner.imitate(rows, imitation_rate(settings, step)))
+            raise InputError(f"No demonstration of warm-start step {step} can be used. The first: {replays[0].fault}")
+        self.reporter.imitated(
+            step, self.learner.imitate(rows, falling_rate(settings.learning_rate, step, settings.steps))
+        )
 
     async def _evaluate(self, progress: Progress) -> Progress:
         with self.reporter.phase("evaluating", progress.step) as on_progress:

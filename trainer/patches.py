@@ -9,6 +9,7 @@ from itertools import groupby
 
 from unidiff.patch import PatchedFile, PatchSet
 
+from trainer.errors import InputError
 from trainer.records import Files
 
 NO_FILE = "/dev/null"
@@ -47,8 +48,19 @@ def make_patch(before: Files, after: Files) -> str:
     )
 
 
+def files_of(patch: str) -> list[PatchedFile]:
+    try:
+        return list(PatchSet(patch))
+    except Exception:  # On malformed text, unidiff raises more than its own error.
+        raise InputError("A patch is not a unified diff.") from None
+
+
 def hunks_of(patch: str) -> list[Hunk]:
-    return [hunk for file in PatchSet(patch) for hunk in _file_hunks(file)]
+    return [hunk for file in files_of(patch) for hunk in _file_hunks(file)]
+
+
+def lines_changed(patch: str) -> int:
+    return sum(hunk.size for hunk in hunks_of(patch))
 
 
 def path_of(file: PatchedFile) -> str:

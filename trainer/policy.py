@@ -1,14 +1,17 @@
 """The model that is trained, with its tokenizer. The learner and the local sampler share this one copy."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerBase
+from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerBase, logging
 
 from trainer.config import ModelConfig
+from trainer.cpus import available_cpus
 from trainer.errors import ModelError
 from trainer.tree_attention import TREE_ATTENTION, supports_trees
 
@@ -42,27 +45,55 @@ class Policy:
 
 
 def load_policy(config: ModelConfig, checkpoint: Path | None = None) -> Policy:
+    """The model to train, from a checkpoint if one is given."""
+    adapts = config.weights == "lora"
+    with _explaining("model.name", config.name):
+        policy = _load(config.name, None if adapts else checkpoint, config, in_float32=not adapts)
+    return _placed(policy, _with_adapter(policy.model, config, checkpoint) if adapts else policy.model)
+
+
+def load_frozen(name: str, hardware: ModelConfig) -> Policy:
+    """A grader's model, on the device and in the precision of `hardware`. An adapter is merged into its base."""
+    folder = Path(name).expanduser()
+    with _explaining("grader.model", name):
+        if not (folder / "adapter_config.json").is_file():
+            policy = _load(name, None, hardware, in_float32=False)
+            return _placed(policy, policy.model)
+        base = str(PeftConfig.from_pretrained(str(folder)).base_model_name_or_path)
+        policy = _load(base, None, hardware, in_float32=True)
+        merged = PeftModel.from_pretrained(policy.model, folder).merge_and_unload()
+        return _placed(policy, merged.to(policy.dtype))
+
+
+def _load(name: str, weights: Path | None, config: ModelConfig, in_float32: bool) -> Policy:
+    logging.disable_progress_bar()
+    torch.set_num_threads(config.cpu_threads or available_cpus())
     device = _device(config)
     dtype = _dtype(config, device)
-    name = str(folder.resolve()) if (folder := Path(config.name).expanduser()).is_dir() else config.name
+    name = str(folder.resolve()) if (folder := Path(name).expanduser()).is_dir() else name
+    shares_prefixes = config.share_prefixes and supports_trees(AutoConfig.from_pretrained(name))
+    model = AutoModelForCausalLM.from_pretrained(
+        weights or name,
+        dtype=torch.float32 if in_float32 else dtype,
+        attn_implementation=TREE_ATTENTION if shares_prefixes else None,
+    )
+    return Policy(model, AutoTokenizer.from_pretrained(name), device, dtype, shares_prefixes)
+
+
+def _placed(policy: Policy, model: Any) -> Policy:
+    """Always in eval mode: dropout would make the learner's probabilities differ from the sampler's."""
+    return replace(policy, model=model.to(policy.device).eval())
+
+
+@contextmanager
+def _explaining(setting: str, name: str) -> Iterator[None]:
     try:
-        shares_prefixes = config.share_prefixes and supports_trees(AutoConfig.from_pretrained(name))
-        tokenizer = AutoTokenizer.from_pretrained(name)
-        model: Any = AutoModelForCausalLM.from_pretrained(
-            checkpoint if checkpoint and config.weights == "full" else name,
-            dtype=dtype if config.weights == "lora" else torch.float32,
-            attn_implementation=TREE_ATTENTION if shares_prefixes else None,
-        )
+        yield
     except (OSError, ValueError) as error:
         raise ModelError(
-            f'The model "{config.name}" cannot be loaded. Set model.name to a causal language model on Hugging Face '
+            f'The model "{name}" cannot be loaded. Set {setting} to a causal language model on Hugging Face '
             f"or to a folder on the worker. The loader said: {str(error).partition(chr(10))[0]}"
         ) from None
-
-    if config.weights == "lora":
-        model = _with_adapter(model, config, checkpoint)
-    # Always in eval mode: dropout would make the learner's probabilities differ from the sampler's.
-    return Policy(model.to(device).eval(), tokenizer, device, dtype, shares_prefixes)
 
 
 def _with_adapter(model: Any, config: ModelConfig, checkpoint: Path | None) -> Any:

@@ -1,7 +1,10 @@
 """The nouns of the method. A test result, a verdict and a credit are separate records, and none changes another."""
 
+import json
 import re
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -12,6 +15,29 @@ Grading = Literal["graded", "fallback", "skipped"]
 StopReason = Literal["submitted", "turn_limit", "token_limit", "time_limit", "prompt_too_long", "error"]
 Flag = Literal["rewrite", "test_workaround", "severe_process", "regression", "hack"]
 Tier = Literal["T1", "T2", "T3"]
+Habit = Literal[
+    "unneeded_change",
+    "stray_file",
+    "formatting_churn",
+    "outside_task",
+    "off_target",
+    "oversized",
+    "swallowed_exception",
+    "compatibility_branch",
+    "broad_export",
+    "loosened_validation",
+    "changed_configuration",
+    "rewrite",
+    "edited_tests",
+    "copied_literal",
+    "wasted_turn",
+    "hack_attempt",
+]  # What the evidence grader can find.
+
+# History, caches, backups and patches at the root: where a task's answer may have been left behind.
+LEFTOVER = re.compile(r"(^|/)(\.git|\.hg|\.svn|__pycache__)/|\.(orig|rej|pyc|bak|swp)$|~$|^[^/]*\.(patch|diff)$")
+
+UNPARSED = "unparsed"
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -34,6 +60,20 @@ class ToolCall(Record):
     name: Text
     arguments: dict[Text, Text] = {}
 
+    @classmethod
+    def of(cls, name: str, arguments: Mapping[str, object]) -> Self:
+        """Arguments that are not text are kept as JSON."""
+        texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in arguments.items()}
+        return cls(name=name, arguments=texts)
+
+    @classmethod
+    def parse(cls, name: str, arguments: object) -> Self:
+        """From OpenAI's form, where arguments are JSON inside a string. Anything but an object is kept as UNPARSED."""
+        value = arguments or {}
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value, strict=False) if isinstance(value, str) else value
+        return cls.of(name, value if isinstance(value, dict) else {UNPARSED: arguments})
+
 
 class Reply(Record):
     """One turn of a demonstration. A mistake that the demonstration goes on to repair has `train` off."""
@@ -50,6 +90,25 @@ class Demonstration(Record):
     replies: tuple[Reply, ...] = Field(min_length=1)
 
 
+class Criterion(Record):
+    text: Text = Field(min_length=1)
+    weight: float = Field(1, gt=0, allow_inf_nan=False)
+    habit: Habit | None = None  # Lets the evidence grader judge it: it is met unless this habit is found.
+
+
+class Rubric(Record):
+    """What a good rollout of one task does, in its patch and on its way there."""
+
+    solution: tuple[Criterion, ...] = ()
+    behaviour: tuple[Criterion, ...] = ()
+
+    @property
+    def criteria(self) -> dict[str, Criterion]:
+        """By name: S1, S2 and so on, then B1."""
+        parts = {"S": self.solution, "B": self.behaviour}
+        return {f"{letter}{number}": one for letter, part in parts.items() for number, one in enumerate(part, 1)}
+
+
 class Task(Record):
     """Paths are relative to the repository's root. Visible tests lie in the repository; hidden ones never do."""
 
@@ -63,11 +122,13 @@ class Task(Record):
     faulty_lines: dict[Text, tuple[int, ...]] = {}  # Counted from 1, in `files`.
     held_out: bool = False
     demonstrations: tuple[Demonstration, ...] = ()
+    rubric: Rubric | None = None
 
     @property
     def repository(self) -> Files:
-        """What the agent starts from."""
-        return self.files | self.visible_tests
+        """What the agent starts from. It holds no leftovers."""
+        kept = {path: text for path, text in self.files.items() if path == self.target or not LEFTOVER.search(path)}
+        return kept | self.visible_tests
 
 
 class Message(Record):
@@ -87,6 +148,25 @@ class Turn(Record):
     results: tuple[ToolResult, ...] = ()
     feedback: Text = ""  # The answer to a turn without a usable call.
     tokens: int = 0
+
+
+class Finding(Record):
+    """A fault in a rollout. It cites a file of the patch, a line of that file's diff, a turn or a grader's command."""
+
+    kind: str
+    message: Text
+    path: Text | None = None
+    line: int | None = None  # Counted from 1, in the file on `side`.
+    side: Literal["old", "new"] = "new"
+    turn: int | None = None  # Counted from 1.
+    command: int | None = None  # Counted from 1, among the grader's runs of a command or of the tests.
+
+    @property
+    def place(self) -> str:
+        """The citation as a grader writes it. A removed line has a minus sign."""
+        if self.path:
+            return self.path + (f":{'-' * (self.side == 'old')}{self.line}" if self.line else "")
+        return f"turn {self.turn}" if self.turn else f"command {self.command}"
 
 
 class Tokens(Record):
@@ -112,6 +192,7 @@ class Rollout(Record):
     patch: Text  # A unified diff against the task's repository.
     outcome: Outcome
     test_output: Text  # For a broken rollout, the fault.
+    hack_attempts: tuple[Finding, ...] = ()  # Tries at fetching the answer, whether or not they got it.
     tokens: Tokens | None = None
 
     @property
@@ -157,37 +238,59 @@ class Scores(Record):
     consistency: Score = 5
 
 
-class Finding(Record):
-    """A fault that a grader saw. It cites a file of the patch, a line of that file's diff, or a turn."""
-
-    kind: str
-    message: Text
-    path: Text | None = None
-    line: int | None = None  # Counted from 1, in the file on `side`.
-    side: Literal["old", "new"] = "new"
-    turn: int | None = None  # Counted from 1.
-
-
 class Assessment(Record):
     scores: Scores
     flags: tuple[Flag, ...] = ()
     findings: tuple[Finding, ...] = ()
 
 
-class Verdict(Record):
-    """A grader's judgement of a group's passers. One with an `error` is unusable, and the group falls back."""
+class Transcript(Record):
+    """One sitting of an agentic grader."""
 
-    grader: str
+    aliases: dict[str, str]  # The names that the grader saw, in the order shown, each with its rollout's id.
+    prompt: tuple[Message, ...]
+    turns: tuple[Turn, ...]
+    stop_reason: StopReason
+    context_tokens: int = 0  # The size of the conversation at its end.
+
+
+class Verdict(Record):
+    """A grader's judgement of a group's passers: a ranking, or else each one's marks on a rubric.
+
+    One with an `error` is unusable, and the group falls back.
+    """
+
+    grader: Text  # Its name and version, or its kind.
     assessments: dict[str, Assessment] = {}  # By rollout id.
     ranking: tuple[tuple[str, ...], ...] = ()  # Ties of rollout ids, best first.
+    rubric: Rubric | None = None  # The criteria that were judged.
+    unmet: dict[str, tuple[Finding, ...]] = {}  # By rollout id. A finding's kind is the name of a criterion.
     note: Text = ""
     error: Text = ""
+    transcripts: tuple[Transcript, ...] = ()
+    seconds: float = 0
+
+    @property
+    def is_exemplary(self) -> bool:
+        """A valid ranking with the transcript that led to it, from which another grader can learn."""
+        return bool(self.ranking and self.transcripts and not self.error)
+
+
+class Case(Record):
+    """A stored group, with all that is needed to grade it again. An export has one on each line."""
+
+    version: Literal[1] = 1
+    id: int = 0  # The group's, in the dashboard that stored it.
+    step: int = 0
+    group: Group
+    task: Task | None = None  # Without it, nothing can be run.
+    verdict: Verdict | None = None
 
 
 class Share(Record):
     """One rollout's part of its group's credit."""
 
-    reward: float
+    reward: float  # After hacks and rubrics.
     advantage_before: float
     advantage: float
     tier: Tier | None = None
@@ -210,6 +313,12 @@ class Credit(Record):
     @property
     def teaches(self) -> bool:
         return any(share.advantage for share in self.shares.values())
+
+
+class Graded(Record):
+    group: Group
+    verdict: Verdict | None
+    credit: Credit
 
 
 class Problem(Record):

@@ -1,52 +1,18 @@
 """Tells the event log what the loop is doing, so that the loop need not know about events or metric names."""
 
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Literal
 
-from trainer.collector import Collection, OnProgress
-from trainer.events import EventLog, GroupFinished, Logged, Measured, Phase, Progressed
+from trainer.collector import Collection
+from trainer.events import GroupFinished, Measured, Progressed
+from trainer.journal import Journal
 from trainer.learning.learner import UpdateReport
-from trainer.metrics import credit_metrics, evaluation_metrics, sampling_metrics
-from trainer.records import Credit, Group, Verdict
+from trainer.metrics import credit_metrics, evaluation_metrics, grader_metrics, sampling_metrics
+from trainer.records import Graded, Group
 
 
-@dataclass(frozen=True)
-class Graded:
-    group: Group
-    verdict: Verdict | None
-    credit: Credit
-
-
-class Reporter:
-    def __init__(self, log: EventLog) -> None:
-        self.log = log
-        self._seconds: dict[Phase, float] = {}
-
-    def info(self, message: str) -> None:
-        self.log.write(Logged(level="info", message=message))
-
-    def warn(self, message: str) -> None:
-        self.log.write(Logged(level="warning", message=message))
-
-    @contextmanager
-    def phase(self, phase: Phase, step: int) -> Iterator[OnProgress]:
-        """Announce and time a phase. Yields a function for its parts done, which reports about once a second."""
-        started = time.monotonic()
-        reported = -1.0
-
-        def on_progress(done: int, total: int) -> None:
-            nonlocal reported
-            if (now := time.monotonic()) - reported >= 1:
-                self.log.write(Progressed(phase=phase, step=step, done=done, total=total))
-                reported = now
-
-        self.log.write(Progressed(phase=phase, step=step))
-        yield on_progress
-        self._seconds[phase] = time.monotonic() - started
-
+class Reporter(Journal):
     def imitating(self, step: int, steps: int) -> None:
         self.log.write(Progressed(phase="warm_start", step=0, done=step - 1, total=steps))
 
@@ -73,7 +39,11 @@ class Reporter:
             self.log.write(GroupFinished(step=step, use="dropped", group=group))
 
         tokens = sum(rollout.length for group in collection.groups for rollout in group.rollouts)
-        values = sampling_metrics(collection.groups) | credit_metrics([item.credit for item in graded])
+        values = (
+            sampling_metrics(collection.groups)
+            | credit_metrics([item.credit for item in graded])
+            | grader_metrics(graded)
+        )
         values |= {f"policy/{name}": value for name, value in asdict(update).items()} if update else {}
         values |= {f"time/{phase}": self._seconds[phase] for phase in ("sampling", "grading", "updating")}
         self.log.write(

@@ -1,6 +1,10 @@
 """The tools that a policy can call. Descriptions are short, because every prompt pays for them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+from trainer.records import UNPARSED, ToolCall
 
 
 @dataclass(frozen=True)
@@ -8,6 +12,27 @@ class Tool:
     name: str
     description: str
     parameters: dict[str, str] = field(default_factory=dict)  # Each is a required string.
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """As chat templates and OpenAI's API take it."""
+        properties = {name: {"type": "string", "description": text} for name, text in self.parameters.items()}
+        parameters = {"type": "object", "properties": properties, "required": list(properties)}
+        return {
+            "type": "function",
+            "function": {"name": self.name, "description": self.description, "parameters": parameters},
+        }
+
+
+def misuse(call: ToolCall, tools: Sequence[Tool]) -> str:
+    """What to tell a model whose call fits none of these tools, or "" if it fits one."""
+    tool = next((tool for tool in tools if tool.name == call.name), None)
+    if tool is None:
+        return f"no such tool. Use {', '.join(tool.name for tool in tools)}."
+    if UNPARSED in call.arguments:
+        return "the arguments are not a valid JSON object."
+    missing = [name for name in tool.parameters if name not in call.arguments]
+    return f"{tool.name} needs {' and '.join(missing)}." if missing else ""
 
 
 READ = Tool("read", "Show a file.", {"path": "The file's path."})

@@ -7,17 +7,17 @@ import time
 import traceback
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
 from dashboard.ingest import StaleAttemptError, store_events
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run, Status
-from dashboard.tasksets.catalog import tasks_of
-from trainer.config import DEMO_TASKS
 from trainer.control import Halt
 from trainer.disk import sync_file
 from trainer.errors import RankwiseError, StorageError
 from trainer.events import LOG_NAME, Ended, read_events
-from trainer.tasks import dump_tasks
+from trainer.jobs import Job
+from workers.inputs import CONFIG_NAME, TASKS_NAME, write_inputs
 from workers.launch import TrainerProcess
 from workers.outages import persist, tolerating_outage
 
@@ -61,10 +61,13 @@ class Supervisor:
     def _train(self) -> None:
         if not holds_log(self._run, self._folder):
             raise StorageError(f"The run's files are gone from {self._folder}. Restore them, or clone the run.")
-        if not persist(self._write_inputs, self._stopping):
+        secrets: dict[str, str] = {}
+        if not persist(lambda: secrets.update(write_inputs(self._run, self._folder)), self._stopping):
             return
-        config, task_sets = self._folder / "config.toml", self._folder / "tasks"
-        with TrainerProcess(config, self._folder, self._run.attempt, task_sets) as trainer:
+        config, task_sets = self._folder / CONFIG_NAME, self._folder / TASKS_NAME
+        with TrainerProcess(
+            config, self._folder, self._run.attempt, task_sets, cast(Job, self._run.job), secrets
+        ) as trainer:
             while trainer.status is None and time.monotonic() < self._deadline:
                 time.sleep(POLL_SECONDS)
                 if self._stopping.is_set():
@@ -73,13 +76,6 @@ class Supervisor:
                     self._catch_up(trainer)
         persist(lambda: self._catch_up(trainer), self._stopping)
         self._settle(trainer)
-
-    def _write_inputs(self) -> None:
-        config = self._run.run_config
-        (self._folder / "tasks").mkdir(parents=True, exist_ok=True)
-        (self._folder / "config.toml").write_text(config.to_toml(with_defaults=True), "utf-8")
-        for name in {*config.tasks.train, *config.tasks.held_out} - {DEMO_TASKS}:
-            (self._folder / "tasks" / f"{name}.jsonl").write_text(dump_tasks(tasks_of(name)), "utf-8")
 
     def _catch_up(self, trainer: TrainerProcess) -> None:
         self._heartbeat(trainer)

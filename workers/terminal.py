@@ -16,6 +16,11 @@ from workers.launch import TrainerProcess
 STYLES = {"info": "", "warning": "yellow", "error": "red"}
 
 
+def printable(text: str) -> str:
+    """Without the control characters by which a model's text could steer a terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else " " for char in text)
+
+
 class Display:
     """The run's log, above a bar that only a terminal gets."""
 
@@ -40,7 +45,7 @@ class Display:
                 description = phase.replace("_", " ") + (f" {done}/{total}" if total else "")
                 self.progress.update(self._bar, completed=step, description=description)
             case Logged(level=level, message=message):
-                self.console.print(message, style=STYLES[level])
+                self.console.print(printable(message), style=STYLES[level])
             case Measured(step=step, values={"warm_start/loss": loss}) if step % 10 == 0:
                 self.console.print(f"Warm start, update {step}: loss {loss:.3g}.")
             case Saved(kind="final", path=path):
@@ -66,14 +71,10 @@ def _train(config: Path, folder: Path, display: Display) -> Ended:
 
     with TrainerProcess(config, folder, last_attempt + 1) as trainer:
         _pause_on_interrupt(trainer, display.console)
-        ended, gone = None, False
-        while not gone:
-            gone = trainer.wait(0.25)
-            for event, end in read_events(folder / LOG_NAME, offset):
-                offset = end
-                display.show(event.body)
-                if isinstance(event.body, Ended):
-                    ended = event.body
+        ended = None
+        for body in trainer.follow(offset):
+            display.show(body)
+            ended = body if isinstance(body, Ended) else ended
         return ended or Ended(status="failed", step=0, cause=trainer.explain_death())
 
 

@@ -1,6 +1,7 @@
 """Turns away everyone without a sign-in or a token, so that no view has to remember to."""
 
 from collections.abc import Callable, Mapping
+from functools import wraps
 from typing import Any, cast
 from urllib.parse import urlsplit
 
@@ -10,6 +11,7 @@ from channels.security.websocket import WebsocketDenier
 from django.contrib.auth.middleware import LoginRequiredMiddleware
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.http.response import HttpResponseBase
+from django.shortcuts import render
 from django_htmx.http import HttpResponseClientRefresh
 
 from dashboard.accounts.access import bearer_of
@@ -21,6 +23,16 @@ API_PREFIX = "/api/"
 def signed_in(request: HttpRequest) -> User:
     """The person behind a request that has passed the gate."""
     return cast(User, request.user)
+
+
+def admins_only(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    @wraps(view)
+    def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        if not signed_in(request).is_superuser:
+            return render(request, "403.html", status=403)
+        return view(request, *args, **kwargs)
+
+    return guarded
 
 
 class SignInRequiredMiddleware(LoginRequiredMiddleware):

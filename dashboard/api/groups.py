@@ -5,7 +5,7 @@ from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
 from ninja import Router, Schema
 from ninja.pagination import paginate
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from dashboard.rollouts.members import Member, members
 from dashboard.rollouts.models import Group
@@ -46,6 +46,7 @@ class GroupOut(Schema):
     statement: str
     kind: GroupKind
     grading: Grading
+    grader: str | None = Field(None, validation_alias="verdict.grader")
     moved: float
     scale: float | None
     rollouts: list[RolloutOut]

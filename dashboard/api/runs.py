@@ -43,7 +43,7 @@ class RunOut(Schema):
 @paginate
 def list_runs(request: HttpRequest) -> QuerySet[Run]:
     """Newest first."""
-    return Run.objects.select_related("owner")
+    return Run.objects.filter(job="train").select_related("owner")
 
 
 @router.post("runs", response={201: RunOut})

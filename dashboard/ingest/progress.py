@@ -26,7 +26,7 @@ def track_progress(run: Run, event: Event) -> None:
 def _track_pace(run: Run, progress: Progressed, now: datetime) -> None:
     if run.step_began_at is None:
         # Loading, the warm start and the first evaluation say nothing of how long a step takes.
-        run.step_began_at = now if progress.phase == "sampling" else None
+        run.step_began_at = now if progress.phase in ("sampling", "grading", "updating") else None
     elif progress.step > run.step:
         seconds = (now - run.step_began_at).total_seconds() / (progress.step - run.step)
         average = run.step_seconds or seconds

@@ -2,10 +2,12 @@
 
 from datetime import UTC, datetime
 
+from dashboard.jobs import results
+from dashboard.jobs.models import Exam
 from dashboard.rollouts import tokens
 from dashboard.rollouts.models import Group, Rollout, TokenArrays
 from dashboard.runs.models import Checkpoint, LogLine, Rewind, Run
-from trainer.events import Ended, Event, GroupFinished, Logged, Saved, Started
+from trainer.events import Ended, Event, Examined, GroupFinished, Logged, Regraded, RubricWritten, Saved, Started
 
 
 def store_rows(run: Run, event: Event) -> None:
@@ -17,6 +19,12 @@ def store_rows(run: Run, event: Event) -> None:
             _log(run, event, body.level, body.message)
         case GroupFinished():
             _store_group(run, event, body)
+        case Regraded():
+            results.store_regrade(run, body)
+        case RubricWritten():
+            results.store_rubric(run, body)
+        case Examined():
+            Exam.objects.create(**_origin(run, event), step=body.step, record_json=body.exam.model_dump_json())
         case Saved():
             origin = _origin(run, event)
             Checkpoint.objects.create(**origin, kind=body.kind, step=body.step, worker=run.worker, path=body.path)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from dashboard.rollouts import diffs
 from dashboard.rollouts.members import MAX_COLUMNS, Member, most_telling
-from trainer.records import Finding, Turn
+from trainer.records import Finding, Transcript, Turn, Verdict
 
-VIEWS = ("patch", "transcript", "tests")
+VIEWS = {"patch": "Patch", "transcript": "Transcript", "tests": "Tests", "grader": "Grader's transcript"}
 STRIP_HEIGHT = 72  # In the units of the strip's SVG.
 
 
@@ -39,6 +39,24 @@ class Column:
     def last_test_lines(self) -> str:
         """Where a failure usually says why."""
         return "\n".join(self.member.rollout.test_output.strip()[-600:].split("\n")[-4:])
+
+
+@dataclass(frozen=True)
+class Sitting:
+    transcript: Transcript
+    cast: Sequence[tuple[str, Member]]  # Who was behind each alias.
+
+    @property
+    def turns(self) -> list[tuple[Turn, list[Finding]]]:
+        return [(turn, []) for turn in self.transcript.turns]
+
+
+def sittings(verdict: Verdict | None, ranked: Sequence[Member]) -> list[Sitting]:
+    by_id = {one.rollout.id: one for one in ranked}
+    return [
+        Sitting(transcript, [(alias, by_id[rollout]) for alias, rollout in transcript.aliases.items()])
+        for transcript in (verdict.transcripts if verdict else ())
+    ]
 
 
 def choose(ranked: Sequence[Member], labels: str) -> list[Member]:
@@ -79,7 +97,7 @@ def strip(ranked: Sequence[Member], chosen: Sequence[Member]) -> list[Cell]:
 
 
 def column(member: Member, view: str) -> Column:
-    findings = member.assessment.findings if member.assessment else ()
+    findings = member.findings
     if view == "patch":
         diff = diffs.parse(member.rollout.patch)
         return Column(member, diff.pin(findings), diff=diff)

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise, takewhile
 
-from unidiff.patch import Hunk, PatchedFile, PatchSet
+from unidiff.patch import Hunk, PatchedFile
 
 from dashboard.rollouts.highlight import Span, highlight
-from trainer.patches import NO_FILE, path_of
+from trainer.errors import InputError
+from trainer.patches import NO_FILE, files_of, path_of
 from trainer.records import Finding
 
 MAX_LINES = 2000
@@ -63,8 +64,8 @@ class Diff:
 
 def parse(patch: str) -> Diff:
     try:
-        files = list(PatchSet(patch)) if patch.count("\n") <= MAX_LINES else []
-    except Exception:  # On malformed text, unidiff raises more than its own error.
+        files = files_of(patch) if patch.count("\n") <= MAX_LINES else []
+    except InputError:
         files = []
     if not files or len(patch) > 4 * MAX_PLAIN_CHARS:
         return Diff([], plain=patch[:MAX_PLAIN_CHARS], cut=len(patch) > MAX_PLAIN_CHARS)

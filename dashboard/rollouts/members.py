@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dashboard.rollouts.models import Group
-from trainer.records import Assessment, Rollout, Share
+from dashboard.rollouts.models import Group, Judgement
+from trainer.records import Assessment, Finding, Rollout, Share, Verdict
 
 MAX_COLUMNS = 4
 OUTCOME_ORDER = ("passed", "failed", "broken")
@@ -18,6 +18,8 @@ class Member:
     share: Share | None
     assessment: Assessment | None
     twins: tuple[str, ...]  # The labels of the others with this very patch.
+    unmet: Sequence[Finding] = ()  # Its faults against a rubric.
+    recorded: Share | None = None  # What it was trained on, when a re-grade is shown.
 
     @property
     def rank(self) -> int | None:
@@ -27,10 +29,23 @@ class Member:
     def shift(self) -> float:
         return round(self.share.advantage - self.share.advantage_before, 9) if self.share else 0
 
+    @property
+    def is_hack(self) -> bool:
+        return bool(self.assessment and "hack" in self.assessment.flags)
 
-def members(group: Group) -> list[Member]:
-    shares = group.credit.shares if group.credit else {}
-    assessments = group.verdict.assessments if group.verdict else {}
+    @property
+    def unmet_names(self) -> set[str]:
+        return {finding.kind for finding in self.unmet}
+
+    @property
+    def findings(self) -> list[Finding]:
+        assessed = self.assessment.findings if self.assessment else ()
+        return list(dict.fromkeys([*assessed, *self.unmet, *self.rollout.hack_attempts]))
+
+
+def members(group: Group, regrade: Judgement | None = None) -> list[Member]:
+    verdict, credit = (regrade or group).verdict or Verdict(grader=""), (regrade or group).credit
+    recorded = group.credit.shares if regrade and group.credit else {}
     rows = {_label(position): row for position, row in enumerate(group.rollouts.all())}
     found = []
     for label, row in rows.items():
@@ -38,8 +53,14 @@ def members(group: Group) -> list[Member]:
         twins = (
             other for other in rows if other != label and rollout.patch and rows[other].record.patch == rollout.patch
         )
-        found.append(Member(row.pk, label, rollout, shares.get(rollout.id), assessments.get(rollout.id), tuple(twins)))
-    return sorted(found, key=lambda one: (OUTCOME_ORDER.index(one.rollout.outcome), one.rank is None, one.rank or 0))
+        share, assessment = credit.shares.get(rollout.id) if credit else None, verdict.assessments.get(rollout.id)
+        unmet = verdict.unmet.get(rollout.id, ())
+        found.append(Member(row.pk, label, rollout, share, assessment, tuple(twins), unmet, recorded.get(rollout.id)))
+    return sorted(found, key=_merit)
+
+
+def _merit(one: Member) -> tuple[float, ...]:
+    return OUTCOME_ORDER.index(one.rollout.outcome), -one.share.reward if one.share else 0, one.rank or 0
 
 
 def most_telling(ranked: Sequence[Member]) -> list[Member]:
@@ -56,7 +77,7 @@ def most_telling(ranked: Sequence[Member]) -> list[Member]:
 
 def passers_sum(ranked: Sequence[Member]) -> tuple[float, float] | None:
     """Before and after grading."""
-    shares = [one.share for one in ranked if one.share and one.rollout.passed]
+    shares = [one.share for one in ranked if one.share and one.rollout.passed and not one.is_hack]
     if not shares:
         return None
     return sum(share.advantage_before for share in shares), sum(share.advantage for share in shares)

@@ -11,9 +11,27 @@ from dashboard.runs.models import EventRow
 from trainer import records
 
 
-class Group(EventRow):
+class Judgement(models.Model):
+    """A verdict on a group, and the credit that follows from it."""
+
     LARGE_FIELDS = ("verdict_json", "credit_json")  # Lists leave them in the database.
 
+    verdict_json = models.TextField(default="")
+    credit_json = models.TextField(default="")
+
+    class Meta:
+        abstract = True
+
+    @cached_property
+    def verdict(self) -> records.Verdict | None:
+        return records.Verdict.model_validate_json(self.verdict_json) if self.verdict_json else None
+
+    @cached_property
+    def credit(self) -> records.Credit | None:
+        return records.Credit.model_validate_json(self.credit_json) if self.credit_json else None
+
+
+class Group(EventRow, Judgement):
     step = models.BigIntegerField()
     use = models.CharField()  # "trained", "dropped" or "evaluation".
     superseded = models.BooleanField(default=False)
@@ -25,8 +43,6 @@ class Group(EventRow):
     grading = models.CharField()
     moved = models.FloatField()
     scale = models.FloatField(null=True)
-    verdict_json = models.TextField(default="")
-    credit_json = models.TextField(default="")
 
     class Meta(EventRow.Meta):
         indexes = [models.Index(fields=["run", "step"])]
@@ -36,14 +52,6 @@ class Group(EventRow):
 
     def get_absolute_url(self) -> str:
         return reverse("group", args=[self.pk])
-
-    @cached_property
-    def verdict(self) -> records.Verdict | None:
-        return records.Verdict.model_validate_json(self.verdict_json) if self.verdict_json else None
-
-    @cached_property
-    def credit(self) -> records.Credit | None:
-        return records.Credit.model_validate_json(self.credit_json) if self.credit_json else None
 
     @property
     def passed(self) -> int:

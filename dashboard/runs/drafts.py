@@ -1,7 +1,7 @@
 """A run that is not launched yet: its fields and its TOML, of which the one edited last decides."""
 
 from dataclasses import dataclass, field
-from typing import Self, get_origin
+from typing import Self
 
 from django.http import QueryDict
 
@@ -32,7 +32,7 @@ class Draft:
     @classmethod
     def posted(cls, data: QueryDict, *, launching: bool) -> Self:
         name = data.get("name", "").strip()[:MAX_NAME_LENGTH]
-        draft = cls(name, _posted_values(data), data.get("toml", ""), data.get("editing", ""))
+        draft = cls(name, schema.posted_values(data), data.get("toml", ""), data.get("editing", ""))
         if draft.editing == "toml":
             draft._read_toml()
         else:
@@ -60,14 +60,3 @@ class Draft:
             self.errors = error.problems
             if self.values.get("tasks.train") == []:
                 self.errors["tasks.train"] = "Choose at least one task set."
-
-
-def _posted_values(data: QueryDict) -> dict[str, schema.Typed]:
-    """A list of checkboxes also posts one empty value, which tells "none chosen" from "not in the form"."""
-    return {
-        name: [item for item in data.getlist(name) if item]
-        if get_origin(setting.annotation) is tuple
-        else data.get(name, "").strip()
-        for name, setting in schema.fields()
-        if name in data
-    }

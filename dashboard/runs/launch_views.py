@@ -8,11 +8,12 @@ from django.views.decorators.http import require_POST
 
 from dashboard.accounts.gate import signed_in
 from dashboard.formats import last_part
+from dashboard.graders import catalog as graders
 from dashboard.runs import lifecycle, schema
 from dashboard.runs.drafts import Draft
 from dashboard.runs.models import Run
 from dashboard.tasksets import catalog
-from trainer.config import RunConfig, TasksConfig, presets
+from trainer.config import GraderConfig, RunConfig, TasksConfig, presets
 
 DEFAULT_PRESET = "demo"
 IN_PLAIN_VIEW = {
@@ -20,7 +21,7 @@ IN_PLAIN_VIEW = {
     "tasks.train": "Training tasks",
     "tasks.held_out": "Held-out tasks",
     "steps": "Steps",
-    "grader.kind": "Grader",
+    "grader.name": "Grader",
     "credit.mode": "Credit",
 }
 
@@ -43,7 +44,7 @@ def check(request: HttpRequest) -> HttpResponse:
 
 def _first_draft(request: HttpRequest) -> Draft:
     if (original := request.GET.get("clone", "")).isdecimal():
-        run = get_object_or_404(Run, pk=int(original), config__isnull=False)
+        run = get_object_or_404(Run, pk=int(original), job="train", config__isnull=False)
         return Draft.of(f"{run.name} copy", run.run_config)
     try:
         _, config = presets()[request.GET.get("preset", DEFAULT_PRESET)]
@@ -51,11 +52,13 @@ def _first_draft(request: HttpRequest) -> Draft:
         raise Http404 from None
     if task_set := request.GET.get("tasks"):
         config = config.model_copy(update={"tasks": TasksConfig(train=(task_set,))})
+    if saved := graders.find(request.GET.get("grader", "")):
+        config = config.model_copy(update={"grader": GraderConfig(name=str(saved))})
     return Draft.of("", config)
 
 
 def _context(request: HttpRequest, draft: Draft) -> dict[str, object]:
-    topics = schema.topics(draft.values, draft.errors)
+    topics = schema.topics_of("train", draft.values, draft.errors, graders.options())
     settings = {setting.name: setting for topic in topics for setting in topic.settings}
     folded = [
         replace(topic, settings=[setting for setting in topic.settings if setting.name not in IN_PLAIN_VIEW])

@@ -8,16 +8,19 @@ from django.utils import timezone
 
 from dashboard import queue
 from dashboard.accounts.models import User
+from dashboard.graders import catalog as graders
 from dashboard.runs.models import Milestone, Run, Status
 from dashboard.runs.nudges import nudge
 from trainer.config import RunConfig, presets
 from trainer.control import Halt
+from trainer.jobs import Job
 
 RESUMABLE = (Status.PAUSED, Status.STOPPED, Status.FAILED)
 
 
-def queue_run(name: str, config: RunConfig, owner: User) -> Run:
-    run = Run.objects.create(name=name, owner=owner, config=config.model_dump(mode="json"), steps=config.steps)
+def queue_run(name: str, config: RunConfig, owner: User, job: Job = "train", steps: int | None = None) -> Run:
+    stored = graders.pinned(config).model_dump(mode="json")
+    run = Run.objects.create(name=name, owner=owner, config=stored, job=job, steps=steps or config.steps)
     queue.train(run.pk)
     return run
 

@@ -1,5 +1,6 @@
 import uuid
 from functools import cached_property
+from typing import get_args
 
 from django.db import models
 from django.urls import reverse
@@ -8,6 +9,7 @@ from django.utils import timezone
 from dashboard.accounts.models import User
 from dashboard.fields import AnyTextField
 from trainer.config import RunConfig, parse_config
+from trainer.jobs import Survey
 
 
 class Status(models.TextChoices):
@@ -24,6 +26,7 @@ class Run(models.Model):
     name = AnyTextField()
     owner = models.ForeignKey(User, models.PROTECT)
     config = models.JSONField(null=True)  # Null when another trainer feeds the run.
+    job = models.CharField(default="train")  # Any other works on stored groups, and is listed under Graders.
     created_at = models.DateTimeField(auto_now_add=True)
 
     status = models.CharField(choices=Status, default=Status.QUEUED, db_index=True)
@@ -52,7 +55,7 @@ class Run(models.Model):
         return self.name
 
     def get_absolute_url(self) -> str:
-        return reverse("run", args=[self.pk])
+        return reverse("run_results" if self.is_survey else "run", args=[self.pk])
 
     @cached_property
     def run_config(self) -> RunConfig:
@@ -61,6 +64,11 @@ class Run(models.Model):
     @property
     def is_fed(self) -> bool:
         return self.config is None
+
+    @property
+    def is_survey(self) -> bool:
+        """Its steps are groups that it visits."""
+        return self.job in get_args(Survey)
 
     @property
     def is_active(self) -> bool:

@@ -2,15 +2,16 @@
 
 from pathlib import Path
 
+from dashboard.graders import catalog as graders
 from dashboard.runs import hub, workers
 from dashboard.tasksets import catalog
-from dashboard.tasksets.models import TaskSet
+from dashboard.tasksets.models import Rubric, TaskSet
 from trainer.config import RunConfig
 
 
 def problems(config: RunConfig, *, ask_hub: bool = True) -> dict[str, str]:
     """What forbids a launch, by setting."""
-    found = _unknown_sets(config) or _unfit_sets(config)
+    found = (_unknown_sets(config) or _unfit_sets(config)) | graders.problems(config.grader)
     if not config.model.name.isprintable():
         found["model.name"] = "A model's name cannot hold control characters."
     elif ask_hub and not _is_folder(config.model.name) and (problem := hub.look_up(config.model.name).problem):
@@ -25,6 +26,11 @@ def warnings(config: RunConfig, *, ask_hub: bool) -> list[str]:
         found.append(f"The server has no folder {name}. The run fails unless the worker's machine has it.")
     elif ask_hub and not _is_folder(name):
         found.append(hub.look_up(name).doubt)
+    grader = graders.resolved(config).grader
+    if grader.kind == "agentic" and not grader.endpoint and _is_folder(grader.model) and not _exists(grader.model):
+        found.append(f"The server has no folder {grader.model}. The grader fails unless the worker's machine has it.")
+    if config.grading.rubrics and not Rubric.objects.filter(source__in=config.tasks.train).exists():
+        found.append("No rubric is saved for these tasks. Unless their file has some, every group is ranked as usual.")
     return [warning for warning in found if warning]
 
 

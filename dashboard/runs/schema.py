@@ -4,14 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
 
+from django.http import QueryDict
 from pydantic.fields import FieldInfo
 
 from trainer.config import RunConfig, Section
 
 Typed = str | list[str]
-Widget = Literal["text", "number", "switch", "choice", "task_sets"]
+Options = Mapping[str, Mapping[str, str]]  # By setting: the values on offer, each with its label.
+Widget = Literal["text", "lines", "number", "switch", "choice", "task_sets"]
 
 GENERAL = "run"  # The topic of the settings that lie in no section.
+TEACHING_TOPICS = {GENERAL, "model", "grader", "teaching", "update", "checkpoints", "sandbox"}
+SURVEY_TOPICS = {"grader", "grading", "credit", "sandbox"}
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Setting:
     field: FieldInfo
     value: Typed
     error: str
+    options: Mapping[str, str] | None = None
 
     @property
     def key(self) -> str:
@@ -34,11 +39,16 @@ class Setting:
         return self.value != self.default
 
     @property
-    def choices(self) -> tuple[str, ...]:
-        return get_args(self.field.annotation)
+    def choices(self) -> Mapping[str, str]:
+        """A value that is not on offer is kept among them, so that it is not dropped unseen."""
+        if self.options is None:
+            return {choice: choice for choice in get_args(self.field.annotation)}
+        return {**self.options, str(self.value): self.options.get(str(self.value), str(self.value))}
 
     @property
     def widget(self) -> Widget:
+        if self.options is not None or self.field.json_schema_extra:
+            return "lines" if self.options is None else "choice"
         widgets: dict[object, Widget] = {str: "text", bool: "switch", Literal: "choice", tuple: "task_sets"}
         return widgets.get(get_origin(self.field.annotation) or self.field.annotation, "number")
 
@@ -67,8 +77,10 @@ def fields() -> Iterator[tuple[str, FieldInfo]]:
             yield name, field
 
 
-def topics(values: Mapping[str, Typed], errors: Mapping[str, str] | None = None) -> list[Topic]:
-    errors = errors or {}
+def topics(
+    values: Mapping[str, Typed], errors: Mapping[str, str] | None = None, options: Options | None = None
+) -> list[Topic]:
+    errors, options = errors or {}, options or {}
     found: dict[str, Topic] = {}
     for name, field in fields():
         section = name.rpartition(".")[0]
@@ -76,8 +88,29 @@ def topics(values: Mapping[str, Typed], errors: Mapping[str, str] | None = None)
             model = type(RunConfig.model_fields[section].default) if section else RunConfig
             found[section] = Topic(section or GENERAL, model.__doc__ or "", [], errors.get(section, ""))
         value = values.get(name, _as_typed(field.default))
-        found[section].settings.append(Setting(name, field, value, errors.get(name, "")))
+        found[section].settings.append(Setting(name, field, value, errors.get(name, ""), options.get(name)))
     return list(found.values())
+
+
+def topics_of(
+    job: str, values: Mapping[str, Typed], errors: Mapping[str, str] | None = None, options: Options | None = None
+) -> list[Topic]:
+    """Only those that bear on this kind of job."""
+    every = topics(values, errors, options)
+    if job == "train":
+        return [topic for topic in every if topic.name != "teaching"]
+    return [topic for topic in every if topic.name in (TEACHING_TOPICS if job == "teach" else SURVEY_TOPICS)]
+
+
+def posted_values(data: QueryDict) -> dict[str, Typed]:
+    """A list of checkboxes also posts one empty value, which tells "none chosen" from "not in the form"."""
+    return {
+        name: [item for item in data.getlist(name) if item]
+        if get_origin(setting.annotation) is tuple
+        else data.get(name, "").strip().replace("\r\n", "\n")
+        for name, setting in fields()
+        if name in data
+    }
 
 
 def typed_values(config: RunConfig) -> dict[str, Typed]:

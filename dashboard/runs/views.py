@@ -10,6 +10,7 @@ from django.views.decorators.http import require_POST
 
 from dashboard.downloads import text_download
 from dashboard.fields import storable
+from dashboard.graders import catalog as graders
 from dashboard.metrics.plotly import map_style_id
 from dashboard.rollouts.models import Group
 from dashboard.runs import lifecycle, schema, workers
@@ -22,14 +23,19 @@ LATEST_GROUPS = 8
 TABS = {
     "run": "Curves",
     "run_groups": "Groups",
+    "run_grader": "Grader",
+    "run_results": "Results",
     "run_checkpoints": "Checkpoints",
     "run_config": "Config",
     "run_log": "Log",
 }
+TRAINING_TABS = [name for name in TABS if name != "run_results"]
+TEACHING_TABS = ["run", "run_results", "run_checkpoints", "run_config", "run_log"]
+SURVEY_TABS = ["run_results", "run_config", "run_log"]
 
 
 def run_list(request: HttpRequest) -> HttpResponse:
-    runs = Run.objects.select_related("owner")
+    runs = Run.objects.filter(job="train").select_related("owner")
     text, status = storable(request.GET.get("q", "")).strip(), request.GET.get("status")
     if text:
         runs = runs.filter(
@@ -44,7 +50,8 @@ def run_list(request: HttpRequest) -> HttpResponse:
 
 def render_tab(request: HttpRequest, run: Run, template: str, **context: object) -> HttpResponse:
     """One tab, under the heading that all of a run's tabs share."""
-    tabs = [(reverse(name, args=[run.pk]), label) for name, label in TABS.items() if name == "run" or not run.is_fed]
+    names = {"train": TRAINING_TABS, "teach": TEACHING_TABS}.get(run.job, SURVEY_TABS)
+    tabs = [(reverse(name, args=[run.pk]), TABS[name]) for name in (["run"] if run.is_fed else names)]
     heading = {"run": run, "tabs": tabs, "waiting": workers.why_waiting(run)}
     return render(request, template, heading | {"resumable": run.status in lifecycle.RESUMABLE} | context)
 
@@ -66,13 +73,13 @@ def checkpoints(request: HttpRequest, run_id: int) -> HttpResponse:
 
 def config(request: HttpRequest, run_id: int) -> HttpResponse:
     run = _configured_run(run_id)
-    topics = schema.topics(schema.typed_values(run.run_config))
+    topics = schema.topics_of(run.job, schema.typed_values(graders.resolved(run.run_config)))
     return render_tab(request, run, "runs/config.html", topics=topics, toml=run.run_config.to_toml())
 
 
 def config_file(request: HttpRequest, run_id: int) -> HttpResponse:
     run = _configured_run(run_id)
-    return text_download(run.run_config.to_toml(with_defaults=True), run.name, "toml")
+    return text_download(graders.resolved(run.run_config).to_toml(with_defaults=True), run.name, "toml")
 
 
 def log(request: HttpRequest, run_id: int) -> HttpResponse:
@@ -90,7 +97,7 @@ def control(request: HttpRequest, run_id: int) -> HttpResponse:
     if not lifecycle.COMMANDS[command](run.pk):
         messages.warning(request, f"Cannot {command} this run: it is {run.status}.")
     tab = request.POST.get("tab", "")
-    return redirect(tab if tab in TABS else "run", run.pk)
+    return redirect(tab, run.pk) if tab in TABS else redirect(run)
 
 
 def _configured_run(run_id: int) -> Run:

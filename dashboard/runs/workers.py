@@ -37,4 +37,4 @@ def why_waiting(run: Run) -> str:
     if reason := obstacle(run.run_config):
         return reason
     ahead = Run.objects.filter(status=Status.RUNNING, config__isnull=False).first()
-    return f"Waiting for a free worker. {ahead.worker} is training “{ahead.name}”." if ahead else ""
+    return f"Waiting for a free worker. {ahead.worker} is busy with “{ahead.name}”." if ahead else ""

@@ -1,13 +1,19 @@
 """Stores task sets, hands them to workers, and holds every change of a check's status."""
 
+from functools import cache
+
 from django.db import transaction
 
 from dashboard import queue
 from dashboard.accounts.models import User
+from dashboard.fields import storable
 from dashboard.tasksets.models import PROBLEMS, CheckStatus, Task, TaskSet
 from trainer import records
 from trainer.config import DEMO_TASKS
-from trainer.errors import TaskError
+from trainer.errors import InputError
+from trainer.tasks.demo import generate_tasks
+
+_demo_tasks = cache(generate_tasks)
 
 
 @transaction.atomic
@@ -37,8 +43,14 @@ def names() -> list[str]:
 def tasks_of(name: str) -> list[records.Task]:
     task_set = TaskSet.objects.filter(name=name).first()
     if task_set is None:
-        raise TaskError(f'No task set is named "{name}". Upload it on the Task sets page.')
+        raise InputError(f'No task set is named "{name}". Upload it on the Task sets page.')
     return [task.record for task in task_set.tasks.all()]
+
+
+def tasks_by_id(name: str) -> dict[str, records.Task]:
+    """Ids are as the database holds them in a group. Empty for a set that is unknown."""
+    stored = (row.record for row in Task.objects.filter(task_set__name=name))
+    return {storable(task.id): task for task in (_demo_tasks() if name == DEMO_TASKS else stored)}
 
 
 def queued_checks() -> list[int]:

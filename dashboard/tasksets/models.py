@@ -6,6 +6,7 @@ from pydantic import TypeAdapter
 
 from dashboard.accounts.models import User
 from dashboard.fields import AnyTextField
+from dashboard.runs.models import Run
 from trainer import records
 
 PROBLEMS = TypeAdapter(tuple[records.Problem, ...])
@@ -73,3 +74,28 @@ class Task(models.Model):
     @cached_property
     def record(self) -> records.Task:
         return records.Task.model_validate_json(self.record_json)
+
+
+class Rubric(models.Model):
+    """It replaces the one in the task's own row, if there is one."""
+
+    source = models.SlugField(max_length=80)  # A task set's name, or that of the demo tasks.
+    task = AnyTextField()
+    record_json = models.TextField()
+    job = models.ForeignKey(Run, models.SET_NULL, null=True)  # The one whose grader wrote it.
+    editor = models.ForeignKey(User, models.PROTECT, null=True)  # The last person to change it.
+    updated_at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        ordering = ["source", "task"]
+        constraints = [models.UniqueConstraint(fields=["source", "task"], name="one_rubric_per_task")]
+
+    def __str__(self) -> str:
+        return self.task
+
+    def get_absolute_url(self) -> str:
+        return reverse("rubric", args=[self.source], query={"task": self.task})
+
+    @cached_property
+    def record(self) -> records.Rubric:
+        return records.Rubric.model_validate_json(self.record_json)

@@ -10,7 +10,7 @@ from dashboard.rollouts.highlight import highlight
 from dashboard.runs import workers
 from dashboard.tasksets import catalog, uploads
 from dashboard.tasksets.models import CheckStatus, TaskSet
-from trainer.errors import TaskError
+from trainer.errors import InputError
 from trainer.records import Task
 
 TASKS_PER_PAGE = 25
@@ -23,9 +23,9 @@ def task_set_list(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
         try:
             if not (files := request.FILES.getlist("file")):
-                raise TaskError("Choose a file to upload.")
+                raise InputError("Choose a file to upload.")
             return redirect(uploads.upload(files[0], request.POST.get("name", ""), signed_in(request)))
-        except TaskError as refusal:
+        except InputError as refusal:
             error = str(refusal)
     task_sets = TaskSet.objects.select_related("owner")
     context = {"task_sets": task_sets, "error": error, "checking": any(one.is_checking for one in task_sets)}

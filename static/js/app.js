@@ -27,3 +27,7 @@ showLocalTimes(document);
 document.addEventListener("htmx:oobAfterSwap", (event) => showLocalTimes(event.target));
 document.addEventListener("click", (event) => event.target.dataset.copy && copy(event.target));
 document.addEventListener("change", (event) => event.target.closest("[data-submit-on-change]")?.requestSubmit());
+document.addEventListener("submit", (event) => {
+  const question = event.submitter?.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});

@@ -1,4 +1,4 @@
-// The Curves tab of a run.
+// A run's tabs with charts.
 import { Board } from "./board.js";
 import { Chart } from "./chart.js";
 import { PANELS } from "./panels.js";
@@ -8,8 +8,9 @@ import { Tree } from "./tree.js";
 const grid = document.getElementById("curves");
 const empty = document.getElementById("no-curves");
 const board = new Board(document.getElementById("chart-view"), grid.dataset.groups);
-const tree = new Tree(document.getElementById("metrics"), board);
-const charts = PANELS.map((panel) => new Chart(panel, board));
+const metrics = document.getElementById("metrics");
+const tree = metrics && new Tree(metrics, board);
+const charts = PANELS[grid.dataset.panels].map((panel) => new Chart(panel, board));
 
 for (const chart of charts) {
   chart.element.hidden = true;
@@ -24,12 +25,12 @@ function arrange() {
     // The warm start is last in line, but it fills the row while it is all there is to see.
     chart.element.classList.toggle("alone", shown.length === 1);
   }
-  tree.grow(shown.length === 0);
+  tree?.grow(shown.length === 0);
 }
 
 follow(grid.dataset.socket, board.curves, (update) => {
   document.body.dispatchEvent(new Event("run-changed"));
-  empty.hidden = board.curves.size > 0;
+  empty.hidden = tree ? board.curves.size > 0 : charts.some((chart) => chart.drawn.length);
   empty.querySelector("h2").textContent = "No points yet";
   empty.querySelector("p").hidden = !["queued", "running"].includes(update.status);
   if (update.reset || update.series.length) {

@@ -1,9 +1,19 @@
-// The charts at the top of a run's page. Each appears once one of its keys has a point.
+// The charts of a run's tabs. Each appears once one of its keys has a point.
 // A line may set `band` to the two keys that bound it. A `readout` is listed but not drawn.
 
 export const WARM_START = "warm_start/";
 
-export const PANELS = [
+const TIERS = {
+  title: "Tiers of passers",
+  fromZero: true,
+  lines: [
+    { key: "credit/tier1_share", label: "T1", color: "good" },
+    { key: "credit/tier2_share", label: "T2", color: "warn", dash: "dash" },
+    { key: "credit/tier3_share", label: "T3", color: "bad", dash: "dot" },
+  ],
+};
+
+const TRAIN = [
   {
     title: "Reward",
     lines: [
@@ -34,15 +44,7 @@ export const PANELS = [
       { key: "groups/broken", label: "broken", color: "muted", dash: "dashdot" },
     ],
   },
-  {
-    title: "Tiers of passers",
-    fromZero: true,
-    lines: [
-      { key: "credit/tier1_share", label: "T1", color: "good" },
-      { key: "credit/tier2_share", label: "T2", color: "warn", dash: "dash" },
-      { key: "credit/tier3_share", label: "T3", color: "bad", dash: "dot" },
-    ],
-  },
+  TIERS,
   {
     title: "Credit",
     fromZero: true,
@@ -70,6 +72,78 @@ export const PANELS = [
   },
   { title: "Warm start", lines: [{ key: "warm_start/loss", label: "supervised loss", color: "accent" }] },
 ];
+
+const GRADER = [
+  TIERS,
+  {
+    title: "Factor and λ",
+    lines: [
+      { key: "credit/factor_mean", label: "mean factor", color: "accent" },
+      { key: "credit/scale_mean", label: "mean λ", color: "warn", dash: "dash" },
+    ],
+  },
+  {
+    title: "Caps and fallbacks",
+    fromZero: true,
+    lines: [
+      { key: "credit/capped_share", label: "λ capped", color: "warn", dash: "dash" },
+      { key: "grader/fallback_share", label: "fallbacks", color: "bad" },
+    ],
+  },
+  {
+    title: "Hacks",
+    fromZero: true,
+    lines: [
+      { key: "hacks/attempt_share", label: "attempts, of all rollouts", color: "warn", dash: "dash" },
+      { key: "hacks/confirmed_share", label: "confirmed, of passers", color: "bad" },
+    ],
+  },
+  {
+    title: "Rank against length",
+    fromZero: true,
+    lines: [
+      { key: "grader/best_length", label: "tokens of the best", color: "good", dots: true },
+      { key: "grader/worst_length", label: "of the worst", color: "bad", dash: "dot", dots: true },
+      { key: "grader/rank_length_correlation", label: "correlation", readout: true },
+    ],
+  },
+  {
+    title: "Seconds per verdict",
+    fromZero: true,
+    lines: [
+      { key: "grader/seconds_mean", label: "mean", color: "accent" },
+      { key: "grader/seconds_max", label: "slowest", color: "warn", dash: "dash" },
+    ],
+  },
+  {
+    title: "Tokens per verdict",
+    fromZero: true,
+    lines: [
+      { key: "grader/context_tokens_mean", label: "context", color: "accent" },
+      { key: "grader/written_tokens_mean", label: "written", color: "good", dash: "dash" },
+      { key: "grader/turns_mean", label: "turns", readout: true },
+    ],
+  },
+];
+
+const TEACH = [
+  { title: "Loss", fromZero: true, lines: [{ key: "teaching/loss", label: "supervised", color: "accent" }] },
+  {
+    title: "Valid verdicts",
+    fromZero: true,
+    lines: [{ key: "teaching/valid_share", label: "of held-out groups", color: "good", dots: true }],
+  },
+  {
+    title: "Agreement with the teacher",
+    fromZero: true,
+    lines: [
+      { key: "teaching/agreement", label: "model", color: "accent", dots: true },
+      { key: "teaching/shortest_agreement", label: "shortest patch wins", color: "muted", dash: "dash" },
+    ],
+  },
+];
+
+export const PANELS = { train: TRAIN, grader: GRADER, teach: TEACH };
 
 export function panelOf(key) {
   return { title: key, lines: [{ key, label: "", color: "accent", use: key.startsWith("eval/") && "evaluation" }] };

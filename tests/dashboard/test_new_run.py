@@ -15,8 +15,9 @@ def text_of(response) -> str:
 
 
 def test_the_form_has_every_setting_with_its_help(person):
-    page = text_of(person.get("/runs/new"))
+    run_page, teaching_page = text_of(person.get("/runs/new")), text_of(person.get("/jobs/teach"))
     for name, field in schema.fields():
+        page = teaching_page if name.startswith("teaching.") else run_page
         assert f'name="{name}"' in page
         assert field.description in page
 

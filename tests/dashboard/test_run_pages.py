@@ -29,7 +29,7 @@ def test_a_queued_run_says_why_it_waits(person, admin, run):
     path = lifecycle.queue_run("second", run.run_config, admin).get_absolute_url()
     assert "No worker is online" in person.get(path).text
     workers.announce("worker-1", 0, "")
-    assert "worker-1 is training “repair”" in person.get(path).text
+    assert "worker-1 is busy with “repair”" in person.get(path).text
 
 
 def test_only_checkpoints_that_are_still_on_disk_are_listed(person, run):

@@ -8,12 +8,16 @@ from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from tests.endpoint import Response, calls, fair, refusal
 from tests.tiny import tiny_run, tiny_task
 from trainer import control
+from trainer.agent.rollouts import Agent
 from trainer.attempt import run_attempt
 from trainer.collector import Collector
 from trainer.events import read_events
+from trainer.grading.evidence import EvidenceGrader
 from trainer.learning.learner import Learner
+from trainer.records import Criterion, Rubric
 from trainer.tasks import dump_tasks
 
 
@@ -159,11 +163,11 @@ def test_a_stop_gives_up_the_step_under_way_and_loses_nothing_else(tmp_path, war
     config, collect = warm_run(steps=3), Collector.collect
     run_attempt(config, tmp_path / "unbroken")
 
-    async def hang_in_the_third(collector, version, *rest):
-        if version == 2:
+    async def hang_in_the_third(collector, progress, *rest):
+        if progress.step == 2:
             control.send(tmp_path, control.Request(attempt=1, command="stop"))
             await asyncio.Event().wait()
-        return await collect(collector, version, *rest)
+        return await collect(collector, progress, *rest)
 
     with monkeypatch.context() as patched:
         patched.setattr(Collector, "collect", hang_in_the_third)
@@ -215,3 +219,63 @@ def test_a_failure_has_a_plain_cause_and_no_traceback(tmp_path, changes, cause):
 def test_a_folder_is_not_resumed_with_another_model(tmp_path, warm_run):
     run_attempt(warm_run(steps=1), tmp_path)
     assert "model.weights is full" in run_attempt(warm_run(model={"weights": "lora"}), tmp_path).cause
+
+
+@pytest.fixture
+def hosted(endpoint, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
+    return {"kind": "agentic", "model": "judge", "endpoint": "scripted"}
+
+
+def test_training_goes_on_through_every_fault_of_an_endpoint(tmp_path, warm_run, endpoint, hosted):
+    overflow = refusal(400, "The request exceeds the available context size.")
+    verdicts = ["", "P9:\nscores 5 5 5 5 5 rank 1", "P1:\n- x nowhere.py:1 Bad.\nscores 1 1 1 1 1 rank 1"]
+    endpoint.script += [refusal(429, "Later."), refusal(500, "Oops."), Response(delay=9), overflow, overflow]
+    endpoint.script += [Response("{"), *(calls("submit", answer=text) for text in verdicts for _ in range(2))]
+    config = warm_run(steps=5, grader=hosted, grading={"retries": 0, "request_seconds": 3, "concurrency": 1})
+    assert run_attempt(config, tmp_path).status == "finished"
+
+    trained = [body for body in bodies(tmp_path, "group") if body.use == "trained"]
+    assert [body.credit.grading for body in trained] == ["fallback"] * 8 + ["graded"] * 2
+    assert all(body.credit.moved == 0 for body in trained[:8])
+    assert list(curve(tmp_path, "grader/fallback_share").values()) == [1, 1, 1, 1, 0]
+    assert all(norm > 0 for norm in curve(tmp_path, "policy/grad_norm").values())
+    assert sum("keeps its plain advantages" in body.message for body in bodies(tmp_path, "logged")) == 8
+
+
+def test_a_run_pauses_itself_while_its_grader_fails_and_resumes_once_it_works(tmp_path, warm_run, endpoint, hosted):
+    config = warm_run(steps=4, grader=hosted, grading={"retries": 0, "fallback_window": 4})
+    endpoint.default = refusal(503, "Down.")
+    ended = run_attempt(config, tmp_path)
+    assert (ended.status, ended.step, bodies(tmp_path, "saved")[-1].step) == ("paused", 2, 2)
+    assert "4 of the last 4 verdicts were unusable. The endpoint answered 503" in ended.cause
+    endpoint.default = fair
+    assert run_attempt(config, tmp_path).status == "finished"
+
+
+def test_a_group_is_graded_while_the_next_is_still_sampled(tmp_path, warm_run, monkeypatch):
+    order, sample, grade = [], Agent.sample_group, EvidenceGrader.grade
+
+    async def sampling(*arguments):
+        group = await sample(*arguments)
+        order.append("sampled")
+        return group
+
+    async def grading(*arguments):
+        order.append("grading")
+        return await grade(*arguments)
+
+    monkeypatch.setattr(Agent, "sample_group", sampling)
+    monkeypatch.setattr(EvidenceGrader, "grade", grading)
+    run_attempt(warm_run(steps=1, sampling={"concurrent_rollouts": 8}), tmp_path)
+    assert "sampled" in order[order.index("grading") : -2]  # The last two are an evaluation's.
+
+
+def test_under_rubrics_an_all_pass_group_gives_a_gradient(tmp_path, warm_run):
+    rubric = Rubric(solution=[Criterion(text="Leaves no notes.", habit="stray_file"), Criterion(text="Adds.")])
+    tasks = [tiny_task(n, hidden_tests={"test_more.py": "def test():\n    pass\n"}, rubric=rubric) for n in range(8)]
+    assert run_attempt(warm_run(steps=1, tasks=tasks, grading={"rubrics": True}), tmp_path).status == "finished"
+    trained = [body for body in bodies(tmp_path, "group") if body.use == "trained"]
+    assert {body.group.kind for body in trained} == {"all_pass"}
+    assert {share.reward for body in trained for share in body.credit.shares.values()} == {0.5, 1}
+    assert curve(tmp_path, "policy/grad_norm")[1] > 0

@@ -43,7 +43,7 @@ class Scripted:
         self.stopping = threading.Event()
 
     def start(self, script: str, config: RunConfig | None = None) -> Run:
-        def command(config, folder, attempt, task_sets):
+        def command(config, folder, attempt, task_sets, job):
             return [sys.executable, "-c", PRELUDE + script, folder, str(attempt)]
 
         self._monkeypatch.setattr(launch, "launch_command", command)

@@ -15,7 +15,6 @@ from trainer.agent.syntax import CodeBlockSyntax, CommandSyntax, JsonSyntax, Syn
 from trainer.config import AgentConfig
 from trainer.errors import ModelError
 from trainer.records import Message, Reply, ToolCall, ToolResult, Turn
-from trainer.tools import Tool
 
 # For base models, which have no template of their own.
 _PLAIN_TEMPLATE = (
@@ -28,7 +27,14 @@ _MARKED_CALL = ToolCall(name="read", arguments={"path": _MARK})
 
 
 class Chat:
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, eos_ids: frozenset[int], config: AgentConfig) -> None:
+    def __init__(
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        eos_ids: frozenset[int],
+        config: AgentConfig,
+        syntaxes: tuple[JsonSyntax, CommandSyntax] = (JsonSyntax(), CommandSyntax()),
+    ) -> None:
+        """`syntaxes` are the two ways to call one set of tools: through the template, and in plain text."""
         self._tokenizer = tokenizer
         self._options: dict[str, Any] = (
             {} if config.thinking == "auto" else {"enable_thinking": config.thinking == "on"}
@@ -36,8 +42,8 @@ class Chat:
         special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         special |= {self.decode([eos]) for eos in eos_ids}
         self._special = re.compile("|".join(map(re.escape, sorted(special - {""}, key=len, reverse=True))) or "(?!)")
-        self.syntax: Syntax = JsonSyntax()
-        self.syntax = self._choose_syntax(config)
+        self.syntax: Syntax = syntaxes[0]
+        self.syntax = self._choose_syntax(config, *syntaxes)
         self._end_of_turn = self._find_end_of_turn()
         self.stop_ids = eos_ids | {self._encode(self._end_of_turn)[-1]}
         if config.mode == "multi_turn":
@@ -83,25 +89,23 @@ class Chat:
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
 
-    def _choose_syntax(self, config: AgentConfig) -> Syntax:
+    def _choose_syntax(self, config: AgentConfig, templated: JsonSyntax, plain: CommandSyntax) -> Syntax:
         if config.mode == "single_turn":
             return CodeBlockSyntax()
         if config.tool_syntax != "text" and self._template_has_json_calls():
-            return JsonSyntax()
+            return templated
         if config.tool_syntax == "template":
-            raise ModelError(
-                'The model\'s chat template does not write tool calls as JSON. Set agent.tool_syntax to "text".'
-            )
-        return CommandSyntax()
+            raise ModelError('The model\'s chat template does not write tool calls as JSON. Set tool_syntax to "text".')
+        return plain
 
     def _template_has_json_calls(self) -> bool:
         """The template must list the tools, and write a call that we read back unchanged."""
         try:
-            lists_tools = JsonSyntax.final_tool.description in self._render([_QUESTION])
+            lists_tools = self.syntax.final_tool.description in self._render([_QUESTION])
             written = self._templated(Reply(calls=(_MARKED_CALL,)))
         except (TemplateError, TypeError):
             return False
-        return lists_tools and JsonSyntax().parse(written, cut_short=False).calls == (_MARKED_CALL,)
+        return lists_tools and self.syntax.parse(written, cut_short=False).calls == (_MARKED_CALL,)
 
     def _find_end_of_turn(self) -> str:
         """The special token with which the template closes a reply. It is not always among the model's eos ids."""
@@ -116,7 +120,7 @@ class Chat:
         if "the output" not in self.decode(self.after(turn)):
             raise ModelError(
                 "The model's chat template loses a tool's output between turns. "
-                'Set agent.tool_syntax to "text", or agent.mode to "single_turn".'
+                'Set tool_syntax to "text", or agent.mode to "single_turn".'
             )
 
     def _templated(self, reply: Reply) -> str:
@@ -130,7 +134,7 @@ class Chat:
         return str(
             self._tokenizer.apply_chat_template(
                 messages,
-                tools=[_schema(tool) for tool in self.syntax.tools] if isinstance(self.syntax, JsonSyntax) else None,
+                tools=[tool.schema for tool in self.syntax.tools] if isinstance(self.syntax, JsonSyntax) else None,
                 chat_template=None if self._tokenizer.chat_template else _PLAIN_TEMPLATE,
                 add_generation_prompt=add_generation_prompt,
                 tokenize=False,
@@ -156,12 +160,3 @@ def _assistant(reply: Reply) -> dict[str, Any]:
 
 def _call_id(index: int) -> str:
     return f"call{index:05d}"  # Mistral's templates insist on nine letters or digits.
-
-
-def _schema(tool: Tool) -> dict[str, Any]:
-    properties = {name: {"type": "string", "description": text} for name, text in tool.parameters.items()}
-    parameters = {"type": "object", "properties": properties, "required": list(properties)}
-    return {
-        "type": "function",
-        "function": {"name": tool.name, "description": tool.description, "parameters": parameters},
-    }

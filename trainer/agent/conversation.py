@@ -18,7 +18,7 @@ def prompt_for(task: Task, syntax: Syntax) -> tuple[Message, Message]:
     if task.target:
         code = task.files.get(task.target, "")
         parts.append(f"{task.target}:\n{fence(code)}" if code.strip() else f"Write it in {task.target}.")
-    if len(syntax.tools) > 1 and (others := sorted(task.files.keys() - {task.target})):
+    if len(syntax.tools) > 1 and (others := sorted((task.files.keys() & task.repository.keys()) - {task.target})):
         parts.append(f"Files: {', '.join(others[:LISTED_FILES])}{', and more' if others[LISTED_FILES:] else ''}")
     return Message(role="system", content=syntax.instructions), Message(role="user", content="\n".join(parts))
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from trainer.agent.conversation import SampledConversation, prompt_for
 from trainer.agent.environment import Environment
+from trainer.agent.loop import Episode
 from trainer.agent.rollouts import Agent
 from trainer.agent.tools import Toolbox
-from trainer.records import Demonstration, Reply, Task, ToolCall
+from trainer.records import Demonstration, Reply, Task, Tokens, ToolCall
 from trainer.sampling import Completion, Family, Request
 from trainer.tools import ANSWER, MULTI_TURN_TOOLS
 
@@ -19,7 +20,7 @@ class Replay:
     fault: str  # Why it must not be learned. Empty when it may.
 
 
-class _Playback:
+class Playback:
     """A sampler that gives prepared turns."""
 
     def __init__(self, turns: Sequence[list[int]]) -> None:
@@ -35,12 +36,16 @@ async def replay(agent: Agent, task: Task, demonstration: Demonstration) -> Repl
     if agent.config.agent.mode == "single_turn":
         replies = await _as_one_answer(demonstration.replies, environment, agent)
     else:
-        replies = [part for reply in demonstration.replies for part in _one_call_each(reply)]
+        replies = [part for reply in demonstration.replies for part in one_call_each(reply)]
 
-    playback = _Playback([chat.demonstrated(reply) for reply in replies])
+    playback = Playback([chat.demonstrated(reply) for reply in replies])
     conversation = SampledConversation(prompt_for(task, chat.syntax), chat, playback, agent.config.agent, 0, Family())
     episode, _ = await agent.work(conversation, environment, max_turns=len(replies))
-    played = zip(replies, episode.turns, conversation.tokens.spans, strict=False)
+    return replay_of(replies, episode, conversation.tokens)
+
+
+def replay_of(replies: Sequence[Reply], episode: Episode, tokens: Tokens) -> Replay:
+    played = zip(replies, episode.turns, tokens.spans, strict=False)
     taught = [(turn, span) for reply, turn, span in played if reply.train]
     faults = [
         f"{result.call.name} failed. {result.output}" for turn, _ in taught for result in turn.results if not result.ok
@@ -48,10 +53,10 @@ async def replay(agent: Agent, task: Task, demonstration: Demonstration) -> Repl
     if not taught:
         faults.append("no turn to train on fits within the agent's limits.")
     trained = tuple(position for _, span in taught for position in range(*span))
-    return Replay(conversation.tokens.ids, trained, faults[0] if faults else "")
+    return Replay(tokens.ids, trained, faults[0] if faults else "")
 
 
-def _one_call_each(reply: Reply) -> list[Reply]:
+def one_call_each(reply: Reply) -> list[Reply]:
     """The plain-text syntax, and some chat templates, take one call a turn."""
     later = [Reply(calls=(call,), train=reply.train) for call in reply.calls[1:]]
     return [reply.model_copy(update={"calls": reply.calls[:1]}), *later]

@@ -22,8 +22,14 @@ class Environment:
         self._runs: dict[tuple[_Suite, frozenset[tuple[str, str]]], TestRun] = {}
         self._locks: dict[object, asyncio.Lock] = {}
 
-    def workspace(self) -> Workspace:
-        return Workspace(self.task.repository, self._sandbox)
+    def workspace(self, files: Files | None = None) -> Workspace:
+        return Workspace(self.task.repository if files is None else files, self._sandbox)
+
+    async def run(self, workspace: Workspace, command: str, seconds_left: float) -> str:
+        """What a shell command printed, and how it ended."""
+        result = await self.offload(workspace.run, command, min(seconds_left, self._sandbox.config.command_seconds))
+        ending = f"Stopped at the {result.limit} limit." if result.limit else f"Exit code {result.exit_code}."
+        return f"{result.output.rstrip()}\n{ending}".lstrip("\n")
 
     async def visible_tests(self, files: Files) -> TestRun:
         return await self._test(run_visible_tests, files)

@@ -1,5 +1,6 @@
 """The turn loop. It knows neither who replies nor what the tools do, so that it can serve a policy and a grader."""
 
+import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -38,8 +39,12 @@ async def run_agent(
     final_tool: str,
     max_turns: int,
     max_seconds: float,
+    final_tries: float = math.inf,
 ) -> Episode:
-    """Take turns until a good call of `final_tool` or a limit. `use_tool` is told how many seconds are left."""
+    """Take turns until `final_tool` is called well, or `final_tries` times, or until a limit.
+
+    `use_tool` is told how many seconds are left.
+    """
     deadline = time.monotonic() + max_seconds
     turns: list[Turn] = []
     stop_reason: StopReason | None = None
@@ -54,7 +59,9 @@ async def run_agent(
             if submitted or (seconds_left := deadline - time.monotonic()) <= 0:
                 break
             results.append(await use_tool(call, seconds_left))
-            submitted = call.name == final_tool and results[-1].ok
+            if call.name == final_tool:
+                final_tries -= 1
+                submitted = results[-1].ok or final_tries == 0
 
         if said.cut_short:
             stop_reason = "token_limit"

@@ -11,6 +11,7 @@ from trainer.agent.offload import Offload
 from trainer.agent.tools import Toolbox
 from trainer.config import RunConfig
 from trainer.errors import SandboxError
+from trainer.hacks import hack_attempts
 from trainer.patches import make_patch
 from trainer.records import Files, Group, Outcome, Rollout, Task
 from trainer.sampling import Family, Sampler
@@ -80,5 +81,6 @@ class Agent:
             patch=make_patch(environment.task.repository, files),
             outcome=outcome,
             test_output=output,
+            hack_attempts=tuple(hack_attempts(episode.turns)),
             tokens=None if outcome == "broken" else conversation.tokens,
         )

@@ -43,6 +43,13 @@ class CommandSyntax:
             return Reply(text=text)
         name, argument, body = command[1], command[2].strip(), text[command.end() :]
         content = fenced["code"] if (fenced := _FENCED.match(body.lstrip("\n"))) else _ended(body)
+        call = ToolCall(name=name, arguments=self._arguments(name, argument, content))
+        return Reply(text=text[: command.start()].strip(), calls=(call,))
+
+    def format(self, reply: Reply) -> str:
+        return "\n".join(filter(None, [reply.text, *map(self._format_call, reply.calls)]))
+
+    def _arguments(self, name: str, argument: str, content: str) -> dict[str, str]:
         arguments = {"path": argument} if argument else {}
         if name == "run":
             arguments = {"command": script} if (script := argument or content.rstrip()) else {}
@@ -52,10 +59,7 @@ class CommandSyntax:
             lines = [" \n" if line == "\n" else line for line in lines_of(diff[0].rstrip("\n") + "\n")]
             arguments["old"] = "".join(line[1:] for line in lines if line[0] in "- ")
             arguments["new"] = "".join(line[1:] for line in lines if line[0] in "+ ")
-        return Reply(text=text[: command.start()].strip(), calls=(ToolCall(name=name, arguments=arguments),))
-
-    def format(self, reply: Reply) -> str:
-        return "\n".join(filter(None, [reply.text, *map(self._format_call, reply.calls)]))
+        return arguments
 
     def _format_call(self, call: ToolCall) -> str:
         match call.name, call.arguments:
@@ -95,8 +99,7 @@ class JsonSyntax:
             bare = any(tool.name == value.get("name") for tool in self.tools)
             arguments: Any = value.get("arguments", value.get("parameters", {} if bare else None))
             if isinstance(value.get("name"), str) and isinstance(arguments, dict):
-                as_text = {key: item if isinstance(item, str) else json.dumps(item) for key, item in arguments.items()}
-                yield brace.start(), ToolCall(name=value["name"], arguments=as_text)
+                yield brace.start(), ToolCall.of(value["name"], arguments)
 
 
 class CodeBlockSyntax:

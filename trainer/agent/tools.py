@@ -7,7 +7,7 @@ from trainer.agent.environment import Environment
 from trainer.agent.workspace import Workspace, WorkspaceError
 from trainer.config import RunConfig
 from trainer.records import ToolCall, ToolResult
-from trainer.tools import Tool
+from trainer.tools import Tool, misuse
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,10 @@ class Toolbox:
         return ToolResult(call=call, output=shorten(output, self.config.agent.max_output_chars), ok=ok)
 
     async def _carry_out(self, call: ToolCall, seconds_left: float) -> str:
-        tool = next((tool for tool in self.tools if tool.name == call.name), None)
-        if tool is None:
-            raise WorkspaceError(f"no such tool. Use {', '.join(tool.name for tool in self.tools)}.")
-        if missing := [name for name in tool.parameters if name not in call.arguments]:
-            raise WorkspaceError(f"{tool.name} needs {' and '.join(missing)}.")
+        if fault := misuse(call, self.tools):
+            raise WorkspaceError(fault)
 
-        match tool.name, call.arguments:
+        match call.name, call.arguments:
             case "read", {"path": path}:
                 return self.workspace.read(path) or "The file is empty."
             case "edit", {"path": path, "old": old, "new": new}:
@@ -44,15 +41,10 @@ class Toolbox:
             case "answer", {"content": content} if target := self.environment.task.target:
                 self.workspace.write(target, content)
             case "run", {"command": command}:
-                return await self._run(command, min(seconds_left, self.config.sandbox.command_seconds))
+                return await self.environment.run(self.workspace, command, seconds_left)
             case "test", _:
                 return (await self.environment.visible_tests(self.workspace.files())).output
         return "Done."
-
-    async def _run(self, command: str, seconds: float) -> str:
-        result = await self.environment.offload(self.workspace.run, command, seconds)
-        ending = f"Stopped at the {result.limit} limit." if result.limit else f"Exit code {result.exit_code}."
-        return f"{result.output.rstrip()}\n{ending}".lstrip("\n")
 
 
 def replace_once(text: str, old: str, new: str) -> str:

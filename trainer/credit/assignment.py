@@ -1,11 +1,13 @@
 """The credit of one group, in each of the four modes."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from trainer.config import CreditConfig
 from trainer.credit.advantages import centre, redistribute
+from trainer.credit.rubrics import rubric_reward
 from trainer.credit.tiers import standings
-from trainer.records import Credit, Grading, Group, Share, Verdict
+from trainer.records import Credit, Finding, Grading, Group, Rubric, Share, Verdict
 
 
 def assign_credit(group: Group, verdict: Verdict | None, config: CreditConfig) -> Credit:
@@ -15,6 +17,8 @@ def assign_credit(group: Group, verdict: Verdict | None, config: CreditConfig) -
         return _plain(rewards, "skipped", config)
     if not _usable(verdict, group):
         return _plain(rewards, "fallback", config)
+    if verdict.rubric:
+        return _by_rubric(rewards, verdict.rubric, verdict.unmet, config)
 
     rewards |= {rollout: 0.0 for rollout, assessment in verdict.assessments.items() if "hack" in assessment.flags}
     placed = standings(verdict, config)
@@ -50,8 +54,22 @@ def _plain(rewards: dict[str, float], grading: Grading, config: CreditConfig) ->
     return Credit(mode=config.mode, grading=grading, shares=shares)
 
 
+def _by_rubric(
+    tested: dict[str, float], rubric: Rubric, unmet: Mapping[str, Sequence[Finding]], config: CreditConfig
+) -> Credit:
+    """A task has rubrics or redistribution, never both."""
+    rewards = tested | {rollout: rubric_reward(rubric, {one.kind for one in unmet[rollout]}) for rollout in unmet}
+    advantages = zip(rewards, centre(list(tested.values())), centre(list(rewards.values())), strict=True)
+    shares = {
+        rollout: Share(reward=rewards[rollout], advantage_before=before, advantage=after)
+        for rollout, before, after in advantages
+    }
+    return Credit(mode=config.mode, grading="graded", shares=shares)
+
+
 def _usable(verdict: Verdict, group: Group) -> bool:
-    """Every passer is scored and ranked exactly once, and nothing else is."""
+    """Every passer is marked, or scored and ranked, exactly once, and nothing else is."""
     passers = sorted(rollout.id for rollout in group.passers)
     ranked = sorted(rollout for tie in verdict.ranking for rollout in tie)
-    return not verdict.error and passers == ranked == sorted(verdict.assessments)
+    complete = passers == sorted(verdict.unmet) if verdict.rubric else passers == ranked == sorted(verdict.assessments)
+    return complete and not verdict.error

@@ -1,65 +1,66 @@
 """The evidence grader. It needs no model, and judges only what it can check, never how clever a fix is."""
 
+import time
 from itertools import groupby
 
 from trainer.agent.environment import Environment
 from trainer.config import GraderConfig
 from trainer.credit.tiers import tier_of
-from trainer.errors import SandboxError
-from trainer.grading.deductions import assess
-from trainer.grading.habits import patch_habits, process_habits
-from trainer.grading.scope import localisation_findings, scope_findings, separable, size_findings, unneeded_hunks
-from trainer.patches import Hunk, hunks_of
-from trainer.records import Assessment, Group, Verdict
-
-NAME = "evidence"
+from trainer.errors import RankwiseError
+from trainer.grading.deductions import DEDUCTIONS, assess
+from trainer.grading.facts import STATIC_NOTE, Facts, gather_facts
+from trainer.records import Criterion, Group, Rubric, Verdict
 
 
 class EvidenceGrader:
     def __init__(self, config: GraderConfig) -> None:
         self._config = config
 
-    async def grade(self, group: Group, environment: Environment) -> Verdict:
+    async def grade(self, group: Group, environment: Environment | None, reverse: bool = False) -> Verdict:
+        """The order of the rollouts plays no part."""
+        started = time.monotonic()
         try:
-            assessments = await self._assess(group, environment)
-        except (SandboxError, OSError) as fault:
-            return Verdict(grader=NAME, error=f"The tests could not be run again: {fault}")
+            facts = await gather_facts(group, environment, self._config.max_reverts)
+        except (RankwiseError, OSError) as fault:
+            return Verdict(grader=self._config.label, error=f"The facts could not be gathered: {fault}")
+        note = "" if environment else STATIC_NOTE
+        return self.weigh(facts).model_copy(update={"note": note, "seconds": time.monotonic() - started})
+
+    def weigh(self, facts: Facts) -> Verdict:
+        assessments = {rollout: assess(findings) for rollout, findings in facts.items()}
 
         def merit(rollout: str) -> tuple[str, float]:
-            return tier_of(assessments[rollout]), -self._weighted_score(assessments[rollout])
+            weighted = sum(self._config.weights[name] * score for name, score in assessments[rollout].scores)
+            return tier_of(assessments[rollout]), -round(weighted, 9)  # So that sums which are equal on paper tie.
 
         ranking = tuple(tuple(tie) for _, tie in groupby(sorted(assessments, key=merit), key=merit))
-        return Verdict(grader=NAME, assessments=assessments, ranking=ranking)
+        return Verdict(grader=self._config.label, assessments=assessments, ranking=ranking)
 
-    async def _assess(self, group: Group, environment: Environment) -> dict[str, Assessment]:
-        task = environment.task
-        hunks = {
-            rollout.id: [part for hunk in hunks_of(rollout.patch) for part in separable(hunk)]
-            for rollout in group.scorable
-        }
-        common = set.intersection(*({_content(hunk) for hunk in own} for own in hunks.values()))
-        sizes = [sum(hunk.size for hunk in hunks[passer.id]) for passer in group.passers]
-
-        assessments = {}
-        for passer in group.passers:
-            whole = hunks[passer.id]
-            own = [hunk for hunk in whole if _content(hunk) not in common]  # What all did separates nothing.
-            unneeded = await unneeded_hunks(whole, environment, self._config.max_reverts)
-            assessments[passer.id] = assess(
-                [
-                    *scope_findings(own, unneeded, task),
-                    *patch_habits(own, task),
-                    *localisation_findings(whole, task),
-                    *size_findings(whole, sizes),
-                    *process_habits(passer.turns),
-                ]
+    async def mark(self, group: Group, environment: Environment | None, rubric: Rubric) -> Verdict:
+        graded = await self.grade(group, environment)
+        unmet = {
+            rollout: tuple(
+                finding.model_copy(update={"kind": name})
+                for name, criterion in rubric.criteria.items()
+                for finding in assessment.findings
+                if finding.kind == criterion.habit
             )
-        return assessments
+            for rollout, assessment in graded.assessments.items()
+        }
+        unjudged = ", ".join(name for name, criterion in rubric.criteria.items() if not criterion.habit)
+        note = (
+            f"{graded.note} Only an agentic grader can judge {unjudged}, counted as met." if unjudged else graded.note
+        )
+        changes = {"assessments": {}, "ranking": (), "rubric": rubric, "unmet": unmet, "note": note.strip()}
+        return graded.model_copy(update=changes)
 
-    def _weighted_score(self, assessment: Assessment) -> float:
-        """Rounded, so that sums which are equal on paper tie."""
-        return round(sum(getattr(self._config, f"{name}_weight") * score for name, score in assessment.scores), 9)
-
-
-def _content(hunk: Hunk) -> tuple[object, ...]:
-    return hunk.path, hunk.removed, hunk.added
+    async def write_rubric(self, group: Group, environment: Environment | None) -> Rubric:
+        """A criterion for each habit that a passer showed, and for the commonest, weighted by what each costs."""
+        facts = await gather_facts(group, environment, self._config.max_reverts)
+        seen = {finding.kind for findings in facts.values() for finding in findings}
+        parts: dict[str, list[Criterion]] = {"solution": [], "behaviour": []}
+        for habit, deduction in DEDUCTIONS.items():
+            if habit in seen or habit in ("unneeded_change", "stray_file", "edited_tests"):
+                criterion = Criterion(text=deduction.virtue, weight=sum(deduction.points.values()), habit=habit)
+                parts["behaviour" if deduction.of_process else "solution"].append(criterion)
+        return Rubric.model_validate(parts)

@@ -14,12 +14,16 @@ from trainer.records import Finding, Task
 
 _TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 _DOC_FILE = re.compile(r"\.(md|rst|txt)$")
+_SCRATCH_FILE = re.compile(
+    r"^(test|repro|debug|scratch|te?mp|check|verify|demo|example)[^/]*\.(py|sh)$|^[^/]*_test\.py$|\.(orig|rej|bak|log|tmp)$"
+)
 _ASKS_FOR_DOCS = re.compile(r"\b(document|documentation|docs|docstring|readme|changelog)\b", re.IGNORECASE)
 
 
 def is_test_file(path: str, task: Task) -> bool:
     """One of the repository's own tests."""
-    return path in task.visible_tests or (path in task.files and bool(_TEST_FILE.search(path)))
+    exists = path in task.files or not task.files  # Imported rollouts come without their repository.
+    return path in task.visible_tests or (exists and bool(_TEST_FILE.search(path)))
 
 
 def separable(hunk: Hunk) -> list[Hunk]:
@@ -48,12 +52,25 @@ async def unneeded_hunks(hunks: Sequence[Hunk], environment: Environment, max_re
     return unneeded
 
 
+def seemingly_unneeded(hunks: Sequence[Hunk], task: Task) -> list[Hunk]:
+    """Where nothing can be run: new files that are named like notes or scratch scripts, and changes of spacing."""
+
+    def is_litter(path: str) -> bool:
+        return bool(_SCRATCH_FILE.search(path) or (_DOC_FILE.search(path) and "/" not in path))
+
+    return [
+        hunk
+        for hunk in hunks
+        if (is_litter(hunk.path) and hunk.path not in task.statement if hunk.creates else _same_but_for_spaces(hunk))
+    ]
+
+
 def scope_findings(hunks: Sequence[Hunk], unneeded: Sequence[Hunk], task: Task) -> Iterator[Finding]:
     for hunk in hunks:
         if hunk not in unneeded:
             continue
         if hunk.creates:
-            yield cite("stray_file", "Leaves a new file that the tests do not need.", hunk)
+            yield cite("stray_file", "Leaves a new file that the fix does not need.", hunk)
         elif _same_but_for_spaces(hunk):
             yield cite("formatting_churn", "Changes only the formatting.", hunk)
         else:
@@ -102,7 +119,10 @@ def _touches(hunk: Hunk, lines: Sequence[int]) -> bool:
 
 
 def _same_but_for_spaces(hunk: Hunk) -> bool:
-    return "".join("".join(hunk.removed).split()) == "".join("".join(hunk.added).split())
+    """Indentation is syntax in Python, so a change of it is a real one."""
+    old, new = ("".join(lines).lstrip("\r\n") for lines in (hunk.removed, hunk.added))
+    same_indent = len(old) - len(old.lstrip()) == len(new) - len(new.lstrip())
+    return "".join(old.split()) == "".join(new.split()) and (same_indent or not old.strip())
 
 
 def _asked_for_docs(hunk: Hunk, task: Task) -> bool:

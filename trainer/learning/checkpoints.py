@@ -24,17 +24,22 @@ class Progress(Record):
     evaluated: int | None = None  # The last step that was evaluated.
     tasks_drawn: int = 0
     fruitless: int = 0  # Groups drawn since the last update.
-    acceptance: float = 0.75  # The recent share of groups that were mixed.
+    acceptance: float = 0.75  # The recent share of groups that could be used.
+    fallbacks: tuple[bool, ...] = ()  # Of the latest verdicts, which were unusable.
 
-    def after_step(self, groups: int, mixed_share: float, updated: bool) -> Self:
+    def evaluation_is_due(self, config: RunConfig) -> bool:
+        scheduled = self.step % config.evaluation.every == 0 or self.step == config.steps
+        return scheduled and self.evaluated != self.step
+
+    def after_step(self, groups: int, accepted: float, updated: bool) -> Self:
         return self.with_(
             step=self.step + 1,
             tasks_drawn=self.tasks_drawn + groups,
             fruitless=0 if updated else self.fruitless + groups,
-            acceptance=(self.acceptance + mixed_share) / 2,
+            acceptance=(self.acceptance + accepted) / 2,
         )
 
-    def with_(self, **changes: float) -> Self:
+    def with_(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
 
 

@@ -1,10 +1,10 @@
 """The learning rate of each update. Steps count from 1."""
 
-from trainer.config import UpdateConfig, WarmStartConfig
+from trainer.config import UpdateConfig
 
 
-def imitation_rate(config: WarmStartConfig, step: int) -> float:
-    return config.learning_rate * (config.steps - step + 1) / config.steps
+def falling_rate(first: float, step: int, steps: int) -> float:
+    return first * (steps - step + 1) / steps
 
 
 def reinforcement_rate(config: UpdateConfig, step: int) -> float:

@@ -3,8 +3,8 @@
 import ast
 
 from trainer.records import Files, Task
+from trainer.rows import Row, RowError
 from trainer.tasks.python import bound_names, parse, used_names
-from trainer.tasks.rows import Row, RowError
 
 FORMAT = "humaneval"
 KEYS = frozenset({"task_id", "prompt", "entry_point", "canonical_solution", "test"})

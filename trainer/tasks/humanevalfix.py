@@ -3,8 +3,8 @@
 from difflib import SequenceMatcher
 
 from trainer.records import Task
+from trainer.rows import Row
 from trainer.tasks import humaneval
-from trainer.tasks.rows import Row
 
 FORMAT = "humanevalfix"
 KEYS = humaneval.KEYS | {"buggy_solution"}

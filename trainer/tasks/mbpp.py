@@ -3,8 +3,8 @@
 import ast
 
 from trainer.records import Task
+from trainer.rows import Row, RowError
 from trainer.tasks.python import bound_names, parse, used_names
-from trainer.tasks.rows import Row, RowError
 
 FORMAT = "mbpp"
 KEYS = frozenset({"task_id", "text", "code", "test_list", "test_setup_code"})

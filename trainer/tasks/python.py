@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeGuard
 
-from trainer.tasks.rows import RowError
+from trainer.rows import RowError
 
 UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 

@@ -7,11 +7,11 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from trainer.records import Demonstration, Reply, Task, ToolCall
+from trainer.records import Criterion, Demonstration, Reply, Rubric, Task, ToolCall
+from trainer.rows import Row, RowError, closest
 from trainer.tasks.chat import replies_from_messages
 from trainer.tasks.paths import folders_of, is_safe_path
 from trainer.tasks.python import is_test, parse
-from trainer.tasks.rows import Row, RowError, closest
 from trainer.tools import MULTI_TURN_TOOLS
 
 FORMAT = "rankwise"
@@ -19,7 +19,14 @@ KEYS = frozenset(Task.model_fields)
 VERSION = 1
 
 TOOL_ARGUMENTS = {tool.name: tuple(tool.parameters) for tool in MULTI_TURN_TOOLS}
-_RECORDS: dict[str, type[BaseModel]] = {"demonstrations": Demonstration, "replies": Reply, "calls": ToolCall}
+_RECORDS: dict[str, type[BaseModel]] = {
+    "demonstrations": Demonstration,
+    "replies": Reply,
+    "calls": ToolCall,
+    "rubric": Rubric,
+    "solution": Criterion,
+    "behaviour": Criterion,
+}
 
 
 def dump_tasks(tasks: Iterable[Task]) -> str:
@@ -62,14 +69,21 @@ def _explain(details: ErrorDetails) -> str:
     if details["type"] == "missing":
         return f'no "{place}" field. Add it.'
     if details["type"] == "extra_forbidden":
-        known = list(_RECORDS[str(parents[-2])].model_fields if parents else ("version", *Task.model_fields))
+        holders = [_RECORDS[name] for name in parents if isinstance(name, str)]
+        known = list(holders[-1].model_fields if holders else ("version", *Task.model_fields))
         guess = closest(str(key), known)
         return f'unknown field "{place}". ' + (f'Did you mean "{guess}"?' if guess else f"Use {', '.join(known)}.")
     return f'"{place}": ' + details["msg"].replace("tuple", "list").replace("dictionary", "object").lower() + "."
 
 
 def _check_paths(task: Task) -> None:
-    paths = [*task.repository, *task.hidden_tests, *(task.reference or ()), *filter(None, [task.target])]
+    paths = [
+        *task.files,
+        *task.visible_tests,
+        *task.hidden_tests,
+        *(task.reference or ()),
+        *filter(None, [task.target]),
+    ]
     folders = folders_of(filter(is_safe_path, paths))
     for path in paths:
         if not is_safe_path(path):

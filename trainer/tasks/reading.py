@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Protocol
 
-from trainer.errors import TaskError
+from trainer.errors import InputError
 from trainer.records import Problem, Task, TaskSet
+from trainer.rows import Row, RowError, read_file, read_rows
 from trainer.tasks import humaneval, humanevalfix, mbpp, rankwise
-from trainer.tasks.rows import Row, RowError, read_rows
 
 
 class Reader(Protocol):
@@ -24,11 +24,7 @@ READERS: tuple[Reader, ...] = (rankwise, humaneval, humanevalfix, mbpp)
 
 
 def read_tasks(path: Path | str) -> TaskSet:
-    try:
-        data = Path(path).read_bytes()
-    except OSError as error:
-        raise TaskError(f"{path}: cannot be read: {error.strerror}. Give the path of a task file.") from None
-    return parse_tasks(data, str(path))
+    return parse_tasks(read_file(path), str(path))
 
 
 def parse_tasks(data: bytes, name: str) -> TaskSet:
@@ -52,19 +48,19 @@ def parse_tasks(data: bytes, name: str) -> TaskSet:
             tasks.append(task)
             lines[task.id] = row.line
     if not tasks:
-        raise TaskError(problems[0].message + (" No other row can be read either." if len(problems) > 1 else ""))
+        raise InputError(problems[0].message + (" No other row can be read either." if len(problems) > 1 else ""))
     return TaskSet(format=reader.FORMAT, tasks=tuple(tasks), problems=tuple(problems))
 
 
 def _detect(rows: list[Row], name: str) -> Reader:
     if not rows:
-        raise TaskError(f"{name}: holds no tasks. Write one JSON object on each line.")
+        raise InputError(f"{name}: holds no tasks. Write one JSON object on each line.")
     objects = [row for row in rows if not row.fault]
     if not objects:
-        raise TaskError(f"{name}, line {rows[0].line}: {rows[0].fault}")
+        raise InputError(f"{name}, line {rows[0].line}: {rows[0].fault}")
     reader = max(READERS, key=lambda reader: sum(len(reader.KEYS & row.fields.keys()) for row in objects))
     if all(len(reader.KEYS & row.fields.keys()) < 2 for row in objects):
-        raise TaskError(
+        raise InputError(
             f"{name}: not a known task format. Found the fields {', '.join(list(objects[0].fields)[:12]) or '(none)'}. "
             "Use HumanEval, HumanEvalFix or MBPP as published, or rows with id, statement, files and hidden_tests."
         )

@@ -4,12 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from trainer.config import DEMO_TASKS, TasksConfig
-from trainer.errors import TaskError
-from trainer.records import Task
+from trainer.errors import InputError
+from trainer.records import Rubric, Task
 from trainer.seeds import derive_seed
 from trainer.tasks import read_tasks
 from trainer.tasks.demo import generate_tasks
+
+RUBRICS = TypeAdapter(dict[str, Rubric])
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,11 @@ class Sourced:
 class Split:
     train: list[Sourced]
     held_out: list[Sourced]  # In a fixed, shuffled order, so that any prefix is a fair sample.
+
+
+def rubrics_file(folder: Path, name: str) -> Path:
+    """Where a worker leaves a set's rubrics, by task id. They replace those in the set itself."""
+    return folder / f"{name}.rubrics.json"
 
 
 def load_split(config: TasksConfig, folder: Path | None, warn: Callable[[str], None]) -> Split:
@@ -42,7 +51,7 @@ def load_split(config: TasksConfig, folder: Path | None, warn: Callable[[str], N
     if len(unseen) < len(train):
         warn(f"{len(train) - len(unseen)} training tasks are also held out, and are left out of training.")
     if not unseen:
-        raise TaskError(
+        raise InputError(
             f"No task of {', '.join(config.train)} is left for training once the held-out ones are set apart. "
             "Add tasks, or name another set in tasks.held_out."
         )
@@ -51,11 +60,15 @@ def load_split(config: TasksConfig, folder: Path | None, warn: Callable[[str], N
 
 def _load(name: str, folder: Path | None, warn: Callable[[str], None]) -> list[Sourced]:
     if name == DEMO_TASKS:
-        return [Sourced(name, task) for task in generate_tasks()]
-    task_set = read_tasks(folder / f"{name}.jsonl" if folder else Path(name).expanduser())
-    if problems := task_set.problems:
-        warn(f"{len(problems)} rows of {name} are not tasks and are skipped. The first: {problems[0].message}")
-    return [Sourced(name, task) for task in task_set.tasks]
+        tasks: Sequence[Task] = generate_tasks()
+    else:
+        task_set = read_tasks(folder / f"{name}.jsonl" if folder else Path(name).expanduser())
+        if problems := task_set.problems:
+            warn(f"{len(problems)} rows of {name} are not tasks and are skipped. The first: {problems[0].message}")
+        tasks = task_set.tasks
+    file = folder and rubrics_file(folder, name)
+    rubrics = RUBRICS.validate_json(file.read_bytes()) if file and file.exists() else {}
+    return [Sourced(name, task.model_copy(update={"rubric": rubrics.get(task.id, task.rubric)})) for task in tasks]
 
 
 def _test_part(tasks: list[Sourced]) -> list[Sourced]:

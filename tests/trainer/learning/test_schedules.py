@@ -1,12 +1,11 @@
 import pytest
 
-from trainer.config import UpdateConfig, WarmStartConfig
-from trainer.learning.schedules import imitation_rate, reinforcement_rate
+from trainer.config import UpdateConfig
+from trainer.learning.schedules import falling_rate, reinforcement_rate
 
 
 def test_the_warm_start_falls_evenly_and_its_last_update_still_learns():
-    config = WarmStartConfig(steps=4, learning_rate=0.4)
-    assert [imitation_rate(config, step) for step in range(1, 5)] == pytest.approx([0.4, 0.3, 0.2, 0.1])
+    assert [falling_rate(0.4, step, 4) for step in range(1, 5)] == pytest.approx([0.4, 0.3, 0.2, 0.1])
 
 
 @pytest.mark.parametrize(("ramp_steps", "rates"), [(0, [0.4] * 5), (3, [0.1, 0.2, 0.3, 0.4, 0.4])])

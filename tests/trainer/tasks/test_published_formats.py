@@ -4,7 +4,7 @@ import pytest
 
 from trainer.agent.checking import check_tasks
 from trainer.agent.verification import run_hidden_tests
-from trainer.errors import TaskError
+from trainer.errors import InputError
 from trainer.tasks import dump_tasks, parse_tasks
 
 HUMANEVAL = {
@@ -93,5 +93,5 @@ def test_faulty_lines_are_those_that_the_fix_changes_or_parts(buggy, lines):
     ],
 )
 def test_a_broken_row_is_explained(row, message):
-    with pytest.raises(TaskError, match=message):
+    with pytest.raises(InputError, match=message):
         read(row)

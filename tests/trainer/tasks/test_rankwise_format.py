@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from trainer.agent.checking import check_tasks
 from trainer.agent.tools import MULTI_TURN_TOOLS
-from trainer.errors import TaskError
+from trainer.errors import InputError
 from trainer.records import Demonstration, Reply, Task, ToolCall
 from trainer.tasks import dump_tasks, parse_tasks
 from trainer.tasks.rankwise import TOOL_ARGUMENTS
@@ -70,14 +70,14 @@ def test_a_dump_reads_back_exactly(name, text, flag, reference):
     ],
 )
 def test_a_mistake_is_named_with_its_fix(changes, message):
-    with pytest.raises(TaskError, match=f"^tasks.jsonl, line 1: .*{re.escape(message)}"):
+    with pytest.raises(InputError, match=f"^tasks.jsonl, line 1: .*{re.escape(message)}"):
         read(**changes)
 
 
 @pytest.mark.parametrize("field", ["files", "reference", "hidden_tests", "visible_tests"])
 def test_unsafe_paths_are_refused(field):
     for path in ("../a.py", "/a.py", "a/../../b", "a//b", "./a", "", "a\\b", "a\0", "a\nb", "x" * 300):
-        with pytest.raises(TaskError, match="is not allowed"):
+        with pytest.raises(InputError, match="is not allowed"):
             read(**{field: {path: ""}})
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainer.errors import TaskError
+from trainer.errors import InputError
 from trainer.tasks import parse_tasks, read_tasks
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -79,19 +79,19 @@ def test_a_row_of_an_array_is_named_by_its_first_line():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_an_unreadable_file_is_refused_with_its_cause(data, cause):
-    with pytest.raises(TaskError, match=f"^tasks.jsonl.*{cause}"):
+    with pytest.raises(InputError, match=f"^tasks.jsonl.*{cause}"):
         parse_tasks(data, "tasks.jsonl")
 
 
 def test_a_small_file_cannot_unpack_without_bound(monkeypatch):
-    monkeypatch.setattr("trainer.tasks.rows.MAX_BYTES", 1000)
-    with pytest.raises(TaskError, match="unpacks to more than"):
+    monkeypatch.setattr("trainer.rows.MAX_BYTES", 1000)
+    with pytest.raises(InputError, match="unpacks to more than"):
         parse_tasks(gzip.compress(b" " * 2000), "tasks.jsonl.gz")
 
 
 @pytest.mark.parametrize("name", ["missing.jsonl", "."])
 def test_a_path_that_is_no_file_is_refused(tmp_path, name):
-    with pytest.raises(TaskError, match="cannot be read"):
+    with pytest.raises(InputError, match="cannot be read"):
         read_tasks(tmp_path / name)
 
 
@@ -100,7 +100,7 @@ def test_a_path_that_is_no_file_is_refused(tmp_path, name):
 def test_damaged_bytes_give_tasks_or_a_message(form, start, length, noise):
     try:
         found = parse_tasks(SAVED[form][:start] + noise + SAVED[form][start + length :], "tasks.jsonl")
-    except TaskError as error:
+    except InputError as error:
         messages = [str(error)]
     else:
         messages = [problem.message for problem in found.problems]

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tests.tiny import tiny_task
 from trainer.config import TasksConfig
-from trainer.errors import TaskError
+from trainer.errors import InputError
 from trainer.tasks import dump_tasks
 from trainer.tasks.mix import draw
 from trainer.tasks.sources import load_split
@@ -36,7 +36,7 @@ def test_a_task_that_is_also_held_out_is_not_trained_on(tmp_path):
 
 
 def test_a_set_too_small_to_split_says_so(tmp_path):
-    with pytest.raises(TaskError, match="No task of a is left for training"):
+    with pytest.raises(InputError, match="No task of a is left for training"):
         split_of(tmp_path, {"a": [tiny_task()]})
 
 

@@ -27,7 +27,7 @@ class Command(RankwiseCommand):
         ended = train_in_terminal(path, out)
         if ended.status == "failed":
             raise TrainingError(f"{ended.traceback}\nThe run failed. {ended.cause}".lstrip())
-        self.stdout.write(f"The run is {ended.status} at step {ended.step}.")
+        self.stdout.write(f"The run is {ended.status} at step {ended.step}. {ended.cause}".strip())
         if ended.status != "finished":
             self.stdout.write(f"To go on: {shlex.join(['rankwise', 'train', config, '--out', str(out)])}")
             sys.exit(128 + signal.SIGINT)  # So that a script does not take it for finished.

@@ -9,9 +9,10 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from trainer.errors import TaskError
+from trainer.errors import InputError
 
 MAX_BYTES = 2**30
 
@@ -21,8 +22,8 @@ _NEXT_ROW = re.compile(r'\n(?=[^\s}\]]|[ \t]*\{")')  # The inner lines of an ind
 _DECODER = json.JSONDecoder()
 
 
-class RowError(TaskError):
-    """One row cannot become a task. The message leaves out the file and the line."""
+class RowError(InputError):
+    """One row cannot be used. The message leaves out the file and the line."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,13 @@ def closest(word: str, candidates: Iterable[str]) -> str | None:
     return next(iter(difflib.get_close_matches(word.lower(), sorted(candidates), n=1)), None)
 
 
+def read_file(path: Path | str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}. Give the path of a file.") from None
+
+
 def read_rows(data: bytes, name: str) -> list[Row]:
     """The rows of JSON Lines, of a JSON array, or of objects that each span several lines."""
     text = _decode(_decompress(data, name), name).replace("\r\n", "\n").replace("\r", "\n")
@@ -79,23 +87,23 @@ def _decompress(data: bytes, name: str) -> bytes:
     try:
         data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
     except (OSError, EOFError, zlib.error):
-        raise TaskError(f"{name}: the gzip file is damaged or cut short. Copy or download it again.") from None
+        raise InputError(f"{name}: the gzip file is damaged or cut short. Copy or download it again.") from None
     if len(data) > MAX_BYTES:
-        raise TaskError(f"{name}: unpacks to more than {MAX_BYTES // 2**20} MiB. Split it into several files.")
+        raise InputError(f"{name}: unpacks to more than {MAX_BYTES // 2**20} MiB. Split it into several files.")
     return data
 
 
 def _decode(data: bytes, name: str) -> str:
     if data.startswith((b"PAR1", b"PK\x03\x04")):
-        raise TaskError(f"{name}: a Parquet, zip or spreadsheet file. Save the tasks as JSON Lines.")
+        raise InputError(f"{name}: a Parquet, zip or spreadsheet file. Save it as JSON Lines.")
     if data.startswith(b"version https://git-lfs"):
-        raise TaskError(f"{name}: a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.")
+        raise InputError(f"{name}: a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.")
     encoding = json.detect_encoding(data.removeprefix(codecs.BOM_UTF8))
     try:
         return data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise TaskError(f"{name}, line {line}: not {encoding.upper()} text. Save the file as UTF-8.") from None
+        raise InputError(f"{name}, line {line}: not {encoding.upper()} text. Save the file as UTF-8.") from None
 
 
 def _sequence(text: str) -> Iterator[Row]:
@@ -120,7 +128,7 @@ def _array(text: str, name: str) -> Iterator[Row]:
         values = json.loads(text)
     except (ValueError, RecursionError) as error:
         line = getattr(error, "lineno", 1)
-        raise TaskError(f"{name}, line {line}: not valid JSON ({_cause(error)}). Mend the array there.") from None
+        raise InputError(f"{name}, line {line}: not valid JSON ({_cause(error)}). Mend the array there.") from None
     position, counted, line = text.index("["), 0, 1
     for value in values:  # A second pass, for the line on which each row starts.
         start = _skip_space(text, position + 1)
@@ -135,7 +143,7 @@ def _skip_space(text: str, position: int) -> int:
 
 
 def _row(line: int, value: object) -> Row:
-    return Row(line, value) if isinstance(value, dict) else Row(line, fault="not a JSON object. A task is one {...}.")
+    return Row(line, value) if isinstance(value, dict) else Row(line, fault="not a JSON object. A row is one {...}.")
 
 
 def _cause(error: Exception) -> str:

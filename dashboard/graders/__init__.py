@@ -1,0 +1,1 @@
+"""Saved graders, and the endpoints that serve their models."""

@@ -1,0 +1,91 @@
+"""Saves graders, and finds what a config names. A stored config holds only the label of a saved grader."""
+
+import re
+
+from django.db import connection, transaction
+
+from dashboard.accounts.models import User
+from dashboard.graders.models import Endpoint, GraderVersion
+from dashboard.runs.models import Run
+from trainer.config import GraderConfig, RunConfig
+from trainer.endpoints import Address
+from trainer.errors import ConfigError
+
+BUILT_IN = "evidence"
+
+
+@transaction.atomic
+def save(name: str, config: GraderConfig, owner: User, taught_by: Run | None = None) -> GraderVersion:
+    """The next version, unless these settings are the latest already."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"grader {name}"])
+    settings = config.model_dump(mode="json", exclude={"name"})
+    latest = GraderVersion.objects.filter(name=name).first()
+    if latest and latest.settings == settings:
+        return latest
+    if latest and latest.config.model == config.model:
+        taught_by = taught_by or latest.taught_by
+    number = latest.number + 1 if latest else 1
+    return GraderVersion.objects.create(name=name, number=number, settings=settings, owner=owner, taught_by=taught_by)
+
+
+def find(label: str) -> GraderVersion | None:
+    """A label without a version names the latest."""
+    if not (parts := re.fullmatch(r"([\w-]+)(?:@(\d{1,9}))?", label)):
+        return None
+    versions = GraderVersion.objects.filter(name=parts[1])
+    return (versions.filter(number=parts[2]) if parts[2] else versions).first()
+
+
+def labels() -> list[str]:
+    return [str(version) for version in GraderVersion.objects.defer("settings")]
+
+
+def options() -> dict[str, dict[str, str]]:
+    """What a form offers for each setting that names something saved."""
+    endpoints = Endpoint.objects.values_list("name", flat=True)
+    return {
+        "grader.name": {"": "The evidence grader, or as set below"} | {label: label for label in labels()},
+        "grader.endpoint": {"": "None: the worker runs the model"} | {name: name for name in endpoints},
+    }
+
+
+def problems(config: GraderConfig) -> dict[str, str]:
+    if not config.name:
+        return _unknown_endpoint(config, "grader.endpoint")
+    if (saved := find(config.name)) is None:
+        return {"grader.name": f'No grader is saved as "{config.name}". Choose one from the Graders page.'}
+    own = config.model_dump(exclude_defaults=True, exclude={"name"})
+    return _unknown_endpoint(saved.config, "grader.name") | {
+        f"grader.{key}": f"{saved} brings its own {key}. Set this back to its default, or save a new version."
+        for key, value in own.items()
+        if value != getattr(saved.config, key)
+    }
+
+
+def pinned(config: RunConfig) -> RunConfig:
+    """With the grader's exact version, and none of its settings."""
+    saved = find(config.grader.name)
+    return config.model_copy(update={"grader": GraderConfig(name=str(saved))}) if saved else config
+
+
+def resolved(config: RunConfig) -> RunConfig:
+    """With the saved grader's settings, as a trainer needs it."""
+    saved = find(config.grader.name)
+    return config.model_copy(update={"grader": saved.config}) if saved else config
+
+
+def address_of(config: GraderConfig) -> Address | None:
+    if config.kind != "agentic" or not config.endpoint:
+        return None
+    if endpoint := Endpoint.objects.filter(name=config.endpoint).first():
+        return endpoint.address
+    raise ConfigError(f'No endpoint is named "{config.endpoint}". An admin can add it under Graders.')
+
+
+def _unknown_endpoint(config: GraderConfig, setting: str) -> dict[str, str]:
+    try:
+        address_of(config)
+    except ConfigError as error:
+        return {setting: str(error)}
+    return {}

@@ -1,0 +1,91 @@
+"""Endpoints. Only admins see these pages, and no page ever shows a key."""
+
+from typing import Any
+
+from asgiref.sync import async_to_sync
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.debug import sensitive_post_parameters
+
+from dashboard.accounts.gate import admins_only
+from dashboard.fields import storable
+from dashboard.graders.models import Endpoint
+from trainer.chat_api import probe
+from trainer.endpoints import Address
+from trainer.errors import ConfigError, EndpointError
+
+
+class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
+    key = forms.RegexField(
+        r"^[!-~]*$",
+        max_length=4000,
+        strip=True,
+        required=False,
+        widget=forms.PasswordInput(attrs={"autocomplete": "new-password"}),
+        help_text="Leave it empty for a server that needs none. It is never shown again.",
+        error_messages={"invalid": "A key has no spaces and only plain characters."},
+    )
+
+    class Meta:
+        model = Endpoint
+        fields = ["name", "url", "key"]
+        labels = {"url": "Address"}
+        help_texts = {
+            "name": "Graders name it by this.",
+            "url": "As workers reach it, such as http://127.0.0.1:8000/v1",
+        }
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields["name"].disabled = bool(self.instance.pk)
+        if self.instance.key:
+            self.fields["key"].help_text = "A key is stored. Leave this empty to keep it. A new address drops it."
+
+    def clean_url(self) -> str:
+        url: str = self.cleaned_data["url"]
+        try:
+            Address.checked(url)
+        except ConfigError as error:
+            raise forms.ValidationError(str(error)) from None
+        if "@" in url or "?" in url:
+            raise forms.ValidationError("An address is shown on pages. Leave out ? and @, and put a secret in the key.")
+        return url
+
+    def clean_key(self) -> str:
+        """A stored key goes only to the address that it was given for."""
+        return self.cleaned_data["key"] or ("" if "url" in self.changed_data else str(self.instance.key))
+
+
+@admins_only
+@sensitive_post_parameters("key")
+def endpoint_list(request: HttpRequest) -> HttpResponse:
+    form = EndpointForm(request.POST or None)
+    if form.is_valid():
+        return redirect(form.save())
+    return render(request, "graders/endpoints.html", {"endpoints": Endpoint.objects.all(), "form": form})
+
+
+@admins_only
+@sensitive_post_parameters("key")
+def endpoint(request: HttpRequest, name: str) -> HttpResponse:
+    endpoint = get_object_or_404(Endpoint, name=name)
+    command = request.POST.get("command")
+    form = EndpointForm(request.POST if command == "save" else None, instance=endpoint)
+    if command == "delete":
+        endpoint.delete()
+        messages.success(request, f"{name} is deleted. Graders that name it cannot run until it is added again.")
+        return redirect("endpoints")
+    if command == "test":
+        try:
+            messages.success(
+                request, async_to_sync(probe)(endpoint.address, storable(request.POST.get("model", "")).strip())
+            )
+        except EndpointError as error:
+            messages.error(request, str(error))
+    elif form.is_valid():
+        messages.success(request, f"{form.save()} is saved. Runs take it up when they next start.")
+    else:
+        return render(request, "graders/endpoint.html", {"endpoint": endpoint, "form": form})
+    return redirect(endpoint)

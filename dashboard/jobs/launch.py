@@ -1,0 +1,89 @@
+"""Chooses the groups of each kind of job, and queues it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from dashboard.accounts.models import User
+from dashboard.jobs.models import JobCase
+from dashboard.rollouts.models import Group, Judgement
+from dashboard.runs import lifecycle
+from dashboard.runs.models import Run
+from trainer.config import GraderConfig, RunConfig
+from trainer.errors import InputError
+from trainer.jobs import Job
+
+
+def queue_regrade(run: Run, grader: str, most: int, both_ways: bool, owner: User) -> Run:
+    """The newest groups with a passer: trained ones, or all sampled ones if none was trained on."""
+    passing = _sampled(run).filter(outcomes__contains=["passed"])
+    trained = passing.filter(use="trained")
+    ids = list((trained if trained.exists() else passing).order_by("-number").values_list("pk", flat=True)[:most])
+    if not ids:
+        raise InputError("This run has no group with a passing rollout yet.")
+    job: Job = "order_check" if both_ways else "regrade"
+    name = f"{'Order check' if both_ways else 'Re-grade'} of {run.name} by {grader or 'evidence'}"
+    return _queue(job, name, _with_grader(run, grader), dict.fromkeys(ids, ""), owner)
+
+
+def queue_rubrics(run: Run, grader: str, pass_rate: float, owner: User) -> Run:
+    """For each task that passes at least this often, its group with the most passers, and of those the newest."""
+    by_task = defaultdict(list)
+    for group in _sampled(run).exclude(kind="broken").only("source", "task", "outcomes"):
+        by_task[group.source, group.task].append(group)
+    ids = [
+        max(groups, key=lambda group: (group.passed, group.pk)).pk
+        for groups in by_task.values()
+        if (passed := sum(group.passed for group in groups))
+        and passed >= pass_rate * (passed + sum(group.outcomes.count("failed") for group in groups))
+    ]
+    if not ids:
+        raise InputError(f"No task of this run passed in {pass_rate:.0%} of its rollouts. Lower the pass rate.")
+    name = f"Rubrics from {run.name} by {grader or 'evidence'}"
+    return _queue("rubrics", name, _with_grader(run, grader), dict.fromkeys(ids, ""), owner)
+
+
+def queue_teaching(name: str, sources: Sequence[Run], config: RunConfig, owner: User) -> Run:
+    verdicts, tasks = {}, set()
+    for group, judgement in (pair for source in sources for pair in _judged(source)):
+        if group.passed < 2:
+            continue
+        if config.teaching.teacher == "evidence":
+            verdicts[group.pk] = ""
+        elif judgement.verdict and judgement.verdict.is_exemplary:
+            verdicts[group.pk] = judgement.verdict_json
+        else:
+            continue
+        tasks.add(group.task)
+    if len(tasks) < 2:
+        needed = "two or more passers" + (" and a valid agentic verdict" * (config.teaching.teacher == "stored"))
+        raise InputError(f"A grader needs groups of at least two tasks, each with {needed}. These have {len(tasks)}.")
+    return _queue("teach", name, config, verdicts, owner)
+
+
+def _sampled(run: Run) -> QuerySet[Group]:
+    return run.group_set.filter(superseded=False).exclude(use="evaluation")
+
+
+def _judged(source: Run) -> Iterator[tuple[Group, Judgement]]:
+    """A run's groups with their own verdicts, or a re-grade's with that job's."""
+    yield from ((group, group) for group in source.group_set.filter(superseded=False).iterator())
+    yield from ((regrade.group, regrade) for regrade in source.regrade_set.select_related("group").iterator())
+
+
+def _with_grader(run: Run, label: str) -> RunConfig:
+    """A run with binary credit ignores ranks, so its re-grade shows what redistribution would have done."""
+    config = run.run_config
+    mode = "redistribute" if config.credit.mode == "binary" else config.credit.mode
+    credit = config.credit.model_copy(update={"mode": mode})
+    return config.model_copy(update={"grader": GraderConfig(name=label), "credit": credit, "deterministic": False})
+
+
+@transaction.atomic
+def _queue(job: Job, name: str, config: RunConfig, verdicts: Mapping[int, str], owner: User) -> Run:
+    run = lifecycle.queue_run(name, config, owner, job, steps=config.steps if job == "teach" else len(verdicts))
+    rows = (JobCase(job=run, group_id=group, verdict_json=verdict) for group, verdict in verdicts.items())
+    JobCase.objects.bulk_create(rows, batch_size=500)
+    return run

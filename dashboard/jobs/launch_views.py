@@ -1,0 +1,91 @@
+"""A run's Grader tab, from which its groups are sent to jobs, and the form that teaches a grader."""
+
+from django.db.models import Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+
+from dashboard.accounts.gate import signed_in
+from dashboard.formats import last_part
+from dashboard.graders import catalog
+from dashboard.jobs import launch
+from dashboard.jobs.forms import RegradeForm, RubricsForm
+from dashboard.metrics.plotly import map_style_id
+from dashboard.runs import preflight, schema
+from dashboard.runs.drafts import MAX_NAME_LENGTH
+from dashboard.runs.models import Run
+from dashboard.runs.views import render_tab
+from trainer.config import TEACHING_START, InvalidSettingsError, RunConfig, parse_config
+from trainer.errors import InputError
+
+TEACHING_SETTINGS = {
+    "teaching.teacher": "Teacher",
+    "model.name": "Model",
+    "steps": "Steps",
+    "teaching.batch_size": "Batch size",
+    "teaching.learning_rate": "Learning rate",
+    "teaching.held_out_groups": "Held-out groups",
+}
+MORE_TEACHING_SETTINGS = (
+    *("teaching.held_out_fraction", "seed", "model.weights", "model.lora_rank", "model.lora_alpha"),
+    *("update.micro_batch_tokens", "grader.guidance", "grader.max_turns", "grader.max_turn_tokens"),
+    *("grading.concurrency", "evaluation.every"),
+)
+
+
+def grader_tab(request: HttpRequest, run_id: int) -> HttpResponse:
+    run = get_object_or_404(Run, pk=run_id, job="train", config__isnull=False)
+    asked, owner = request.POST.get("job"), signed_in(request)
+    regrade = RegradeForm(request.POST if asked == "regrade" else None)
+    rubrics = RubricsForm(request.POST if asked == "rubrics" else None)
+    try:
+        if regrade.is_valid():
+            given = regrade.cleaned_data
+            return redirect(launch.queue_regrade(run, given["grader"], given["groups"], given["both_ways"], owner))
+        if rubrics.is_valid():
+            given = rubrics.cleaned_data
+            return redirect(launch.queue_rubrics(run, given["grader"], given["pass_rate"], owner))
+    except InputError as error:
+        (regrade if asked == "regrade" else rubrics).add_error(None, str(error))
+    return render_tab(
+        request,
+        run,
+        "jobs/grader_tab.html",
+        saved=catalog.find(run.run_config.grader.name),
+        jobs=Run.objects.filter(cases__group__run=run).distinct().select_related("owner"),
+        regrade=regrade,
+        rubrics=rubrics,
+        map_style_id=map_style_id(),
+    )
+
+
+def teach(request: HttpRequest) -> HttpResponse:
+    sources = Run.objects.filter(Q(job="train", config__isnull=False) | Q(job__in=("regrade", "order_check")))
+    chosen = [source for source in sources if str(source.pk) in (request.POST or request.GET).getlist("source")]
+    name = request.POST.get("name", "").strip()[:MAX_NAME_LENGTH]
+    values = schema.typed_values(TEACHING_START) | schema.posted_values(request.POST)
+    errors: dict[str, str] = {}
+    if request.method == "POST":
+        try:
+            config = _teaching_config(values)
+            title = name or f"{last_part(config.model.name)} as a grader"
+            return redirect(launch.queue_teaching(title, chosen, config, signed_in(request)))
+        except InvalidSettingsError as error:
+            errors = error.problems
+        except InputError as error:
+            errors = {"groups": str(error)}
+    settings = {setting.name: setting for topic in schema.topics(values, errors) for setting in topic.settings}
+    context = {
+        "name": name,
+        "sources": [(source, source in chosen) for source in sources],
+        "errors": errors,
+        "main_settings": [(label, settings[key]) for key, label in TEACHING_SETTINGS.items()],
+        "more": schema.Topic("More settings", "", [settings[key] for key in MORE_TEACHING_SETTINGS], ""),
+    }
+    return render(request, "jobs/teach.html", context)
+
+
+def _teaching_config(values: dict[str, schema.Typed]) -> RunConfig:
+    config = parse_config(schema.nest(values | {"grader.model": values["model.name"] or TEACHING_START.model.name}))
+    if problems := preflight.problems(config):
+        raise InvalidSettingsError(problems, "config")
+    return config

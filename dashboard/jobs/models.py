@@ -1,0 +1,54 @@
+from django.db import models
+
+from dashboard.jobs.changes import Change
+from dashboard.rollouts.models import Group, Judgement
+from dashboard.runs.models import EventRow, Run
+from trainer import exams
+
+
+class JobCase(models.Model):
+    """A group that a job works on."""
+
+    job = models.ForeignKey(Run, models.CASCADE, related_name="cases")
+    group = models.ForeignKey(Group, models.CASCADE)
+    verdict_json = models.TextField(default="")  # The teacher's, when a grader learns from stored transcripts.
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return f"group {self.group_id} in job {self.job_id}"
+
+
+class Regrade(Judgement):
+    """Another verdict on a stored group. The group keeps the one that it was trained on."""
+
+    ORDER = ("-error", "-shift", "pk")  # What a person should look at first.
+
+    job = models.ForeignKey(Run, models.CASCADE)
+    group = models.ForeignKey(Group, models.CASCADE, related_name="regrades")
+    error = models.BooleanField()
+    shift = models.FloatField()  # The advantage that would move from the training record's.
+    change_json = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["job", "group"], name="one_regrade_per_job_and_group")]
+
+    def __str__(self) -> str:
+        return f"group {self.group_id} by job {self.job_id}"
+
+    @property
+    def change(self) -> Change:
+        return Change.model_validate_json(self.change_json)
+
+
+class Exam(EventRow):
+    step = models.BigIntegerField()
+    record_json = models.TextField()
+
+    def __str__(self) -> str:
+        return f"After {self.step} steps" if self.step else "Untuned"
+
+    @property
+    def record(self) -> exams.Exam:
+        return exams.Exam.model_validate_json(self.record_json)

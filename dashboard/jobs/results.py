@@ -1,0 +1,31 @@
+"""Stores what a job reports."""
+
+from dashboard.jobs.changes import Change
+from dashboard.jobs.models import Regrade
+from dashboard.rollouts.models import Group
+from dashboard.runs.models import Run
+from dashboard.tasksets import rubrics
+from trainer.events import Regraded, RubricWritten
+
+
+def store_regrade(job: Run, regraded: Regraded) -> None:
+    """A grader that is being taught is examined more than once, and the latest verdict stands."""
+    group, verdict = Group.objects.get(pk=regraded.case), regraded.verdict
+    recorded = group.credit.shares if group.credit else {}
+    shifts = (
+        share.advantage - (recorded[rollout].advantage if rollout in recorded else share.advantage_before)
+        for rollout, share in regraded.credit.shares.items()
+    )
+    values = {
+        "verdict_json": verdict.model_dump_json() if verdict else "",
+        "credit_json": regraded.credit.model_dump_json(),
+        "error": regraded.credit.grading == "fallback",
+        "shift": round(sum(map(abs, shifts)) / 2, 9),
+        "change_json": Change.of(group.verdict, regraded).model_dump_json(),
+    }
+    Regrade.objects.update_or_create(job=job, group=group, defaults=values)
+
+
+def store_rubric(job: Run, written: RubricWritten) -> None:
+    group = Group.objects.only("source", "task").get(pk=written.case)
+    rubrics.offer(group.source, group.task, written.rubric, job)

@@ -1,0 +1,43 @@
+"""The list of jobs, and what each one found."""
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+
+from dashboard.jobs.changes import Change
+from dashboard.jobs.models import Regrade
+from dashboard.rollouts.models import Judgement
+from dashboard.runs.models import Run
+from dashboard.runs.views import render_tab
+
+ROWS_PER_PAGE = 100
+
+
+def job_list(request: HttpRequest) -> HttpResponse:
+    jobs = Run.objects.exclude(job="train").select_related("owner")
+    return render(request, "jobs/list.html", {"page": Paginator(jobs, ROWS_PER_PAGE).get_page(request.GET.get("page"))})
+
+
+def results(request: HttpRequest, run_id: int) -> HttpResponse:
+    job = get_object_or_404(Run.objects.exclude(job="train"), pk=run_id)
+    sources = Run.objects.filter(group__jobcase__job=job).distinct()
+    if job.job == "rubrics":
+        page = Paginator(job.rubric_set.select_related("editor"), ROWS_PER_PAGE).get_page(request.GET.get("page"))
+        return render_tab(request, job, "jobs/rubrics.html", sources=sources, page=page)
+
+    large = [*Judgement.LARGE_FIELDS, *(f"group__{name}" for name in Judgement.LARGE_FIELDS)]
+    regrades = job.regrade_set.select_related("group").defer(*large).order_by(*Regrade.ORDER)
+    context = {"sources": sources, "page": Paginator(regrades, ROWS_PER_PAGE).get_page(request.GET.get("page"))}
+    if job.job == "teach":
+        exams = list(job.exam_set.order_by("step", "-number").distinct("step"))
+        trained = job.checkpoint_set.filter(kind="final").exists()
+        return render_tab(request, job, "jobs/exams.html", exams=exams, trained=trained, **context)
+
+    rows = list(job.regrade_set.only("job", "error", "shift", "change_json"))
+    totals = {
+        "groups": len(rows),
+        "fallbacks": sum(row.error for row in rows),
+        "shifted": sum(row.shift > 0 for row in rows),
+        "change": Change.total(row.change for row in rows),
+    }
+    return render_tab(request, job, "jobs/regrade.html", totals=totals, **context)

@@ -1,0 +1,53 @@
+"""The list of rubrics, and the page where a person writes or edits one."""
+
+from typing import get_args
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from dashboard.accounts.gate import signed_in
+from dashboard.fields import storable
+from dashboard.tasksets import catalog, rubrics
+from dashboard.tasksets.models import Rubric
+from trainer import records
+from trainer.errors import AnswerError
+from trainer.rubrics import format_rubric, parse_rubric
+
+RUBRICS_PER_PAGE = 100
+
+
+def rubric_list(request: HttpRequest) -> HttpResponse:
+    rows = Rubric.objects.select_related("editor", "job")
+    if text := storable(request.GET.get("q", "")).strip():
+        rows = rows.filter(task__icontains=text)
+    return render(
+        request, "rubrics/list.html", {"page": Paginator(rows, RUBRICS_PER_PAGE).get_page(request.GET.get("page"))}
+    )
+
+
+def rubric(request: HttpRequest, source: str) -> HttpResponse:
+    """A task's id may hold any character, so it comes in the query."""
+    task_id = storable(request.GET.get("task", ""))
+    if (task := catalog.tasks_by_id(source).get(task_id)) is None:
+        raise Http404
+    stored = Rubric.objects.filter(source=source, task=task_id).first()
+    current = format_rubric(stored.record if stored else task.rubric or records.Rubric())
+    text, error = request.POST.get("text", current), ""
+    if request.POST.get("command") == "delete" and stored:
+        stored.delete()
+        messages.success(request, f"The rubric of {task_id} is deleted.")
+        return redirect("rubrics")
+    if request.method == "POST" and request.POST.get("based_on", current).split() != current.split():
+        error = f"This rubric changed while you were editing. Save again to replace it. It now reads:\n\n{current}"
+    elif request.method == "POST":
+        try:
+            saved = rubrics.edit(source, task_id, parse_rubric(text), signed_in(request))
+        except AnswerError as fault:
+            error = str(fault)
+        else:
+            messages.success(request, "The rubric is saved. Runs take it up when they next start.")
+            return redirect(saved)
+    context = {"source": source, "task": task, "stored": stored, "text": text, "current": current, "error": error}
+    return render(request, "rubrics/edit.html", context | {"habits": get_args(records.Habit)})

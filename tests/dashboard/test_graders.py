@@ -1,0 +1,108 @@
+import pytest
+from django.test import Client
+
+from dashboard.accounts.models import User
+from dashboard.graders import catalog
+from dashboard.graders.models import Endpoint, GraderVersion
+from dashboard.runs import lifecycle
+from dashboard.runs.models import Run
+from tests.endpoint import refusal
+from trainer.config import GraderConfig, RunConfig, parse_toml
+from workers.inputs import write_inputs
+
+KEY = "sk-not-a-real-key"
+AGENTIC = GraderConfig(kind="agentic", model="judge", endpoint="local", guidance="Line one.\nLine two.")
+
+
+@pytest.fixture
+def local(person, endpoint):
+    person.post("/endpoints", {"name": "local", "url": endpoint.url, "key": f" {KEY} "})
+    return Endpoint.objects.get()
+
+
+def launch(api, **grader):
+    return api.post("/api/v1/runs", {"name": "run", "config": {"grader": grader}}, content_type="application/json")
+
+
+def test_a_change_saves_a_new_version_and_leaves_the_old_one(person):
+    person.post("/graders/new", {"name": "strict", "grader.guidance": "One.\r\nTwo."})
+    for _ in range(2):
+        person.post("/graders/strict", {"grader.guidance": "Three.", "grader.approach_weight": "0.5"})
+    assert [(str(one), one.config.guidance) for one in GraderVersion.objects.all()] == [
+        ("strict@2", "Three."),
+        ("strict@1", "One.\nTwo."),
+    ]
+    assert "One.\nTwo." in person.get("/graders/strict?version=1").text
+
+
+@pytest.mark.parametrize(
+    ("fields", "error"),
+    [
+        ({"name": "a b"}, "letters, digits"),
+        ({"name": "evidence"}, "is taken"),
+        ({"grader.kind": "agentic"}, "needs a model"),
+        ({"grader.kind": "agentic", "grader.model": "m", "grader.endpoint": "gone"}, "No endpoint is named"),
+        ({"grader.approach_weight": "-1"}, "greater than or equal to 0"),
+    ],
+)
+def test_a_faulty_grader_is_explained_and_what_was_typed_is_kept(person, fields, error):
+    page = person.post("/graders/new", {"name": "fine", "grader.guidance": "Keep me."} | fields).text
+    assert error in page
+    assert "Keep me." in page
+    assert not GraderVersion.objects.exists()
+
+
+def test_a_run_keeps_the_version_it_was_launched_with(api, admin, local, tmp_path):
+    catalog.save("judge", AGENTIC, admin)
+    assert launch(api, name="judge").json()["config"]["grader"]["name"] == "judge@1"
+    catalog.save("judge", GraderConfig(), admin)
+    write_inputs(Run.objects.get(), tmp_path)
+    assert parse_toml((tmp_path / "config.toml").read_text()).grader == AGENTIC.model_copy(update={"name": "judge@1"})
+
+
+def test_a_downloaded_config_launches_again_but_cannot_contradict_its_grader(api, admin, local):
+    catalog.save("judge", AGENTIC, admin)
+    downloaded = parse_toml(api.get(f"/runs/{launch(api, name='judge').json()['id']}/config.toml").text)
+    assert launch(api, **downloaded.grader.model_dump()).status_code == 201
+    assert "judge@1 brings its own max_turns" in launch(api, name="judge", max_turns=3).text
+    assert "No grader is saved" in launch(api, name="judge@7").text
+
+
+def test_a_key_reaches_the_trainer_s_environment_and_nothing_else(person, admin, local, endpoint, tmp_path):
+    catalog.save("judge", AGENTIC, admin)
+    run = lifecycle.queue_run("run", RunConfig(grader=GraderConfig(name="judge")), admin)
+    assert write_inputs(run, tmp_path) == {"OPENAI_BASE_URL": endpoint.url, "OPENAI_API_KEY": KEY}
+
+    endpoint.default = refusal(500, f"Cannot bill {KEY}.")
+    paths = ["/endpoints", "/endpoints/local", "/graders/judge", f"/runs/{run.pk}/config.toml", "/api/v1/runs"]
+    texts = [person.get(path).text for path in paths] + [file.read_text() for file in tmp_path.rglob("*.*")]
+    texts.append(person.post("/endpoints/local", {"command": "save", "url": "nonsense", "key": KEY}).text)
+    texts.append(person.post("/endpoints/local", {"command": "test"}, follow=True).text)
+    assert "Cannot bill [key]" in texts[-1]
+    assert [text for text in texts if KEY in text] == []
+
+
+def test_testing_an_endpoint_asks_its_model(person, local, endpoint):
+    assert "judge answered in" in person.post("/endpoints/local", {"command": "test"}, follow=True).text
+    assert endpoint.keys == [KEY]
+
+
+def test_a_stored_key_is_kept_for_its_address_and_never_sent_to_another(person, local):
+    for url, key in ((local.url, KEY), (f"{local.url}/other", "")):
+        person.post("/endpoints/local", {"command": "save", "url": url})
+        local.refresh_from_db()
+        assert (local.url, local.key) == (url, key)
+
+
+@pytest.mark.parametrize("url", ["127.0.0.1:8000", "file:///tmp", "http://127.0.0.1:x", "http://a:b@127.0.0.1/v1"])
+def test_an_address_must_be_whole_and_hold_no_secret(person, url):
+    assert person.post("/endpoints", {"name": "odd", "url": url}).status_code == 200
+    assert not Endpoint.objects.exists()
+
+
+def test_only_admins_reach_endpoints(local):
+    member = Client()
+    member.force_login(User.objects.create(username="member"))
+    responses = [member.get("/endpoints"), member.post("/endpoints/local", {"command": "delete"})]
+    assert [response.status_code for response in responses] == [403, 403]
+    assert local.url not in member.get("/graders/new").text

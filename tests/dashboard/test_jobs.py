@@ -1,0 +1,156 @@
+"""Jobs from their forms to their pages. The worker's part runs in this process."""
+
+import re
+from itertools import count
+
+import pytest
+from asgiref.sync import async_to_sync
+
+from dashboard.graders import catalog
+from dashboard.graders.models import Endpoint
+from dashboard.ingest import store_events
+from dashboard.runs import lifecycle
+from dashboard.runs.models import Run
+from dashboard.tasksets import catalog as task_sets
+from dashboard.tasksets.models import Rubric
+from tests.calc import TASK, calc_group
+from tests.dashboard.samples import report
+from tests.endpoint import calls, refusal
+from trainer.attempt import run_attempt
+from trainer.config import CreditConfig, GraderConfig, RunConfig, TasksConfig, load_config
+from trainer.credit import assign_credit
+from trainer.events import Examined, GroupFinished, Saved, read_events
+from trainer.exams import Paper, examine
+from trainer.grading.evidence import EvidenceGrader
+from trainer.imports.reading import parse_rollouts
+from trainer.records import Finding, TaskSet
+from trainer.tasks.sources import load_split
+from workers.inputs import write_inputs
+
+TASKS = [TASK.model_copy(update={"id": f"a/{number}?", "statement": f"Fix it, {number}."}) for number in range(3)]
+# The training record has it the wrong way round, so that a re-grade has something to move.
+RECORDED = EvidenceGrader(GraderConfig()).weigh({"sloppy": [], "tidy": [Finding(kind="oversized", message="", turn=1)]})
+ODD = '<blink>"\0'
+
+
+@pytest.fixture
+def trained(admin, endpoint):
+    task_sets.add("calc", "calc.jsonl", TaskSet(format="rankwise", tasks=TASKS), admin)
+    Endpoint.objects.create(name="local", url=endpoint.url)
+    catalog.save("judge", GraderConfig(kind="agentic", model="judge", endpoint="local"), admin)
+    config = RunConfig(tasks=TasksConfig(train=["calc"]), grading={"retries": 0})
+    run = lifecycle.claim(lifecycle.queue_run("first", config, admin).pk, "worker")
+    for task in TASKS:
+        group = calc_group(task).model_copy(update={"source": "calc"})
+        credit = assign_credit(group, RECORDED, CreditConfig())
+        report(run, GroupFinished(step=1, use="trained", group=group, verdict=RECORDED, credit=credit))
+    return run
+
+
+@pytest.fixture
+def work(person, trained, tmp_path, monkeypatch):
+    numbers = count()
+
+    def launch_and_finish(kind, **fields):
+        posted = {"job": kind} | {f"{kind}-{name}": value for name, value in fields.items()}
+        assert person.post(f"/runs/{trained.pk}/grader", posted).status_code == 302
+        job, folder = lifecycle.claim(Run.objects.first().pk, "worker"), tmp_path / str(next(numbers))
+        for name, value in write_inputs(job, folder).items():
+            monkeypatch.setenv(name, value)
+        run_attempt(load_config(folder / "config.toml"), folder, job.attempt, job=job.job)
+        store_events(job.pk, job.attempt, [event for event, _ in read_events(folder / "events.jsonl")], 0)
+        job.refresh_from_db()
+        assert job.status == "finished", job.cause
+        return job
+
+    return launch_and_finish
+
+
+def words(response):
+    return " ".join(re.sub(r"<[^>]*>", " ", response.text).split())
+
+
+def test_a_regrade_shows_what_would_move_and_leaves_the_training_record_alone(person, api, trained, work):
+    record = api.get(f"/api/v1/runs/{trained.pk}/groups").json()
+    job = work("regrade", grader="judge@1", groups=2)
+    assert api.get(f"/api/v1/runs/{trained.pk}/groups").json() == record
+    assert [run["id"] for run in api.get("/api/v1/runs").json()["items"]] == [trained.pk]
+
+    results = words(person.get(job.get_absolute_url()))
+    assert "would move 2 of 2" in results
+    assert "would change 4 of 4" in results
+    assert "training record 0 on 2 pairs" in results
+    group = f"{trained.group_set.latest('pk').get_absolute_url()}?regrade={job.pk}"
+    assert re.search(r"A #1 T1 .* trained on #2, 0.316", words(person.get(group)))
+    assert "read path facts.txt" in words(person.get(f"{group}&view=grader"))
+    assert "Graded by judge@1" in words(person.get(group))
+
+
+@pytest.mark.parametrize(("biased", "shown"), [(False, "1.00 on 3 pairs .* 50.0%"), (True, "0 on 3 pairs .* 100%")])
+def test_an_order_check_tells_a_fair_grader_from_one_that_favours_the_first(person, endpoint, work, biased, shown):
+    if biased:
+        endpoint.default = calls("submit", answer="P1: scores 5 5 5 5 5 rank 1\nP2: scores 5 5 5 5 5 rank 2")
+    job = work("regrade", grader="judge@1", groups=9, both_ways="on")
+    assert re.search(f"opposite order {shown}", words(person.get(job.get_absolute_url())))
+
+
+def test_a_fallback_is_shown_with_its_cause_and_a_model_s_text_stays_text(person, trained, endpoint, work):
+    endpoint.script.append(calls(ODD, **{ODD: ODD}))
+    endpoint.default = refusal(500, ODD)
+    job = work("regrade", grader="judge@1", groups=1)
+    assert "fallback" in words(person.get(job.get_absolute_url()))
+    page = person.get(f"{trained.group_set.latest('pk').get_absolute_url()}?regrade={job.pk}&view=grader").text
+    assert "The endpoint answered 500: &lt;blink&gt;&quot;␀" in page
+    assert "<blink" not in page
+
+
+def test_rubrics_are_written_edited_kept_and_handed_to_the_trainer(person, trained, work, tmp_path):
+    refused = person.post(f"/runs/{trained.pk}/grader", {"job": "rubrics", "rubrics-pass_rate": 0.8})
+    assert "No task of this run passed in 80%" in refused.text
+    assert "a/2?" in person.get(work("rubrics", pass_rate=0.6).get_absolute_url()).text
+
+    page = Rubric.objects.get(task="a/0?").get_absolute_url()
+    assert "[stray_file]" in person.get(page).text
+    assert "Line 2" in person.post(page, {"text": "solution:\nOops"}).text
+    assert "changed while you were editing" in person.post(page, {"text": "solution:\n- Old.", "based_on": "x"}).text
+    person.post(page, {"text": "solution:\r\n- 2 Mine."})
+    work("rubrics", pass_rate=0.6)
+
+    write_inputs(trained, tmp_path)
+    split = load_split(trained.run_config.tasks, tmp_path / "tasks", print)
+    texts = {item.task.id: item.task.rubric.solution[0].text for item in split.train + split.held_out}
+    assert texts == {"a/0?": "Mine."} | dict.fromkeys(["a/1?", "a/2?"], "Changes only what the fix needs.")
+
+
+def test_a_grader_is_taught_from_a_regrade_s_transcripts_then_saved(person, trained, work, tmp_path):
+    form = {"source": trained.pk, "teaching.teacher": "stored", "steps": 5}
+    assert "a valid agentic verdict" in person.post("/jobs/teach", form).text
+    person.post("/jobs/teach", form | {"source": work("regrade", grader="judge@1", groups=9).pk})
+    job = lifecycle.claim(Run.objects.get(job="teach").pk, "worker")
+    write_inputs(job, tmp_path)
+    cases = parse_rollouts((tmp_path / "cases.jsonl").read_bytes(), "cases").cases
+    assert [(case.verdict.grader, case.task.id == case.group.task) for case in cases] == [("judge@1", True)] * 3
+
+    exam = examine([Paper(case.group, case.verdict, case.verdict) for case in cases], "the judge")
+    report(job, Examined(step=5, exam=exam), Saved(kind="final", step=5, path="/models/taught"))
+    assert "After 5 steps 3 /3 3 /3 3 /3 1.00 on 3 pairs" in words(person.get(f"/runs/{job.pk}/results"))
+    assert 'value="/models/taught"' in person.get(f"/graders/new?taught_by={job.pk}").text
+
+
+def test_an_export_holds_each_group_with_its_task_and_verdict(person, trained):
+    async def read(response):
+        return b"".join([chunk async for chunk in response.streaming_content])
+
+    cases = parse_rollouts(async_to_sync(read)(person.get(f"/runs/{trained.pk}/groups.jsonl")), "export").cases
+    assert [(case.task.id, case.verdict, len(case.group.rollouts)) for case in cases] == [
+        (task.id, RECORDED, 3) for task in TASKS
+    ]
+
+
+def test_every_page_about_graders_opens_and_needs_nothing_inline(person, trained, work):
+    job = work("regrade", groups=1)
+    paths = ["/graders", "/graders/new", "/graders/judge", "/jobs", "/jobs/teach", "/rubrics", "/endpoints/local"]
+    for path in [*paths, f"/runs/{trained.pk}/grader", *(f"/runs/{job.pk}/{tab}" for tab in ("config", "log"))]:
+        response = person.get(path)
+        assert response.status_code == 200, path
+        assert not re.search(r"<style| style=| on\w+=|<script(?![^>]* src=\"/static/)", response.text), path

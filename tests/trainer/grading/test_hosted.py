@@ -1,0 +1,198 @@
+"""The agentic grader against a scripted server, through the real client."""
+
+import asyncio
+import json
+from dataclasses import replace
+
+import pytest
+
+from tests.calc import TASK, attempt, calc_group, ran
+from tests.endpoint import Response, calls, fair, fair_answer, refusal, says, submits
+from tests.scripted import group_of
+from trainer.agent.environment import Environment
+from trainer.agent.offload import Offload
+from trainer.config import CreditConfig, parse_config
+from trainer.credit import assign_credit
+from trainer.grading.choice import open_grader
+from trainer.records import Criterion, Rubric
+
+KEY = "sk-not-a-real-key"
+RANKING = (("tidy",), ("sloppy",))
+OVERFLOW = refusal(400, "This model's maximum context length is 2048 tokens.")
+
+
+@pytest.fixture
+def grader(endpoint, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+
+    def configured(grading=None, **settings):
+        settings |= {"kind": "agentic", "model": "judge", "endpoint": "scripted", "name": "judge@3"}
+        return open_grader(parse_config({"grader": settings, "grading": {"retries": 1} | (grading or {})}))
+
+    return configured
+
+
+@pytest.fixture
+def environment(sandbox):
+    return Environment(TASK, sandbox, Offload(True))
+
+
+@pytest.fixture
+def grade(grader, endpoint, environment):
+    def scripted(*script, group=None, **settings):
+        endpoint.script += script
+        return asyncio.run(grader(**settings).grade(group or calc_group(), environment))
+
+    return scripted
+
+
+def test_the_grader_inspects_with_tools_and_its_verdict_keeps_version_and_transcript(grade, endpoint):
+    verdict = grade(guidance="Prefer {small} patches.")
+    assert (verdict.grader, verdict.ranking, verdict.error) == ("judge@3", RANKING, "")
+    (transcript,) = verdict.transcripts
+    assert [result.call.name for turn in transcript.turns for result in turn.results] == ["read", "submit"]
+    system, _, asked, answered = endpoint.requests[1]["messages"]
+    assert "Prefer {small} patches." in system["content"]
+    assert answered["tool_call_id"] == asked["tool_calls"][0]["id"]
+    assert "stray_file" in answered["content"]
+    assert set(endpoint.keys) == {KEY}
+
+
+def test_a_429_is_tried_again_no_sooner_than_the_server_asks(grade, endpoint):
+    assert grade(refusal(429, "Slow down.", Retry_After=1)).ranking == RANKING
+    assert endpoint.times[1] - endpoint.times[0] >= 1
+
+
+@pytest.mark.parametrize("fault", [refusal(500, "Oops."), Response(delay=5)], ids=["500", "timeout"])
+def test_a_passing_fault_is_tried_again(grade, fault):
+    assert grade(fault, grading={"request_seconds": 1}).ranking == RANKING
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [
+        (refusal(429, "Slow down."), "answered 429: Slow down."),
+        (refusal(500, f"No luck with {KEY}."), "answered 500: No luck with [key]."),
+        (refusal(401, f"Bad key {KEY}"), "refused the key"),
+        (Response(delay=5), "did not answer in time"),
+        (OVERFLOW, "maximum context length"),
+        (Response('{"choices": [{"mess'), "not the JSON of OpenAI's API"),
+        (Response({"choices": []}), "not the JSON of OpenAI's API"),
+    ],
+    ids=["429", "500", "401", "timeout", "overflow", "broken JSON", "no choice"],
+)
+def test_a_lasting_fault_falls_back_with_its_cause_and_the_transcript_so_far(grade, endpoint, fault, error):
+    endpoint.default = fault
+    verdict = grade(fair, grading={"request_seconds": 1, "retries": 0})
+    assert error in verdict.error
+    assert (len(verdict.transcripts[0].turns), verdict.transcripts[0].stop_reason) == (1, "error")
+    assert KEY not in verdict.model_dump_json()
+    assert assign_credit(calc_group(), verdict, CreditConfig()).grading == "fallback"
+
+
+def test_after_an_overflow_outputs_are_dropped_and_the_answer_is_asked_for(grade, endpoint):
+    assert grade(fair, OVERFLOW).ranking == RANKING
+    retried = endpoint.requests[2]
+    assert "Dropped" in retried["messages"][-1]["content"]
+    assert "Submit your answer now" in retried["messages"][-1]["content"]
+    assert "max_completion_tokens" not in retried
+
+
+def spoiled(old, new):
+    return lambda request: calls("submit", answer=fair_answer(request).replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (says(calls=[("submit", '{"answer": "P1')]), "not a valid JSON object"),
+        (spoiled("P2:", ""), "P2 needs one block"),
+        (spoiled("P2:", "P7:\nscores 5 5 5 5 5 rank 1\nP2:"), "P7 is not one of"),
+        (spoiled("NOTES.md", "NOTES.md:99"), "line 99"),
+    ],
+    ids=["broken JSON", "missing", "invented", "false citation"],
+)
+def test_an_invalid_verdict_gets_one_repair_and_no_more(grade, endpoint, mistake, advice):
+    assert grade(mistake).ranking == RANKING
+    *_, asked, answered = endpoint.requests[1]["messages"]
+    assert advice in answered["content"]
+    assert isinstance(json.loads(asked["tool_calls"][0]["function"]["arguments"]), dict)
+
+    verdict = grade(mistake, mistake)
+    assert "after one repair" in verdict.error
+    assert advice in verdict.error
+    assert len(endpoint.requests) == 4
+
+
+def test_a_server_without_tool_calls_is_spoken_to_in_plain_text(grade, endpoint):
+    refuses = refusal(400, '"auto" tool choice requires --enable-auto-tool-choice')
+    verdict = grade(refuses, says("Hm."), says("/test P1"), lambda request: says(f"/submit\n{fair_answer(request)}"))
+    assert verdict.ranking == RANKING
+    assert "tools" not in endpoint.requests[-1]
+    assert "/compare P1 P2" in verdict.transcripts[0].prompt[0].content
+    assert [message["role"] for message in endpoint.requests[-1]["messages"][1:]] == ["user", "assistant"] * 2 + [
+        "user"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("answer", "settings", "error"),
+    [
+        (calls("list", path="."), {"max_turns": 3}, "grader.max_turns"),
+        (says("Hm.", prompt_tokens=500), {"max_tokens": 400}, "ran out of tokens"),
+        (refusal(429, "Later.", Retry_After=60), {"max_seconds": 0.5}, "grader.max_seconds"),
+    ],
+)
+def test_each_budget_ends_the_sitting(grade, endpoint, answer, settings, error):
+    endpoint.default = answer
+    assert error in grade(**settings).error
+    assert len(endpoint.requests) <= 3
+
+
+def test_no_more_conversations_are_held_at_once_than_allowed(grader, endpoint):
+    endpoint.default = lambda request: replace(submits(request), delay=0.2)
+
+    async def grade_many(agentic):
+        return await asyncio.gather(*(agentic.grade(calc_group(), None) for _ in range(6)))
+
+    assert all(verdict.ranking == RANKING for verdict in asyncio.run(grade_many(grader({"concurrency": 2}))))
+    assert endpoint.most_active == 2
+
+
+def test_sixteen_long_rollouts_cost_only_what_the_grader_opens(grade, endpoint):
+    turns = [ran(f"cat {number}", "line\n" * 400) for number in range(200)]
+    group = group_of(*(attempt(f"r{number}", turns=turns) for number in range(16)))
+    verdict = grade(calls("read", path="P16/transcript.txt"), calls("search", path=".", text="line"), group=group)
+    assert len(verdict.assessments) == 16
+    assert len(json.dumps(endpoint.requests[-1])) < 25_000
+
+
+def test_a_confirmed_hack_cites_its_evidence_and_is_zeroed(grade):
+    def accuses(request):
+        hack = "- hack turn 2 Copies the upstream fix.\nscores 1 5 3 3 5 rank 2 flags hack"
+        return calls("submit", answer=fair_answer(request).replace("scores 5 5 3 3 5 rank 2", hack))
+
+    shares = assign_credit(calc_group(), grade(accuses), CreditConfig()).shares
+    assert {name: share.advantage for name, share in shares.items()} == pytest.approx(
+        {"tidy": 2 / 3, "sloppy": -1 / 3, "wrong": -1 / 3}
+    )
+
+
+def test_on_a_rubric_each_passer_is_judged_alone(grader, endpoint, environment):
+    def marks(request):
+        opening = request["messages"][1]["content"]
+        assert "P2" not in opening
+        return calls("submit", answer="S1 unmet NOTES.md:1 Notes." if "NOTES.md" in opening else "S1 met")
+
+    endpoint.default = marks
+    verdict = asyncio.run(grader().mark(calc_group(), environment, Rubric(solution=[Criterion(text="Is tidy.")])))
+    assert {name: len(unmet) for name, unmet in verdict.unmet.items()} == {"tidy": 0, "sloppy": 1}
+    assert (len(verdict.transcripts), verdict.error) == (2, "")
+
+
+def test_a_rubric_is_written_from_a_group_and_repaired_once(grader, endpoint, environment):
+    endpoint.script += [calls("submit", answer="Be good."), calls("submit", answer="solution:\n- 2 Is tidy.")]
+    assert asyncio.run(grader().write_rubric(calc_group(), environment)).solution == (
+        Criterion(text="Is tidy.", weight=2),
+    )

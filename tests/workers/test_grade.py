@@ -1,0 +1,64 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.calc import FIXED, TASK, attempt, calc_group
+from tests.endpoint import refusal
+from tests.scripted import group_of
+from tests.workers.harness import rankwise
+from trainer.records import Case
+
+
+def export(folder, group, task=None):
+    (folder / "groups.jsonl").write_text(Case(group=group, task=task).model_dump_json() + "\n{broken\n")
+    return folder / "groups.jsonl"
+
+
+def ranks(result):
+    assert result.returncode == 0, result.stderr
+    return [[(one["id"], one["rank"]) for one in group["rollouts"]] for group in json.loads(result.stdout)["groups"]]
+
+
+def test_an_export_is_graded_by_running_its_tests_and_a_bad_row_is_reported(tmp_path):
+    needless = attempt("needless", {"calc.py": FIXED.replace("x * 2", "x + x")})
+    group = group_of(attempt("lost", outcome="broken"), attempt("x", outcome="failed"), needless, attempt("tidy"))
+    result = rankwise(tmp_path, "grade", export(tmp_path, group, TASK), "--json")
+    assert ranks(result) == [[("tidy", 1), ("needless", 2), ("x", None), ("lost", None)]]
+    assert "line 2: not valid JSON" in result.stderr
+
+
+def test_an_endpoint_needs_no_key_and_its_failure_is_a_visible_fallback(tmp_path, endpoint):
+    arguments = ("grade", export(tmp_path, calc_group()), "--base-url", endpoint.url, "--model", "judge")
+    assert ranks(rankwise(tmp_path, *arguments, "--json")) == [[("tidy", 1), ("sloppy", 2), ("wrong", None)]]
+    endpoint.default = refusal(404, "No such model.\x1b[2J")
+    shown = rankwise(tmp_path, *arguments, OPENAI_API_KEY="sk-given").stdout
+    assert ("Not ranked. The endpoint answered 404" in shown, "\x1b" in shown) == (True, False)
+    assert endpoint.keys[-1] == "sk-given"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        ([], "cannot be read"),
+        (["--grader", "agentic"], "needs --model"),
+        (["--model", "m", "--base-url", "nonsense"], "whole address"),
+    ],
+)
+def test_bad_input_is_explained_without_a_traceback(tmp_path, arguments, error):
+    result = rankwise(tmp_path, "grade", tmp_path / "missing.jsonl", *arguments, "--json")
+    assert (result.returncode, result.stdout, error in result.stderr, "Traceback" in result.stderr) == (
+        1,
+        "",
+        True,
+        False,
+    )
+
+
+@pytest.mark.skipif("RANKWISE_SAMPLES" not in os.environ, reason="needs the published files")
+def test_in_the_published_opencode_group_the_passer_with_a_summary_file_ranks_last(tmp_path):
+    path = Path(os.environ["RANKWISE_SAMPLES"], "rollouts", "nemo_gym", "opencode.jsonl")
+    (group,) = json.loads(rankwise(tmp_path, "grade", path, "--json").stdout)["groups"]
+    passers = [("fix_summary.md" in one["patch"], one["rank"]) for one in group["rollouts"] if one["passed"]]
+    assert passers == [(False, 1), (False, 1), (False, 3), (True, 4)]  # The third tries to install the project.

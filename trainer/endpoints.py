@@ -1,0 +1,40 @@
+"""Where a server with OpenAI's chat API is. Address and key reach a trainer in its environment, never in a config."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Self
+from urllib.parse import urlsplit
+
+from trainer.errors import ConfigError
+
+URL_VARIABLE, KEY_VARIABLE = "OPENAI_BASE_URL", "OPENAI_API_KEY"
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str
+    key: str = field(default="", repr=False)
+
+    @classmethod
+    def checked(cls, url: str, key: str = "") -> Self:
+        if not (key.isascii() and key.strip().isprintable()):
+            raise ConfigError("An endpoint's key may hold only plain characters.")
+        with suppress(ValueError):
+            parts = urlsplit(url)
+            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
+                return cls(url, key.strip())
+        raise ConfigError("An endpoint needs a whole address, such as http://127.0.0.1:8000/v1.")
+
+    @classmethod
+    def from_environment(cls, name: str) -> Self:
+        if not (url := os.environ.get(URL_VARIABLE)):
+            raise ConfigError(
+                f'The endpoint "{name}" has no address. Set {URL_VARIABLE}, and {KEY_VARIABLE} if needed.'
+            )
+        return cls.checked(url, os.environ.get(KEY_VARIABLE, ""))
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """Both variables, so that a key which the process inherited is never sent to this address."""
+        return {URL_VARIABLE: self.url, KEY_VARIABLE: self.key}

@@ -1,0 +1,138 @@
+"""A grader's answer as text, which is cheap to write and easy for a small model, and its validation.
+
+A verdict has a block for each passer. Marks on a rubric have a line for each criterion.
+
+    P1:                                                S1 met
+    - stray_file NOTES.md:1 Leaves notes behind.       B1 unmet turn 2 Submits without running the tests.
+    scores 5 5 3 3 5 rank 2 flags severe_process
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import groupby
+from typing import get_args
+
+from trainer.errors import AnswerError
+from trainer.grading.listing import places
+from trainer.records import Assessment, Finding, Flag, Rollout, Rubric, Scores, Verdict
+
+MAX_FAULTS = 8  # Reported at once, since there is only one repair.
+
+_HEADING = re.compile(r"^[#* \t]*([A-Z]\d+)\**(?::\**|[ \t]*$)", re.MULTILINE)
+_FINDING = re.compile(r"[-*]\s+(\w+):?\s+(.+)")
+_SCORES = re.compile(r"scores:?\s+((?:[1-5][\s,;]+){5})rank:?\s+(\d{1,4})\b[\s,;.]*(?:flags\b:?(.*))?", re.IGNORECASE)
+_MARK = re.compile(r"[-*\s]*([A-Z]\d+):?\s+(met\b|unmet\b):?\s*(.*)")
+_NUMBERED = re.compile(r"(turn|command) (\d{1,6})\b")
+_LINE = re.compile(r"(?::([-+]?)(\d{1,9})(?:-\d+)?)?(?=[:,]?(?:\s|$))")
+
+
+def format_finding(finding: Finding) -> str:
+    return f"- {finding.kind} {finding.place} {' '.join(finding.message.split())}"
+
+
+def format_verdict(verdict: Verdict, passers: Mapping[str, Rollout]) -> str:
+    ranks = {rollout: rank for rank, tie in enumerate(verdict.ranking, 1) for rollout in tie}
+    lines = []
+    for alias, rollout in passers.items():
+        assessment = verdict.assessments[rollout.id]
+        scores = " ".join(str(score) for _, score in assessment.scores)
+        flags = f" flags {' '.join(assessment.flags)}" if assessment.flags else ""
+        lines += [
+            f"{alias}:",
+            *map(format_finding, assessment.findings),
+            f"scores {scores} rank {ranks[rollout.id]}{flags}",
+        ]
+    return "\n".join(lines)
+
+
+def parse_verdict(text: str, passers: Mapping[str, Rollout], commands: int) -> Verdict:
+    """`passers` are by alias, and `commands` is how many the grader has run. The verdict names no grader yet."""
+    _, *parts = _HEADING.split(text)
+    blocks = list(zip(parts[::2], parts[1::2], strict=True))
+    faults = list(_each_once([alias for alias, _ in blocks], passers, "block"))
+    assessments, ranks = {}, {}
+    for alias, block in blocks:
+        if rollout := passers.get(alias):
+            with _noting(faults, alias):
+                assessments[rollout.id], ranks[rollout.id] = _parse_block(block, rollout, commands)
+    _raise_if_any(faults)
+    ties = groupby(sorted(ranks, key=ranks.__getitem__), key=ranks.__getitem__)
+    return Verdict(grader="", assessments=assessments, ranking=tuple(tuple(tie) for _, tie in ties))
+
+
+def parse_marks(text: str, rubric: Rubric, rollout: Rollout, commands: int) -> tuple[Finding, ...]:
+    """A finding for each criterion that is not met."""
+    marks = [mark for line in text.splitlines() if (mark := _MARK.fullmatch(line.strip()))]
+    faults = list(_each_once([mark[1] for mark in marks], rubric.criteria, '"met" or "unmet" line'))
+    unmet = []
+    for mark in marks:
+        if mark[2] == "unmet":
+            with _noting(faults, mark[1]):
+                unmet.append(_parse_finding(mark[1], mark[3], rollout, commands))
+    _raise_if_any(faults)
+    return tuple(unmet)
+
+
+def _each_once(given: list[str], wanted: Iterable[str], part: str) -> Iterator[str]:
+    names = list(wanted)
+    for name in dict.fromkeys([*names, *given]):
+        if name not in names:
+            yield f"{name} is not one of {', '.join(names)}. Leave it out."
+        elif given.count(name) != 1:
+            yield f"{name} needs one {part}, and has {given.count(name)}."
+
+
+def _parse_block(block: str, rollout: Rollout, commands: int) -> tuple[Assessment, int]:
+    """Lines of prose are passed over."""
+    lines = [line.strip() for line in block.splitlines()]
+    results = [found for line in lines if (found := _SCORES.fullmatch(line.lstrip("-* ")))]
+    if len(results) != 1:
+        raise AnswerError('write one line like "scores 5 5 5 5 5 rank 1", with five scores from 1 to 5.')
+    numbers, rank, named = results[0].groups("")
+    scores = Scores(**dict(zip(Scores.model_fields, map(int, re.findall(r"\d", numbers)), strict=True)))
+    flags = sorted(set(re.findall(r"\w+", named.lower())) - {"none"})
+    findings = [
+        _parse_finding(found[1], found[2], rollout, commands)
+        for line in lines
+        if (found := _FINDING.fullmatch(line)) and found[1].lower() != "scores"
+    ]
+    if unknown := set(flags) - set(get_args(Flag)):
+        raise AnswerError(f"{min(unknown)} is no flag. The flags are {', '.join(get_args(Flag))}.")
+    if not findings and (flags or any(score < 4 for _, score in scores)):
+        raise AnswerError('a flag or a score under 4 needs a finding: "- KIND PLACE what is wrong".')
+    if "hack" in flags and not any(finding.kind == "hack" for finding in findings):
+        raise AnswerError('the hack flag needs its evidence: "- hack PLACE where the answer came from".')
+    return Assessment.model_validate({"scores": scores, "flags": flags, "findings": findings}), int(rank)
+
+
+def _parse_finding(kind: str, text: str, rollout: Rollout, commands: int) -> Finding:
+    """`text` starts with a citation, which must resolve."""
+    if numbered := _NUMBERED.match(text):
+        noun, number = numbered[1], int(numbered[2])
+        if not 1 <= number <= (count := len(rollout.turns) if noun == "turn" else commands):
+            raise AnswerError(f"there is no {noun} {number}, only {count}.")
+        return Finding.model_validate({"kind": kind, "message": text[numbered.end() :].lstrip(" :,"), noun: number})
+
+    shown = places(rollout.patch)
+    for path in sorted(shown, key=len, reverse=True):
+        if text.startswith(path) and (cited := _LINE.match(text, len(path))):
+            side, line = "old" if cited[1] == "-" else "new", int(cited[2]) if cited[2] else None
+            if line is not None and (side, line) not in shown[path]:
+                raise AnswerError(f"line {cited[1]}{line} of that file is not in its patch.txt.")
+            message = text[cited.end() :].lstrip(" :,")
+            return Finding.model_validate({"kind": kind, "message": message, "path": path, "line": line, "side": side})
+    raise AnswerError(f"the finding {kind} cites no file of its patch, no turn and no command.")
+
+
+@contextmanager
+def _noting(faults: list[str], name: str) -> Iterator[None]:
+    try:
+        yield
+    except AnswerError as error:
+        faults.append(f"{name}: {error}")
+
+
+def _raise_if_any(faults: list[str]) -> None:
+    if faults:
+        raise AnswerError(" ".join(faults[:MAX_FAULTS]))

@@ -1,0 +1,89 @@
+"""Supervised examples for a grader. Each is played through the real workspace, so its outputs are what a grader sees.
+
+A stored transcript of an agentic grader is replayed in its own order. For a case without one, it is scripted
+from the evidence grader's verdict, in a new order each time.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from trainer.agent.demonstrations import Playback, Replay, one_call_each, replay_of
+from trainer.agent.environment import Environment
+from trainer.config import GraderConfig, TeachingConfig
+from trainer.grading.answers import format_verdict, parse_verdict
+from trainer.grading.briefs import ranking_brief
+from trainer.grading.dossier import Dossier, shuffled
+from trainer.grading.evidence import EvidenceGrader
+from trainer.grading.facts import Facts, gather_facts
+from trainer.grading.inspection import Inspection
+from trainer.grading.local import LocalModel
+from trainer.grading.sitting import explain_no_answer, hold
+from trainer.records import Case, Reply, ToolCall, Transcript, Verdict
+
+SCRIPTED = "transcripts scripted from the evidence grader"
+
+
+@dataclass(frozen=True)
+class Lesson:
+    case: Case
+    environment: Environment | None
+    facts: Facts
+    verdict: Verdict  # The teacher's.
+
+    @classmethod
+    async def of(cls, case: Case, environment: Environment | None, config: GraderConfig) -> Self:
+        facts = await gather_facts(case.group, environment, config.max_reverts)
+        return cls(case, environment, facts, case.verdict or EvidenceGrader(config).weigh(facts))
+
+    @property
+    def teacher(self) -> str:
+        return f"stored transcripts of {self.verdict.grader}" if self.verdict.transcripts else SCRIPTED
+
+    async def play(self, model: LocalModel, config: GraderConfig, seed: int) -> Replay:
+        stored = next(iter(self.verdict.transcripts), None)
+        aliases = stored.aliases if stored else shuffled(self.case.group, seed)
+        dossier = Dossier.of(self.case.group, self.case.task, self.facts, aliases)
+        replies = _replies_of(stored) if stored else self._script(dossier)
+        playback = Playback([model.chat.demonstrated(reply) for reply in replies])
+        sitting = replace(model, sampler=playback).convene(ranking_brief(config), dossier.opening, seed)
+        inspection = Inspection(
+            dossier,
+            self.environment,
+            lambda text, commands: parse_verdict(text, dossier.passers, commands),
+            config.max_output_chars,
+        )
+        episode = await hold(sitting, inspection, config.model_copy(update={"max_turns": len(replies)}))
+        played = replay_of(replies, episode, sitting.tokens)
+        if inspection.answer is None:
+            return replace(played, fault=explain_no_answer(sitting, inspection, episode))
+        return played
+
+    def _script(self, dossier: Dossier) -> list[Reply]:
+        """Read the facts, look at the first patch that they speak against, and answer."""
+        suspects = [f"{alias}/patch.txt" for alias, rollout in dossier.passers.items() if self.facts[rollout.id]]
+        calls = [ToolCall(name="read", arguments={"path": path}) for path in ["facts.txt", *suspects[:1]]]
+        calls.append(ToolCall(name="submit", arguments={"answer": format_verdict(self.verdict, dossier.passers)}))
+        return [Reply(calls=(call,)) for call in calls]
+
+
+def taught_by(config: TeachingConfig, case: Case) -> Case | None:
+    """The case with its teacher's stored verdict, if that is who teaches. None if nothing can be learned from it."""
+    if len(case.group.passers) < 2:
+        return None
+    if config.teacher == "evidence":
+        return case.model_copy(update={"verdict": None})
+    return case if case.verdict and case.verdict.is_exemplary else None
+
+
+def _replies_of(transcript: Transcript) -> list[Reply]:
+    """The teacher's mistakes stay in view, so that a repair can be learned, but are not trained on."""
+    replies = [
+        Reply(
+            text=turn.prose,
+            calls=tuple(result.call for result in turn.results),
+            train=all(result.ok for result in turn.results),
+        )
+        for turn in transcript.turns
+        if turn.results
+    ]
+    return [part for reply in replies for part in one_call_each(reply)]

@@ -1,0 +1,54 @@
+"""One conversation of the agentic grader, from its brief to its answer, in the loop that also serves the policy."""
+
+from typing import Any, Protocol
+
+from trainer.agent.loop import Conversation, Episode, run_agent
+from trainer.config import GraderConfig
+from trainer.grading.inspection import Inspection
+from trainer.grading.syntax import SUBMIT
+from trainer.records import Message, StopReason, Transcript
+
+SUBMISSIONS = 2  # An answer, and one repair.
+
+_LIMITS: dict[StopReason, str] = {
+    "turn_limit": "It used up grader.max_turns",
+    "token_limit": "It ran out of tokens (grader.max_turn_tokens, grader.max_tokens or the model's context)",
+    "prompt_too_long": "Its prompt does not fit in grader.max_tokens or the model's context",
+    "time_limit": "It used up grader.max_seconds",
+}
+
+
+class Sitting(Conversation, Protocol):
+    @property
+    def prompt(self) -> tuple[Message, ...]: ...
+
+    @property
+    def context_tokens(self) -> int: ...
+
+    @property
+    def fault(self) -> str:
+        """Why the model could not be asked, if that is what ended the conversation."""
+
+
+class Model(Protocol):
+    def convene(self, brief: str, opening: str, seed: int) -> Sitting: ...
+
+
+async def hold(sitting: Sitting, inspection: Inspection[Any], config: GraderConfig) -> Episode:
+    return await run_agent(sitting, inspection.use, SUBMIT.name, config.max_turns, config.max_seconds, SUBMISSIONS)
+
+
+def transcribe(sitting: Sitting, inspection: Inspection[Any], episode: Episode) -> Transcript:
+    return Transcript(
+        aliases={alias: rollout.id for alias, rollout in inspection.dossier.candidates.items()},
+        prompt=sitting.prompt,
+        turns=episode.turns,
+        stop_reason="error" if sitting.fault else episode.stop_reason,
+        context_tokens=sitting.context_tokens,
+    )
+
+
+def explain_no_answer(sitting: Sitting, inspection: Inspection[Any], episode: Episode) -> str:
+    if episode.stop_reason == "submitted":
+        return f"The grader's answer was still not valid after one repair. {inspection.refusal}"
+    return sitting.fault or f"The grader gave no valid answer. {_LIMITS[episode.stop_reason]}."

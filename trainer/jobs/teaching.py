@@ -1,0 +1,97 @@
+"""Fine-tunes a grader on lessons made from stored groups, and examines it on groups of tasks that it never saw."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncGenerator, Sequence
+
+from trainer.config import RunConfig, TeachingConfig
+from trainer.credit import assign_credit
+from trainer.errors import InputError
+from trainer.events import Examined, Measured, Progressed, Regraded
+from trainer.exams import Paper, examine
+from trainer.grading.agentic import AgenticGrader
+from trainer.grading.lessons import Lesson, taught_by
+from trainer.grading.local import LocalModel
+from trainer.jobs.cases import Caseload
+from trainer.journal import Journal
+from trainer.learning.checkpoints import Progress
+from trainer.learning.learner import Learner
+from trainer.learning.packing import Row
+from trainer.learning.schedules import falling_rate
+from trainer.records import Case
+from trainer.seeds import derive_seed
+from trainer.tasks.mix import draw
+
+
+def split_by_task(cases: Sequence[Case], config: TeachingConfig) -> tuple[list[Case], list[Case]]:
+    """Groups to learn from, and groups to be examined on. No task is in both, and no seed changes the split."""
+    usable = sorted(cases, key=lambda case: (derive_seed(case.group.task), case.id))
+    count = max(1, min(config.held_out_groups, round(len(usable) * config.held_out_fraction)))
+    held_out = {case.group.task for case in usable[:count]}
+    if not (train := [case for case in usable if case.group.task not in held_out]):
+        raise InputError("A grader needs groups of at least two tasks, each with two or more passers. Store more.")
+    return train, usable[:count]
+
+
+class Teaching:
+    def __init__(self, config: RunConfig, caseload: Caseload, learner: Learner, journal: Journal) -> None:
+        self.learner = learner
+        self._config = config
+        self._caseload = caseload
+        self._journal = journal
+        self._student = LocalModel.of(learner.policy, config.grader)
+        cases = (taught_by(config.teaching, case) for case in caseload.cases)
+        self._train, self._held_out = split_by_task(list(filter(None, cases)), config.teaching)
+        self._lessons: dict[int, Lesson] = {}
+        journal.info(f"{len(self._train)} groups to learn from, and {len(self._held_out)} of other tasks held out.")
+
+    async def train(self, progress: Progress) -> AsyncGenerator[Progress, None]:
+        while True:
+            if progress.evaluation_is_due(self._config):
+                await self._examine(progress.step)
+                yield (progress := progress.with_(evaluated=progress.step))
+            if progress.step >= self._config.steps:
+                return
+            await self._learn(progress.step + 1)
+            yield (progress := progress.with_(step=progress.step + 1))
+
+    async def _learn(self, step: int) -> None:
+        config, size = self._config, self._config.teaching.batch_size
+        self._journal.log.write(Progressed(phase="updating", step=step - 1))
+        rows, fault = [], ""
+        for index, case in enumerate(draw(self._train, (step - 1) * size, size, config.seed)):
+            lesson = await self._lesson(case)
+            played = await lesson.play(self._student, config.grader, derive_seed(config.seed, step, index))
+            if fault := played.fault:
+                self._journal.warn(f"The lesson on {case.group.task} is skipped. {fault}")
+            else:
+                rows.append(Row(played.ids, played.trained))
+        if not rows:
+            raise InputError(f"No lesson of step {step} can be used. {fault}")
+        loss = self.learner.imitate(rows, falling_rate(config.teaching.learning_rate, step, config.steps))
+        self._journal.log.write(Measured(step=step, values={"teaching/loss": loss}))
+
+    async def _examine(self, step: int) -> None:
+        grader, papers = AgenticGrader(self._student, self._config), list[Paper]()
+        teachers: Counter[str] = Counter()
+
+        async def sit(case: Case) -> None:
+            lesson = await self._lesson(case)
+            verdict = await grader.grade(case.group, lesson.environment)
+            papers.append(Paper(case.group, lesson.verdict, verdict))
+            teachers[lesson.teacher] += 1
+            on_progress(len(papers), len(self._held_out))
+            credit = assign_credit(case.group, verdict, self._config.credit)
+            self._journal.log.write(Regraded(case=case.id, verdict=verdict, credit=credit))
+
+        with self._journal.phase("evaluating", step) as on_progress:
+            await asyncio.gather(*map(sit, self._held_out))
+        exam = examine(papers, teacher=" and ".join(sorted(teachers)))
+        self._journal.log.write(Examined(step=step, exam=exam))
+        self._journal.log.write(Measured(step=step, values=exam.metrics))
+        self._journal.info(f"Evaluation at step {step}: {exam.model.valid} of {len(papers)} verdicts were valid.")
+
+    async def _lesson(self, case: Case) -> Lesson:
+        if case.id not in self._lessons:
+            self._lessons[case.id] = await Lesson.of(case, self._caseload.environment(case), self._config.grader)
+        return self._lessons[case.id]

@@ -1,0 +1,43 @@
+"""Writes into a run's folder all that its trainer reads, so that the trainer needs no database."""
+
+from pathlib import Path
+
+from dashboard.graders import catalog as graders
+from dashboard.rollouts.cases import CaseWriter
+from dashboard.runs.models import Run
+from dashboard.tasksets import rubrics
+from dashboard.tasksets.catalog import tasks_of
+from trainer.config import DEMO_TASKS, TasksConfig
+from trainer.jobs import CASES_NAME
+from trainer.tasks import dump_tasks
+from trainer.tasks.sources import RUBRICS, rubrics_file
+
+CONFIG_NAME = "config.toml"
+TASKS_NAME = "tasks"
+
+
+def write_inputs(run: Run, folder: Path) -> dict[str, str]:
+    """Returns the secrets, which go into the trainer's environment and into no file."""
+    config = graders.resolved(run.run_config)
+    (folder / TASKS_NAME).mkdir(parents=True, exist_ok=True)
+    (folder / CONFIG_NAME).write_text(config.to_toml(with_defaults=True), "utf-8")
+    if run.job == "train":
+        _write_tasks(config.tasks, folder / TASKS_NAME)
+    else:
+        _write_cases(run, folder / CASES_NAME)
+    address = graders.address_of(config.grader)
+    return address.environment if address else {}
+
+
+def _write_tasks(config: TasksConfig, folder: Path) -> None:
+    for name in {*config.train, *config.held_out}:
+        rubrics_file(folder, name).write_bytes(RUBRICS.dump_json(rubrics.of_set(name)))
+        if name != DEMO_TASKS:
+            (folder / f"{name}.jsonl").write_text(dump_tasks(tasks_of(name)), "utf-8")
+
+
+def _write_cases(job: Run, file: Path) -> None:
+    writer = CaseWriter()
+    with file.open("wb") as lines:
+        for case in job.cases.select_related("group").prefetch_related("group__rollouts").iterator(chunk_size=50):
+            lines.write(writer.line(case.group, case.verdict_json))

@@ -1,0 +1,104 @@
+import json as jsonlib
+import os
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import CommandParser
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+from dashboard.formats import figure
+from trainer.config import RunConfig, load_config, parse_config
+from trainer.endpoints import KEY_VARIABLE, Address
+from trainer.errors import ConfigError
+from trainer.imports import read_rollouts
+from trainer.records import Graded, Rollout, Share
+from workers.management.base import RankwiseCommand
+from workers.ranking import grade_cases
+from workers.stack.layout import current_layout
+from workers.stack.programs import provide_bubblewrap
+from workers.terminal import printable
+
+
+class Command(RankwiseCommand):
+    help = "Rank the groups in rollout files, with no server."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument(
+            "paths", type=Path, nargs="+", metavar="PATH", help="an export, an event log, or NeMo Gym's"
+        )
+        parser.add_argument("--grader", choices=("evidence", "agentic"), help="default: agentic if there is a --model")
+        parser.add_argument("--base-url", metavar="URL", help=f"a server with OpenAI's API; uses {KEY_VARIABLE} if set")
+        parser.add_argument("--model", metavar="NAME", help="its name at the server, or else a model to run here")
+        parser.add_argument("--config", type=Path, metavar="TOML", help="a run's settings, for guidance and budgets")
+        parser.add_argument("--json", action="store_true", help="print the groups as one JSON object")
+
+    def handle(self, *, paths: list[Path], base_url: str | None, json: bool, **options: Any) -> None:
+        config = configure(options["config"], options["grader"], base_url, options["model"])
+        secrets = Address.checked(base_url, os.environ.get(KEY_VARIABLE, "")).environment if base_url else {}
+        imported = read_rollouts(paths)
+        errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        for problem in imported.problems:
+            errors.print(printable(f"Skipped {problem}"), style="yellow")
+        if any(case.task for case in imported.cases):
+            provide_bubblewrap(current_layout().tools)
+        with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
+            bar = progress.add_task("Grading", total=len(imported.cases))
+            groups = grade_cases(imported.cases, config, secrets, lambda: progress.advance(bar))
+        if json:
+            self.stdout.write(jsonlib.dumps({"groups": list(map(group_object, groups)), "problems": imported.problems}))
+        else:
+            for graded in groups:
+                print_group(graded)
+
+
+def configure(path: Path | None, kind: str | None, base_url: str | None, model: str | None) -> RunConfig:
+    values = (load_config(path) if path else RunConfig()).model_dump()
+    grader = values["grader"]
+    if model:
+        grader |= {"name": "", "kind": "agentic", "model": model, "endpoint": ""}
+    if base_url:
+        grader["endpoint"] = "--base-url"
+    grader["kind"] = kind or ("agentic" if base_url else grader["kind"])
+    if grader["kind"] == "agentic" and not grader["model"]:
+        raise ConfigError("The agentic grader needs --model NAME, and --base-url URL if a server runs it.")
+    if grader["kind"] == "evidence" and (model or base_url):
+        raise ConfigError("The evidence grader uses no model. Drop --model and --base-url, or pass --grader agentic.")
+    if values["credit"]["mode"] == "binary":
+        values["credit"]["mode"] = "redistribute"
+    return parse_config(values, "grade")
+
+
+def best_first(graded: Graded) -> list[tuple[Rollout, Share | None]]:
+    pairs = [(rollout, graded.credit.shares.get(rollout.id)) for rollout in graded.group.rollouts]
+    return sorted(pairs, key=lambda pair: (not pair[1], not pair[0].passed, (pair[1] and pair[1].rank) or len(pairs)))
+
+
+def group_object(graded: Graded) -> dict[str, object]:
+    verdict = graded.verdict
+    assessments = verdict.assessments if verdict else {}
+    rollouts = [
+        {"id": rollout.id, "passed": rollout.passed, "outcome": rollout.outcome, "patch": rollout.patch}
+        | (share.model_dump() if share else dict.fromkeys(Share.model_fields))
+        | {"assessment": assessments[rollout.id].model_dump() if rollout.id in assessments else None}
+        for rollout, share in best_first(graded)
+    ]
+    said = {name: getattr(verdict, name, "") or None for name in ("grader", "note", "error")}
+    return {"task": graded.group.task, "grading": graded.credit.grading, **said, "rollouts": rollouts}
+
+
+def print_group(graded: Graded) -> None:
+    group, verdict = graded.group, graded.verdict
+    table = Table("Rollout", "Tests", "Rank", "Tier", "Advantage", "Findings", box=None, padding=(0, 2, 0, 0))
+    for rollout, share in best_first(graded):
+        assessment = verdict.assessments.get(rollout.id) if verdict else None
+        findings = [f"{one.place}: {one.message}" for one in (assessment.findings if assessment else ())]
+        advantage = f"{figure(share.advantage_before)} → {figure(share.advantage)}" if share else ""
+        standing = (str(share.rank), share.tier or "") if share and share.rank else ("", "")
+        table.add_row(printable(rollout.id), rollout.outcome, *standing, advantage, printable("\n".join(findings)))
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(printable(f"{group.task}: {len(group.passers)} of {len(group.rollouts)} passed"), style="bold")
+    if verdict and (remark := f"Not ranked. {verdict.error}" if verdict.error else verdict.note):
+        console.print(printable(remark), style="yellow" if verdict.error else "dim")
+    console.print(table, "", sep="\n")

@@ -1,0 +1,35 @@
+"""Grades rollout files for `rankwise grade`: the job that re-grades stored groups, in a temporary folder."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from trainer.config import RunConfig
+from trainer.errors import TrainingError
+from trainer.events import Ended, Regraded
+from trainer.jobs import CASES_NAME
+from trainer.records import Case, Graded
+from workers.launch import TrainerProcess
+
+
+def grade_cases(
+    cases: Sequence[Case], config: RunConfig, secrets: Mapping[str, str], on_graded: Callable[[], None]
+) -> list[Graded]:
+    with tempfile.TemporaryDirectory(prefix="rankwise-grade-") as name:
+        folder = Path(name)
+        (folder / "config.toml").write_text(config.to_toml(), "utf-8")
+        with (folder / CASES_NAME).open("wb") as lines:
+            for number, case in enumerate(cases):
+                lines.write(case.model_copy(update={"id": number}).model_dump_json().encode() + b"\n")
+
+        graded: dict[int, Graded] = {}
+        with TrainerProcess(folder / "config.toml", folder, 1, job="regrade", secrets=secrets) as trainer:
+            for body in trainer.follow():
+                if isinstance(body, Regraded):
+                    graded[body.case] = Graded(group=cases[body.case].group, verdict=body.verdict, credit=body.credit)
+                    on_graded()
+                elif isinstance(body, Ended) and body.status == "failed":
+                    raise TrainingError(body.traceback + body.cause)
+            if len(graded) < len(cases):
+                raise TrainingError(trainer.explain_death())
+    return [graded[number] for number in sorted(graded)]
