@@ -1,0 +1,1 @@
+"""Measurements of Rankwise itself. Each one runs as `python -m benchmarks.NAME`."""

@@ -1,0 +1,1 @@
+"""How often the evidence grader orders two passing rollouts as a model-labelled set does."""
