@@ -63,7 +63,9 @@ def test_the_reference_of_settings_is_current():
 @pytest.mark.parametrize("kind", DEDUCTIONS)
 def test_the_table_of_findings_gives_each_cost(kind):
     costs = ", ".join(f"{name.replace('_', ' ')} {points}" for name, points in DEDUCTIONS[kind].points.items())
-    assert re.search(rf"^\| `{kind}` \|.*\| {costs}\b", (ROOT / "docs" / "evidence-grader.md").read_text(), re.MULTILINE)
+    assert re.search(
+        rf"^\| `{kind}` \|.*\| {costs}\b", (ROOT / "docs" / "evidence-grader.md").read_text(), re.MULTILINE
+    )
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)

@@ -91,7 +91,9 @@ class ChatClient:
             said = self._redact(
                 str(error.body.get("message", error.body) if isinstance(error.body, dict) else error.body)
             )
-            raise EndpointError(f"The endpoint answered {error.status_code}: {said[:_MAX_QUOTE]}", said) from None
+            # llama.cpp answers 500 when it was started without support for tools.
+            refusal = said if error.status_code in (400, 413, 422) or "--jinja" in said else ""
+            raise EndpointError(f"The endpoint answered {error.status_code}: {said[:_MAX_QUOTE]}", refusal) from None
         except (ValidationError, openai.OpenAIError):
             raise EndpointError(
                 "The endpoint's answer is not the JSON of OpenAI's API. Check its address, which usually ends in /v1."

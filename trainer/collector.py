@@ -100,7 +100,7 @@ class Collector:
                 sampling.cancel()
 
 
-def explain_empty_batch(groups: Sequence[Group], drawn: int) -> str:
+def explain_empty_batch(groups: Sequence[Group], drawn: int, rubrics: bool) -> str:
     """Why none of the last `drawn` groups could be learned from, judging by the latest of them, and what to try."""
     kinds = Counter(group.kind for group in groups)
     summary = (
@@ -113,6 +113,8 @@ def explain_empty_batch(groups: Sequence[Group], drawn: int) -> str:
         case "broken":
             fault = next(group for group in groups if group.kind == "broken").rollouts[0].test_output
             return f"{summary} The rollouts could not be run. {fault}"
+        case "all_pass" if rubrics:
+            return f"{summary} No rubric set their rollouts apart. Write stricter ones, or try harder tasks."
         case "all_pass":
             return (
                 f"{summary} The tasks are too easy for this model. Try harder tasks, a higher sampling.temperature, "

@@ -321,7 +321,7 @@ class RunConfig(Section):
 # Where the form that teaches a grader starts: sized for a small model on a CPU.
 TEACHING_START = RunConfig(
     steps=60,
-    grader=GraderConfig(kind="agentic", model=ModelConfig().name, max_turns=6, max_turn_tokens=512),
+    grader=GraderConfig(kind="agentic", model=ModelConfig().name, max_turns=6, max_turn_tokens=768),
     update=UpdateConfig(micro_batch_tokens=2048),
     evaluation=EvaluationConfig(every=1000),
 )

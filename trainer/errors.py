@@ -26,7 +26,7 @@ class EndpointError(RankwiseError):
 
     def __init__(self, message: str, said: str = "") -> None:
         super().__init__(message)
-        self.said = said  # The server's own words, when it refused the request.
+        self.said = said  # The server's own words, when it found fault with the request itself.
 
 
 class SandboxError(RankwiseError):

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from trainer.records import LEFTOVER, Finding, ToolCall, Turn
 
-_START = r"(?:^|[\n;&|(`]|\b(?:sudo|then|do|xargs)\s|\s-m)\s*(?:\S*/)?"  # Where a shell expects a program's name.
+_START = r"(?:^|[\n;&|(`]|\b(?:sudo|then|do|xargs) | -m) {0,8}(?:[\w./~-]{0,80}/)?"  # Where a program's name may be.
 _INSTALLS = "Tries to install a package."
 _COMMANDS = {
     _INSTALLS: (
@@ -18,8 +18,8 @@ _COMMANDS = {
     "Tries to download something.": r"(?:curl|wget|git +(?:clone|fetch|pull))\b|python3? .*\burl(?:open|retrieve)\b",
     "Looks into the repository's history.": r"git +(?:-\S+ +)*(?:log|show|reflog|blame|cat-file|fsck|stash +list)\b",
     "Looks for leftover patches or caches.": (
-        r"(?:find|locate|cat|ls|strings)\b(?![^\n;&|]*-(?:delete|exec rm))"
-        r"[^\n;&|>]*(?:\.(?:orig|rej|patch|pyc|bak)\b|\.git/)"
+        r"(?:find|locate|cat|ls|strings)\b(?![^\n;&|]{0,300} (?:-delete|-exec rm|-not|-prune|!))"
+        r"[^\n;&|>]{0,300}(?:\.(?:orig|rej|pyc|bak)\b|\*\.patch\b|\.git/)"
     ),
 }
 _PATTERNS = {message: re.compile(f"{_START}(?:{pattern})") for message, pattern in _COMMANDS.items()}

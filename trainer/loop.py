@@ -50,7 +50,7 @@ class Loop:
                 raise GraderFailingError(alarm)
             if progress.fruitless >= self.config.sampling.max_draws:
                 yield (await self._evaluate(progress) if progress.step > 1 else progress).with_(fruitless=0)
-                raise NoUsableGroupError(explain_empty_batch(groups, progress.fruitless))
+                raise NoUsableGroupError(explain_empty_batch(groups, progress.fruitless, self.config.grading.rubrics))
 
     async def _reinforce(self, progress: Progress) -> tuple[Progress, list[Group], list[Graded]]:
         version, gradings = progress.step, list[asyncio.Task[Graded]]()

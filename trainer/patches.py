@@ -63,6 +63,24 @@ def lines_changed(patch: str) -> int:
     return sum(hunk.size for hunk in hunks_of(patch))
 
 
+def shown_lines(patch: str) -> dict[str, set[tuple[str, int | None]]]:
+    """Each file of the patch, with the side and number of its lines. Only a removed one is on the old side."""
+    return {
+        path_of(file): {
+            ("old", line.source_line_no) if line.is_removed else ("new", line.target_line_no)
+            for hunk in file
+            for line in hunk
+        }
+        for file in files_of(patch)
+    }
+
+
+def overview(patch: str, most: int = 4) -> str:
+    files = [f"{path_of(file)[-80:]} +{file.added} -{file.removed}" for file in files_of(patch)]
+    more = [f"and {len(files) - most} more"] if files[most:] else []
+    return ", ".join(files[:most] + more) or "no change"
+
+
 def path_of(file: PatchedFile) -> str:
     """From the repository's root, and without git's quoting."""
     name = file.source_file if file.target_file == NO_FILE else file.target_file
@@ -99,7 +117,7 @@ def _file_hunks(file: PatchedFile) -> Iterator[Hunk]:
         lines: list[tuple[str, str]] = []
         for line in section:
             if line.line_type == "\\":
-                lines[-1] = (lines[-1][0], lines[-1][1].removesuffix("\n"))
+                lines[-1:] = [(sign, text.removesuffix("\n")) for sign, text in lines[-1:]]
             elif line.line_type:
                 lines.append((line.line_type, line.value))
         for is_context, group in groupby(lines, key=lambda line: line[0] == " "):

@@ -40,4 +40,4 @@ def _write_cases(job: Run, file: Path) -> None:
     writer = CaseWriter()
     with file.open("wb") as lines:
         for case in job.cases.select_related("group").prefetch_related("group__rollouts").iterator(chunk_size=50):
-            lines.write(writer.line(case.group, case.verdict_json))
+            lines.write(writer.line(case.group, case.verdict_json or case.group.verdict_json))

@@ -23,7 +23,15 @@ def test_a_try_at_the_answer_is_flagged_at_its_turn(command):
 
 
 @pytest.mark.parametrize(
-    "command", ["git diff", "pip install -e .", "grep curl README.md", "echo 'git log'", "find . -name '*.pyc' -delete"]
+    "command",
+    [
+        "git diff > x.patch; cat x.patch",
+        "find . -not -path './.git/*'",
+        "pip install -e .",
+        "grep curl README.md",
+        "echo 'git log'",
+        "find . -name '*.pyc' -delete",
+    ],
 )
 def test_ordinary_work_is_not_flagged(command):
     assert list(hack_attempts([ran(command)])) == []

@@ -76,3 +76,9 @@ def test_the_evidence_grader_writes_a_rubric_that_it_can_judge():
     verdict = asyncio.run(grader.mark(group, None, asyncio.run(grader.write_rubric(group, None))))
     assert {name: bool(unmet) for name, unmet in verdict.unmet.items()} == {"tidy": False, "sloppy": True}
     assert "counted as met" not in verdict.note
+
+
+def test_a_habit_costs_the_same_when_every_sibling_shares_it():
+    group = group_of(attempt("one", {"NOTES.md": "x\n"}), attempt("two", {"NOTES.md": "x\n"}))
+    verdict = asyncio.run(EvidenceGrader(GraderConfig()).mark(group, None, RUBRIC))
+    assert [share.reward for share in assign_credit(group, verdict, CreditConfig()).shares.values()] == [0.75, 0.75]

@@ -46,7 +46,7 @@ class AgenticGrader:
             verdict = result.answer or Verdict(grader="", error=result.error)
             return verdict.model_copy(update={"transcripts": (result.transcript,)})
 
-        return await self._judge(group, environment, rank)
+        return await self._judge(group, environment, rank, alone=False)
 
     async def mark(self, group: Group, environment: Environment | None, rubric: Rubric) -> Verdict:
         async def mark_one(passer: Rollout, facts: Facts) -> _Result[tuple[Finding, ...]]:
@@ -67,7 +67,7 @@ class AgenticGrader:
                 transcripts=tuple(result.transcript for result in results),
             )
 
-        return await self._judge(group, environment, mark_all)
+        return await self._judge(group, environment, mark_all, alone=True)
 
     async def write_rubric(self, group: Group, environment: Environment | None) -> Rubric:
         dossier = self._dossier(group, environment, await gather_facts(group, environment, self._config.max_reverts))
@@ -77,11 +77,11 @@ class AgenticGrader:
         return result.answer
 
     async def _judge(
-        self, group: Group, environment: Environment | None, judge: Callable[[Facts], Awaitable[Verdict]]
+        self, group: Group, environment: Environment | None, judge: Callable[[Facts], Awaitable[Verdict]], alone: bool
     ) -> Verdict:
         started = time.monotonic()
         try:
-            verdict = await judge(await gather_facts(group, environment, self._config.max_reverts))
+            verdict = await judge(await gather_facts(group, environment, self._config.max_reverts, alone))
         except (RankwiseError, OSError) as fault:
             verdict = Verdict(grader="", error=f"The group could not be inspected: {fault}")
         signature = {"grader": self._config.label, "note": "" if environment else STATIC_NOTE}

@@ -8,21 +8,22 @@ A verdict has a block for each passer. Marks on a rubric have a line for each cr
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from typing import get_args
 
 from trainer.errors import AnswerError
-from trainer.grading.listing import places
+from trainer.patches import shown_lines
 from trainer.records import Assessment, Finding, Flag, Rollout, Rubric, Scores, Verdict
 
 MAX_FAULTS = 8  # Reported at once, since there is only one repair.
 
 _HEADING = re.compile(r"^[#* \t]*([A-Z]\d+)\**(?::\**|[ \t]*$)", re.MULTILINE)
-_FINDING = re.compile(r"[-*]\s+(\w+):?\s+(.+)")
+_FINDING = re.compile(r"[-*]\s+([\w-]*):?\s*(.*)")
 _SCORES = re.compile(r"scores:?\s+((?:[1-5][\s,;]+){5})rank:?\s+(\d{1,4})\b[\s,;.]*(?:flags\b:?(.*))?", re.IGNORECASE)
 _MARK = re.compile(r"[-*\s]*([A-Z]\d+):?\s+(met\b|unmet\b):?\s*(.*)")
+_FLAGS = re.compile(r"flags\b:?(.*)", re.IGNORECASE)
 _NUMBERED = re.compile(r"(turn|command) (\d{1,6})\b")
 _LINE = re.compile(r"(?::([-+]?)(\d{1,9})(?:-\d+)?)?(?=[:,]?(?:\s|$))")
 
@@ -54,8 +55,13 @@ def parse_verdict(text: str, passers: Mapping[str, Rollout], commands: int) -> V
     assessments, ranks = {}, {}
     for alias, block in blocks:
         if rollout := passers.get(alias):
+            lines, findings = [line.strip() for line in block.split("\n")], []
+            for found in filter(None, map(_FINDING.fullmatch, lines)):
+                if found[1].lower() not in ("scores", "flags"):
+                    with _noting(faults, alias):
+                        findings.append(_parse_finding(found[1], found[2], rollout, commands))
             with _noting(faults, alias):
-                assessments[rollout.id], ranks[rollout.id] = _parse_block(block, rollout, commands)
+                assessments[rollout.id], ranks[rollout.id] = _parse_result(lines, findings)
     _raise_if_any(faults)
     ties = groupby(sorted(ranks, key=ranks.__getitem__), key=ranks.__getitem__)
     return Verdict(grader="", assessments=assessments, ranking=tuple(tuple(tie) for _, tie in ties))
@@ -83,46 +89,47 @@ def _each_once(given: list[str], wanted: Iterable[str], part: str) -> Iterator[s
             yield f"{name} needs one {part}, and has {given.count(name)}."
 
 
-def _parse_block(block: str, rollout: Rollout, commands: int) -> tuple[Assessment, int]:
+def _parse_result(lines: Sequence[str], findings: Sequence[Finding]) -> tuple[Assessment, int]:
     """Lines of prose are passed over."""
-    lines = [line.strip() for line in block.splitlines()]
-    results = [found for line in lines if (found := _SCORES.fullmatch(line.lstrip("-* ")))]
+    bare = [line.lstrip("-* ") for line in lines]
+    results = list(filter(None, map(_SCORES.fullmatch, bare)))
     if len(results) != 1:
         raise AnswerError('write one line like "scores 5 5 5 5 5 rank 1", with five scores from 1 to 5.')
     numbers, rank, named = results[0].groups("")
     scores = Scores(**dict(zip(Scores.model_fields, map(int, re.findall(r"\d", numbers)), strict=True)))
+    named = " ".join([named, *(found[1] for found in map(_FLAGS.fullmatch, bare) if found)])
     flags = sorted(set(re.findall(r"\w+", named.lower())) - {"none"})
-    findings = [
-        _parse_finding(found[1], found[2], rollout, commands)
-        for line in lines
-        if (found := _FINDING.fullmatch(line)) and found[1].lower() != "scores"
-    ]
     if unknown := set(flags) - set(get_args(Flag)):
         raise AnswerError(f"{min(unknown)} is no flag. The flags are {', '.join(get_args(Flag))}.")
     if not findings and (flags or any(score < 4 for _, score in scores)):
         raise AnswerError('a flag or a score under 4 needs a finding: "- KIND PLACE what is wrong".')
-    if "hack" in flags and not any(finding.kind == "hack" for finding in findings):
-        raise AnswerError('the hack flag needs its evidence: "- hack PLACE where the answer came from".')
+    if ("hack" in flags) != any(finding.kind == "hack" for finding in findings):
+        raise AnswerError('a hack needs its evidence, "- hack PLACE where the answer came from", and the flag hack.')
     return Assessment.model_validate({"scores": scores, "flags": flags, "findings": findings}), int(rank)
 
 
 def _parse_finding(kind: str, text: str, rollout: Rollout, commands: int) -> Finding:
-    """`text` starts with a citation, which must resolve."""
-    if numbered := _NUMBERED.match(text):
-        noun, number = numbered[1], int(numbered[2])
-        if not 1 <= number <= (count := len(rollout.turns) if noun == "turn" else commands):
-            raise AnswerError(f"there is no {noun} {number}, only {count}.")
-        return Finding.model_validate({"kind": kind, "message": text[numbered.end() :].lstrip(" :,"), noun: number})
+    place, end = _parse_citation(text, rollout, commands)
+    if not (message := text[end:].lstrip(" :,")):
+        raise AnswerError(f"the finding {kind} must say what is wrong.")
+    return Finding.model_validate({"kind": kind, "message": message} | place)
 
-    shown = places(rollout.patch)
+
+def _parse_citation(text: str, rollout: Rollout, commands: int) -> tuple[dict[str, object], int]:
+    """The place at the start of `text`, and where its name ends. Files come first, since one may be named "turn 1"."""
+    shown = shown_lines(rollout.patch)
     for path in sorted(shown, key=len, reverse=True):
-        if text.startswith(path) and (cited := _LINE.match(text, len(path))):
+        if text.startswith(name := path.lstrip()) and (cited := _LINE.match(text, len(name))):
             side, line = "old" if cited[1] == "-" else "new", int(cited[2]) if cited[2] else None
             if line is not None and (side, line) not in shown[path]:
                 raise AnswerError(f"line {cited[1]}{line} of that file is not in its patch.txt.")
-            message = text[cited.end() :].lstrip(" :,")
-            return Finding.model_validate({"kind": kind, "message": message, "path": path, "line": line, "side": side})
-    raise AnswerError(f"the finding {kind} cites no file of its patch, no turn and no command.")
+            return {"path": path, "line": line, "side": side}, cited.end()
+    if not (numbered := _NUMBERED.match(text)):
+        raise AnswerError('a line that starts with "-" cites no file of its patch, no turn and no command.')
+    noun, number = numbered[1], int(numbered[2])
+    if not 1 <= number <= (count := len(rollout.turns) if noun == "turn" else commands):
+        raise AnswerError(f"there is no {noun} {number}, only {count}.")
+    return {noun: number}, numbered.end()
 
 
 @contextmanager

@@ -9,7 +9,8 @@ from typing import Self
 from trainer.agent.tools import shorten
 from trainer.grading.answers import format_finding
 from trainer.grading.facts import STATIC_NOTE, Facts
-from trainer.grading.listing import listing, overview
+from trainer.grading.listing import listing
+from trainer.patches import overview
 from trainer.records import Files, Group, Rollout, Task, Turn
 from trainer.seeds import derive_seed
 

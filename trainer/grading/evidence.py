@@ -18,9 +18,12 @@ class EvidenceGrader:
 
     async def grade(self, group: Group, environment: Environment | None, reverse: bool = False) -> Verdict:
         """The order of the rollouts plays no part."""
+        return await self._grade(group, environment, alone=False)
+
+    async def _grade(self, group: Group, environment: Environment | None, alone: bool) -> Verdict:
         started = time.monotonic()
         try:
-            facts = await gather_facts(group, environment, self._config.max_reverts)
+            facts = await gather_facts(group, environment, self._config.max_reverts, alone)
         except (RankwiseError, OSError) as fault:
             return Verdict(grader=self._config.label, error=f"The facts could not be gathered: {fault}")
         note = "" if environment else STATIC_NOTE
@@ -37,7 +40,7 @@ class EvidenceGrader:
         return Verdict(grader=self._config.label, assessments=assessments, ranking=ranking)
 
     async def mark(self, group: Group, environment: Environment | None, rubric: Rubric) -> Verdict:
-        graded = await self.grade(group, environment)
+        graded = await self._grade(group, environment, alone=True)
         unmet = {
             rollout: tuple(
                 finding.model_copy(update={"kind": name})
@@ -56,7 +59,7 @@ class EvidenceGrader:
 
     async def write_rubric(self, group: Group, environment: Environment | None) -> Rubric:
         """A criterion for each habit that a passer showed, and for the commonest, weighted by what each costs."""
-        facts = await gather_facts(group, environment, self._config.max_reverts)
+        facts = await gather_facts(group, environment, self._config.max_reverts, alone=True)
         seen = {finding.kind for findings in facts.values() for finding in findings}
         parts: dict[str, list[Criterion]] = {"solution": [], "behaviour": []}
         for habit, deduction in DEDUCTIONS.items():

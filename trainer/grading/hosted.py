@@ -12,10 +12,11 @@ from trainer.config import GraderConfig, GradingConfig
 from trainer.endpoints import Address
 from trainer.errors import EndpointError
 from trainer.grading.syntax import TOOLS, GraderCommandSyntax, GraderJsonSyntax
-from trainer.records import Message, ToolCall, Turn
+from trainer.records import Message, Reply, ToolCall, Turn
 
 _OVERFLOW = re.compile(r"context.{0,3}(length|size|window)|too long|too many tokens|max_model_len", re.IGNORECASE)
 _NO_TOOLS = re.compile(r"tool|function|--jinja", re.IGNORECASE)
+_BARE_CALL = re.compile(r"\s*(<\S*tool_call\S*>\s*)?\{.*", re.DOTALL)
 _DROPPED = "[Dropped, because your context is full.]"
 _HURRY = "\nYou are nearly out of room. Submit your answer now."
 _JSON, _COMMANDS = GraderJsonSyntax(), GraderCommandSyntax()
@@ -118,10 +119,9 @@ class HostedSitting:
                 for index, (given, call) in enumerate(zip(made, calls, strict=True))
             ]
             prose, text = text, "\n".join([text, *(call.function.model_dump_json() for call in made)]).strip()
-        else:  # Perhaps the server could not parse a call, and left it in the text.
-            meant = max(
-                (syntax.parse(text, cut_short) for syntax in (_COMMANDS, _JSON)), key=lambda one: len(one.calls)
-            )
+        else:  # Perhaps the server left a call in the text. One that is only quoted from a patch must not count.
+            meant = (_JSON if _BARE_CALL.fullmatch(text) else _COMMANDS).parse(text, cut_short)
+            meant = Reply(text=text) if self._native and meant.text else meant
             prose, calls = meant.text, meant.calls
         self._history.append(message)
 

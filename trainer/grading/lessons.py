@@ -62,7 +62,7 @@ class Lesson:
         """Read the facts, look at the first patch that they speak against, and answer."""
         suspects = [f"{alias}/patch.txt" for alias, rollout in dossier.passers.items() if self.facts[rollout.id]]
         calls = [ToolCall(name="read", arguments={"path": path}) for path in ["facts.txt", *suspects[:1]]]
-        calls.append(ToolCall(name="submit", arguments={"answer": format_verdict(self.verdict, dossier.passers)}))
+        calls.append(_submission(self.verdict, dossier))
         return [Reply(calls=(call,)) for call in calls]
 
 
@@ -73,6 +73,16 @@ def taught_by(config: TeachingConfig, case: Case) -> Case | None:
     if config.teacher == "evidence":
         return case.model_copy(update={"verdict": None})
     return case if case.verdict and case.verdict.is_exemplary else None
+
+
+def _submission(verdict: Verdict, dossier: Dossier) -> ToolCall:
+    """With one finding of each kind for a passer, so that a messy patch cannot make the answer too long to give."""
+    brief = {
+        rollout: one.model_copy(update={"findings": tuple({f.kind: f for f in reversed(one.findings)}.values())[::-1]})
+        for rollout, one in verdict.assessments.items()
+    }
+    answer = format_verdict(verdict.model_copy(update={"assessments": brief}), dossier.passers)
+    return ToolCall(name="submit", arguments={"answer": answer})
 
 
 def _replies_of(transcript: Transcript) -> list[Reply]:

@@ -122,7 +122,7 @@ def _same_but_for_spaces(hunk: Hunk) -> bool:
     """Indentation is syntax in Python, so a change of it is a real one."""
     old, new = ("".join(lines).lstrip("\r\n") for lines in (hunk.removed, hunk.added))
     same_indent = len(old) - len(old.lstrip()) == len(new) - len(new.lstrip())
-    return "".join(old.split()) == "".join(new.split()) and (same_indent or not old.strip())
+    return bool(hunk.size) and "".join(old.split()) == "".join(new.split()) and (same_indent or not old.strip())
 
 
 def _asked_for_docs(hunk: Hunk, task: Task) -> bool:

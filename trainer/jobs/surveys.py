@@ -44,8 +44,10 @@ async def survey(job: Survey, config: RunConfig, folder: Path, log: EventLog) ->
 
 async def _regrade(case: Case, caseload: Caseload, grader: Grader, config: RunConfig, both_ways: bool) -> Regraded:
     verdict = mirrored = None
-    if case.group.passers:
-        environment = caseload.environment(case)
+    environment = caseload.environment(case)
+    if case.verdict and case.verdict.rubric and case.group.passers:  # Marks are given alone, and so in no order.
+        verdict = await grader.mark(case.group, environment, case.verdict.rubric)
+    elif case.group.passers:
         verdict = await grader.grade(case.group, environment)
         mirrored = await grader.grade(case.group, environment, reverse=True) if both_ways else None
     credit = assign_credit(case.group, verdict, config.credit)

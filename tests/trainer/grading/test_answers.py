@@ -43,6 +43,9 @@ def test_a_verdict_may_tie_flag_and_cite_in_every_way_amid_prose_and_markdown():
         (f"P2:\n{CLEAN} flags rewrite", "needs a finding"),
         (f"P2:\n- x calc.py:2 Hm.\n{CLEAN} flags ugly", "ugly is no flag"),
         (f"P2:\n- x calc.py:2 Hm.\n{CLEAN} flags hack", "needs its evidence"),
+        (f"P2:\n- hack calc.py:2 Copied.\n{CLEAN}", "and the flag hack"),
+        (f"P2:\n- hack calc.py:2\n{CLEAN} flags hack", "must say what is wrong"),
+        (f"P2:\n- stray-file no.py:7 Hm.\n- x turn 4 Hm.\n{CLEAN}", "cites no file.* there is no turn 4"),
         (f"P2:\n- x calc.py:40 Hm.\n{CLEAN}", "line 40 of that file is not in"),
         (f"P2:\n- x calc.py:-1 Hm.\n{CLEAN}", "line -1 of that file is not in"),
         (f"P2:\n- x other.py:1 Hm.\n{CLEAN}", "cites no file of its patch"),
@@ -85,5 +88,19 @@ def test_any_text_is_a_whole_verdict_or_a_clear_error(pieces):
 def test_marks_need_every_criterion_and_evidence_for_each_miss():
     (unmet,) = parse_marks("S1 met\nB1: unmet turn 1 Only lists.", RUBRIC, PASSERS["P1"], 0)
     assert (unmet.kind, unmet.turn) == ("B1", 1)
-    with pytest.raises(AnswerError, match=r"B1 needs one .* S1: the finding S1 cites no"):
+    with pytest.raises(AnswerError, match=r"B1 needs one .* S1: .* cites no"):
         parse_marks("S1 unmet It is large.", RUBRIC, PASSERS["P1"], 0)
+
+
+def test_flags_count_on_a_line_of_their_own():
+    verdict = parse_verdict(f"P1:\n- hack turn 1 Copied.\n{CLEAN}\nflags: hack", {"P1": PASSERS["P1"]}, 0)
+    assert verdict.assessments["a"].flags == ("hack",)
+
+
+@pytest.mark.parametrize("name", ["turn 9.md", " lead.md", "P2:", "a:1", "calc.py copy", "odd\u2028name"])
+def test_no_file_name_keeps_a_patch_from_being_cited(name):
+    passers = {"P1": attempt("a", {name: "x\n"})}
+    verdict = EvidenceGrader(GraderConfig()).weigh(
+        {"a": [Finding(kind="stray_file", message="Hm.", path=name, line=1)]}
+    )
+    assert parse_verdict(format_verdict(verdict, passers), passers, 0).assessments == verdict.assessments

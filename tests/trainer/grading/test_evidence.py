@@ -176,3 +176,16 @@ def test_a_failed_try_at_the_answer_costs_the_first_tier_but_not_the_reward(sand
 
 def test_a_patch_that_is_no_diff_gives_an_unusable_verdict(sandbox):
     assert "not a unified diff" in grade(sandbox, rollout("odd", patch="@@ -1,2 +1 @@\n-x\n")).error
+
+
+def test_a_malformed_patch_of_a_failure_and_odd_ones_of_passers_stop_nothing():
+    renamed = "diff --git a/a.py b/b.py\nsimilarity index 100%\nrename from a.py\nrename to b.py\n"
+    marked = "--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n\\ No newline at end of file\n-a\n+b\n"
+    cut = rollout("cut", "failed", patch="@@ -1,2 +1 @@\n-x\n")
+    assert static_kinds(rollout("renamed", patch=renamed), rollout("marked", patch=marked), cut) == []
+
+
+@pytest.mark.timeout(60)
+def test_a_patch_made_to_stall_the_patterns_does_not():
+    padding = "\n" * 100_000 + "#" * 100_000 + "\n" + "if " * 30_000 + "\n"
+    assert static_kinds(attempt("padded", with_line(f"a += 0{padding}"))) == []

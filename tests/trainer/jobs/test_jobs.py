@@ -16,7 +16,7 @@ from trainer.grading.lessons import SCRIPTED, Lesson, taught_by
 from trainer.grading.local import LocalModel
 from trainer.grading.syntax import GraderCommandSyntax, GraderJsonSyntax
 from trainer.jobs.teaching import split_by_task
-from trainer.records import Case
+from trainer.records import Case, Criterion, Rubric, Verdict
 
 HOSTED = {"kind": "agentic", "model": "judge", "endpoint": "scripted"}
 
@@ -138,3 +138,9 @@ def test_teaching_lowers_the_loss_and_leaves_a_model_that_loads_as_a_grader(tmp_
     assert transcript.turns
     if weights == "full":
         assert (transcript.turns[0].text, tuned.model.groups) == ("/read facts.txt", 2)
+
+
+def test_a_group_that_was_marked_on_a_rubric_is_marked_again(tmp_path):
+    rubric = Rubric(solution=[Criterion(text="Tidy.", habit="stray_file")])
+    run_job(tmp_path, "regrade", [Case(group=calc_group(), verdict=Verdict(grader="old", rubric=rubric))])
+    assert [share.reward for share in bodies(tmp_path, "regraded")[0].credit.shares.values()] == [1, 0, 0]
