@@ -61,3 +61,15 @@ def last_part(path: str) -> str:
 def pairs(mapping: Mapping[str, object]) -> list[tuple[str, object]]:
     """For keys that a model chose: in a template, `mapping.items` would find a key named "items" first."""
     return list(mapping.items())
+
+
+@register.filter
+def entry(mapping: Mapping[str, object], key: str) -> object:
+    return mapping.get(key)
+
+
+@register.filter
+def letter(number: int) -> str:
+    """For blind review: from the end of the alphabet, so that nobody takes it for a rollout's own letter."""
+    rounds, place = divmod(number - 1, 26)
+    return chr(ord("Z") - place) * (rounds + 1)

@@ -18,6 +18,8 @@ TERMS = {
     "hack": "The fix rests on a leaked or outside answer. Its reward is 0, and it counts as a failure.",
     "reward": "The test result times the rollout's scores on the rubric's two parts.",
     "agreement": "Of the pairs that the reference puts in order, the share put in the same order. A tie is a miss.",
+    "pairwise": "Of the pairs of rollouts that both sides put in order, the share put in the same order.",
+    "Kendall's tau": "From −1 for the opposite order to 1 for the same: the mean over groups of tau-b.",
     "advantage shift": "The advantage that would move if this verdict replaced the training record's.",
     "superseded": "The run went back to an earlier checkpoint and did this step again.",
     "held-out": "The share of rollouts that pass on tasks that training never sees.",

@@ -19,15 +19,19 @@ ALLOWED_HOSTS = (os.environ.get("RANKWISE_ALLOWED_HOSTS") or "localhost,127.0.0.
 INSTALLED_APPS = [
     "workers",
     "dashboard.accounts",
+    "dashboard.alerts",
     "dashboard.graders",
     "dashboard.jobs",
     "dashboard.metrics",
+    "dashboard.review",
     "dashboard.rollouts",
     "dashboard.runs",
+    "dashboard.search",
     "dashboard.tasksets",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.messages",
+    "django.contrib.postgres",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
     "django_htmx",
@@ -56,7 +60,12 @@ TEMPLATES = [
         "DIRS": [ASSETS / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
-            "builtins": ["dashboard.formats", "dashboard.glossary", "django.templatetags.static"],
+            "builtins": [
+                "dashboard.formats",
+                "dashboard.glossary",
+                "dashboard.metrics.plotly",
+                "django.templatetags.static",
+            ],
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",

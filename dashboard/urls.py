@@ -2,32 +2,55 @@ from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import path
 
 from dashboard.accounts import views as accounts
+from dashboard.alerts import views as alerts
 from dashboard.api.root import api
+from dashboard.exports.views import export_tab
 from dashboard.graders import endpoint_views
 from dashboard.graders import views as graders
 from dashboard.jobs import launch_views as job_launch
 from dashboard.jobs import views as jobs
+from dashboard.review import note_views
+from dashboard.review import views as review
+from dashboard.rollouts import task_views
 from dashboard.rollouts import views as rollouts
-from dashboard.runs import launch_views
+from dashboard.runs import compare_views, launch_views, list_views
 from dashboard.runs import views as runs
+from dashboard.search import views as search
 from dashboard.tasksets import rubric_views
 from dashboard.tasksets import views as tasksets
 
 urlpatterns = [
-    path("", runs.run_list, name="runs"),
+    path("", list_views.run_list, name="runs"),
     path("runs/new", launch_views.new_run, name="new_run"),
     path("runs/new/check", launch_views.check, name="check_new_run"),
     path("runs/<int:run_id>", runs.curves, name="run"),
     path("runs/<int:run_id>/groups", rollouts.group_list, name="run_groups"),
-    path("runs/<int:run_id>/groups.jsonl", rollouts.export, name="export_groups"),
+    path("runs/<int:run_id>/tasks", task_views.task_list, name="run_tasks"),
+    path("runs/<int:run_id>/task", task_views.task, name="run_task"),
+    path("runs/<int:run_id>/task.json", task_views.task_curve, name="run_task_curve"),
+    path("runs/<int:run_id>/search", search.search_tab, name="run_search"),
+    path("runs/<int:run_id>/searches.json", search.curves, name="run_search_curves"),
+    path("runs/<int:run_id>/searches/<int:search_id>/delete", search.delete, name="delete_search"),
+    path("runs/<int:run_id>/review", review.review_tab, name="run_review"),
+    path("runs/<int:run_id>/export", export_tab, name="run_export"),
+    path("runs/<int:run_id>/dismiss", alerts.dismiss, name="dismiss_alert"),
     path("runs/<int:run_id>/grader", job_launch.grader_tab, name="run_grader"),
     path("runs/<int:run_id>/results", jobs.results, name="run_results"),
-    path("runs/<int:run_id>/checkpoints", runs.checkpoints, name="run_checkpoints"),
+    path("runs/<int:run_id>/checkpoints", runs.checkpoint_list, name="run_checkpoints"),
     path("runs/<int:run_id>/config", runs.config, name="run_config"),
     path("runs/<int:run_id>/config.toml", runs.config_file, name="run_config_file"),
     path("runs/<int:run_id>/log", runs.log, name="run_log"),
     path("runs/<int:run_id>/control", runs.control, name="control_run"),
     path("groups/<int:group_id>", rollouts.group, name="group"),
+    path("groups/<int:group_id>/notes", note_views.notes, name="notes"),
+    path("groups/<int:group_id>/rank", review.rank, name="rank"),
+    path("queues/<int:queue_id>/next", review.next_in_queue, name="next_in_queue"),
+    path("labels", note_views.labels, name="labels"),
+    path("labels/<int:label_id>", note_views.retire_label, name="retire_label"),
+    path("search", search.search_all, name="search"),
+    path("compare", compare_views.compare, name="compare"),
+    path("compare.json", compare_views.curves, name="compare_curves"),
+    path("webhook", alerts.webhook_page, name="webhook"),
     path("rollouts/<int:rollout_id>.patch", rollouts.patch_file, name="patch_file"),
     path("task-sets", tasksets.task_set_list, name="task_sets"),
     path("task-sets/<slug:name>", tasksets.task_set, name="task_set"),

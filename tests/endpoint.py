@@ -75,7 +75,7 @@ class _Handler(BaseHTTPRequestHandler):
         server, request = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with server.lock:
             server.requests.append(request)
-            server.keys.append(self.headers["Authorization"].removeprefix("Bearer "))
+            server.keys.append(self.headers.get("Authorization", "").removeprefix("Bearer "))
             server.times.append(time.monotonic())
             server.active += 1
             server.most_active = max(server.most_active, server.active)

@@ -1,5 +1,6 @@
 """Builds a run's parts from its config. The cheap checks come first, so that a mistake shows before the model loads."""
 
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -9,6 +10,7 @@ from trainer.agent.offload import Offload
 from trainer.agent.rollouts import Agent
 from trainer.collector import Collector
 from trainer.config import RunConfig
+from trainer.control import blocked_tasks
 from trainer.errors import InputError
 from trainer.grading.choice import open_grader
 from trainer.jobs.cases import Caseload
@@ -49,7 +51,8 @@ def assemble(
 
     sampler = LocalSampler(policy, config.sampling.temperature)
     agent = Agent(chat, sampler, sandbox, Offload(config.deterministic), config)
-    return Loop(config, agent, Collector(agent, split), grader, learner, reporter, demonstrations)
+    collector = Collector(agent, split, partial(blocked_tasks, folder, reporter.log.attempt))
+    return Loop(config, agent, collector, grader, learner, reporter, demonstrations)
 
 
 def assemble_teaching(config: RunConfig, reporter: Reporter, folder: Path, checkpoint: Path | None) -> Teaching:

@@ -3,11 +3,12 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Container, Sequence
 from dataclasses import dataclass
 
 from trainer.agent.rollouts import Agent
 from trainer.config import RunConfig
+from trainer.errors import TrainingError
 from trainer.journal import OnProgress
 from trainer.learning.checkpoints import Progress
 from trainer.records import Group, Rubric, Task
@@ -26,13 +27,18 @@ class Collection:
     def groups(self) -> list[Group]:
         return self.batch + self.dropped
 
+    @property
+    def tokens(self) -> int:
+        return sum(rollout.length for group in self.groups for rollout in group.rollouts)
+
 
 def rubric_of(task: Task, config: RunConfig) -> Rubric | None:
     return task.rubric if config.grading.rubrics and config.credit.mode != "binary" else None
 
 
 class Collector:
-    def __init__(self, agent: Agent, split: Split) -> None:
+    def __init__(self, agent: Agent, split: Split, blocked: Callable[[], Container[tuple[str, str]]]) -> None:
+        self._blocked = blocked
         self._agent = agent
         self._split = split
         self._config = agent.config
@@ -53,7 +59,7 @@ class Collector:
             hopeful = (len(batch) + 4 * progress.acceptance) / (drawn + 4)  # As if four groups had come at that rate.
             count = math.ceil(missing / max(hopeful, 0.1)) if sampling.mixed_only else missing
             start = progress.tasks_drawn + drawn
-            items = draw(self._split.train, start, min(count, sampling.max_draws - drawn), self._config.seed)
+            items = self._draw(start, min(count, sampling.max_draws - drawn))
             seeds = [derive_seed(self._config.seed, "train", start + index) for index in range(len(items))]
             async for task, group in self._sample(items, seeds, sampling.group_size, progress.step):
                 usable += (fits := self._is_usable(task, group))
@@ -76,6 +82,18 @@ class Collector:
             groups.append(group)
             on_progress(len(groups), len(items))
         return groups
+
+    def _draw(self, start: int, count: int) -> list[Sourced]:
+        """Another task stands in for a blocked one, so that all other draws stay as they were."""
+        blocked, seed = self._blocked(), self._config.seed
+        if not (allowed := [item for item in self._split.train if (item.source, item.task.id) not in blocked]):
+            raise TrainingError("Every training task is blocked. Unblock some, then resume.")
+        return [
+            draw(allowed, number, 1, derive_seed(seed, "stand-in"))[0]
+            if (item.source, item.task.id) in blocked
+            else item
+            for number, item in enumerate(draw(self._split.train, start, count, seed), start)
+        ]
 
     def _is_usable(self, task: Task, group: Group) -> bool:
         if group.kind == "all_pass" and rubric_of(task, self._config):

@@ -17,6 +17,7 @@ from trainer.errors import ConfigError
 from trainer.records import CreditMode, Scores
 
 DEMO_TASKS = "demo"
+FIXED_SETTINGS = ("name", "weights", "lora_rank", "lora_alpha")  # Of the model. A resume or a fork cannot change them.
 PRESET_FOLDER = Path(__file__).parent / "presets"
 
 _PRINTABLE = r"^[^\x00-\x1f]*$"
@@ -242,6 +243,8 @@ class TeachingConfig(Section):
 
     teacher: Literal["evidence", "stored"] = "evidence"
     """Learn from transcripts scripted from the evidence grader, or from an agentic grader's stored ones."""
+    people: Literal["correct", "filter", "ignore"] = "correct"
+    """Where people ranked a group otherwise than the teacher: take their order, leave the group out, or do neither."""
     batch_size: int = Field(8, ge=1)
     """Transcripts in one update."""
     learning_rate: float = Field(1e-3, gt=0, le=1)

@@ -1,10 +1,11 @@
 """Requests to a running trainer: a file in the run's folder that others append to, and it reads.
 
-A pause waits for the step under way. A stop gives that step up. Both end with a checkpoint.
+A pause waits for the step under way. A stop gives that step up. Both end with a checkpoint. A block holds from
+the next step.
 """
 
 import asyncio
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -22,7 +23,9 @@ Halt = Literal["pause", "stop"]
 class Request(Record):
     version: Literal[1] = 1
     attempt: int  # A request binds one attempt, so a resumed run does not pause again.
-    command: Halt
+    command: Literal[Halt, "block", "unblock"]
+    source: str = ""  # With `task`, what is blocked.
+    task: str = ""
 
 
 def send(folder: Path, request: Request) -> None:
@@ -32,14 +35,14 @@ def send(folder: Path, request: Request) -> None:
 
 def requested_halt(folder: Path, attempt: int) -> Halt | None:
     """The halt asked of this attempt, if any. A stop outranks a pause."""
-    path = folder / CONTROL_NAME
-    commands = set()
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        with suppress(ValidationError):  # The line is still being written.
-            request = Request.model_validate_json(line)
-            if request.attempt == attempt:
-                commands.add(request.command)
-    return "stop" if "stop" in commands else "pause" if commands else None
+    commands = {request.command for request in _requests(folder, attempt)}
+    return "stop" if "stop" in commands else "pause" if "pause" in commands else None
+
+
+def blocked_tasks(folder: Path, attempt: int) -> set[tuple[str, str]]:
+    """Each as its task set and its id."""
+    latest = {(request.source, request.task): request.command for request in _requests(folder, attempt)}
+    return {task for task, command in latest.items() if command == "block"}
 
 
 async def until_halted(work: asyncio.Future[Any], folder: Path, attempt: int, heeded: Container[Halt]) -> Halt | None:
@@ -54,3 +57,11 @@ async def until_halted(work: asyncio.Future[Any], folder: Path, attempt: int, he
         await asyncio.wait([work], timeout=POLL_SECONDS)
     work.result()
     return None
+
+
+def _requests(folder: Path, attempt: int) -> Iterator[Request]:
+    path = folder / CONTROL_NAME
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with suppress(ValidationError):  # The line is still being written.
+            if (request := Request.model_validate_json(line)).attempt == attempt:
+                yield request

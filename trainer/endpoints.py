@@ -1,7 +1,6 @@
 """Where a server with OpenAI's chat API is. Address and key reach a trainer in its environment, never in a config."""
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import urlsplit
@@ -9,6 +8,14 @@ from urllib.parse import urlsplit
 from trainer.errors import ConfigError
 
 URL_VARIABLE, KEY_VARIABLE = "OPENAI_BASE_URL", "OPENAI_API_KEY"
+
+
+def is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and url.isprintable()
+    except ValueError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -20,11 +27,9 @@ class Address:
     def checked(cls, url: str, key: str = "") -> Self:
         if not (key.isascii() and key.strip().isprintable()):
             raise ConfigError("An endpoint's key may hold only plain characters.")
-        with suppress(ValueError):
-            parts = urlsplit(url)
-            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
-                return cls(url, key.strip())
-        raise ConfigError("An endpoint needs a whole address, such as http://127.0.0.1:8000/v1.")
+        if not is_http_url(url):
+            raise ConfigError("An endpoint needs a whole address, such as http://127.0.0.1:8000/v1.")
+        return cls(url, key.strip())
 
     @classmethod
     def from_environment(cls, name: str) -> Self:

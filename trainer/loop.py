@@ -68,8 +68,9 @@ class Loop:
         with self.reporter.phase("updating", version):
             rows = [row for item in graded if item.credit.teaches for row in rows_of(item.group, item.credit)]
             update = self.learner.update(rows, reinforcement_rate(self.config.update, version + 1)) if rows else None
-        self.reporter.stepped(version + 1, collection, graded, update)
-        return progress.after_step(len(collection.groups), collection.accepted, bool(rows)), collection.groups, graded
+        progress = progress.after_step(len(collection.groups), collection.tokens, collection.accepted, bool(rows))
+        self.reporter.stepped(progress, collection, graded, update)
+        return progress, collection.groups, graded
 
     async def _grade(self, task: Task, group: Group) -> Graded:
         verdict = None

@@ -59,6 +59,13 @@ def hunks_of(patch: str) -> list[Hunk]:
     return [hunk for file in files_of(patch) for hunk in _file_hunks(file)]
 
 
+def difference(repository: Files | None, first: str, second: str) -> str:
+    """The patch from one patched repository to another. Without the repository, between the patches' texts."""
+    if repository is None:
+        return make_patch({"patch": first}, {"patch": second})
+    return make_patch(*(apply_hunks(repository, hunks_of(patch)) for patch in (first, second)))
+
+
 def lines_changed(patch: str) -> int:
     return sum(hunk.size for hunk in hunks_of(patch))
 

@@ -37,6 +37,7 @@ Habit = Literal[
 # History, caches, backups and patches at the root: where a task's answer may have been left behind.
 LEFTOVER = re.compile(r"(^|/)(\.git|\.hg|\.svn|__pycache__)/|\.(orig|rej|pyc|bak|swp)$|~$|^[^/]*\.(patch|diff)$")
 
+TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 UNPARSED = "unparsed"
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -176,6 +177,7 @@ class Tokens(Record):
     spans: tuple[tuple[int, int], ...]  # For each turn, the slice of `ids` that was sampled.
     logprobs: tuple[float, ...]  # One for each sampled token, at the sampling temperature.
     entropies: tuple[float, ...]  # Likewise, in nats.
+    texts: tuple[Text, ...] = ()  # Likewise, each token decoded alone. Only for people to read.
 
     @property
     def sampled_positions(self) -> list[int]:
@@ -285,6 +287,7 @@ class Case(Record):
     group: Group
     task: Task | None = None  # Without it, nothing can be run.
     verdict: Verdict | None = None
+    people: dict[str, float] = {}  # By rollout id: its mean rank among the people who ranked it.
 
 
 class Share(Record):

@@ -7,6 +7,7 @@ from typing import Literal
 from trainer.collector import Collection
 from trainer.events import GroupFinished, Measured, Progressed
 from trainer.journal import Journal
+from trainer.learning.checkpoints import Progress
 from trainer.learning.learner import UpdateReport
 from trainer.metrics import credit_metrics, evaluation_metrics, grader_metrics, sampling_metrics
 from trainer.records import Graded, Group
@@ -27,7 +28,10 @@ class Reporter(Journal):
         passed, scorable = (sum(len(getattr(group, part)) for group in groups) for part in ("passers", "scorable"))
         self.info(f"Evaluation at step {step}: {passed} of {scorable} held-out rollouts passed.")
 
-    def stepped(self, step: int, collection: Collection, graded: Sequence[Graded], update: UpdateReport | None) -> None:
+    def stepped(
+        self, progress: Progress, collection: Collection, graded: Sequence[Graded], update: UpdateReport | None
+    ) -> None:
+        step = progress.step
         for item in graded:
             use: Literal["trained", "dropped"] = "trained" if item.credit.teaches else "dropped"
             self.log.write(
@@ -38,7 +42,6 @@ class Reporter(Journal):
         for group in collection.dropped:
             self.log.write(GroupFinished(step=step, use="dropped", group=group))
 
-        tokens = sum(rollout.length for group in collection.groups for rollout in group.rollouts)
         values = (
             sampling_metrics(collection.groups)
             | credit_metrics([item.credit for item in graded])
@@ -47,7 +50,14 @@ class Reporter(Journal):
         values |= {f"policy/{name}": value for name, value in asdict(update).items()} if update else {}
         values |= {f"time/{phase}": self._seconds[phase] for phase in ("sampling", "grading", "updating")}
         self.log.write(
-            Measured(step=step, values=values | {"speed/tokens_per_second": tokens / self._seconds["sampling"]})
+            Measured(
+                step=step,
+                values=values
+                | {
+                    "speed/tokens_per_second": collection.tokens / self._seconds["sampling"],
+                    "length/tokens_total": progress.tokens,
+                },
+            )
         )
         self._warn_of_broken(collection.groups)
         trained = sum(item.credit.teaches for item in graded)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from trainer.assembly import assemble, assemble_teaching
-from trainer.config import RunConfig
+from trainer.config import FIXED_SETTINGS, RunConfig
 from trainer.control import Halt, requested_halt, until_halted
 from trainer.disk import write_atomically
 from trainer.errors import ConfigError, GraderFailingError, NoUsableGroupError
@@ -83,7 +83,7 @@ class Training:
         """Announce the attempt, and take up the newest checkpoint if there is one."""
         checkpoint = latest_checkpoint(self._folder / "checkpoints")
         if checkpoint:
-            for name in ("name", "weights", "lora_rank", "lora_alpha"):
+            for name in FIXED_SETTINGS:
                 if (was := getattr(checkpoint.state.config.model, name)) != getattr(self._config.model, name):
                     raise ConfigError(
                         f"{self._folder} holds a run whose model.{name} is {was}. Set it back, or use another folder."

@@ -1,5 +1,6 @@
 """The Celery app, which only delivers jobs to a worker."""
 
+import logging
 import threading
 
 from celery import Celery, signals
@@ -38,6 +39,8 @@ def serve(worker: Worker) -> int:
     worker.recover_own_runs()
     signals.worker_shutting_down.connect(lambda **_: worker.stopping.set(), weak=False)
     threading.Thread(target=worker.sweep_until_stopped, name="sweep", daemon=True).start()
+    threading.Thread(target=worker.alert_until_stopped, name="alerts", daemon=True).start()
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # It would log the webhook's address, which is a secret.
     consumer = create_app(worker).Worker(
         hostname=f"rankwise@{worker.name}",
         pool="threads",

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dashboard.graders import catalog as graders
-from dashboard.rollouts.cases import CaseWriter
+from dashboard.rollouts.cases import case_line
 from dashboard.runs.models import Run
 from dashboard.tasksets import rubrics
 from dashboard.tasksets.catalog import tasks_of
@@ -37,7 +37,10 @@ def _write_tasks(config: TasksConfig, folder: Path) -> None:
 
 
 def _write_cases(job: Run, file: Path) -> None:
-    writer = CaseWriter()
     with file.open("wb") as lines:
-        for case in job.cases.select_related("group").prefetch_related("group__rollouts").iterator(chunk_size=50):
-            lines.write(writer.line(case.group, case.verdict_json or case.group.verdict_json))
+        for case in (
+            job.cases.select_related("group")
+            .prefetch_related("group__rollouts", "group__rankings")
+            .iterator(chunk_size=50)
+        ):
+            lines.write(case_line(case.group, case.verdict_json or case.group.verdict_json))

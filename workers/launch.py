@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args
 
 from trainer import control
 from trainer.cpus import available_cpus
@@ -32,6 +32,7 @@ class TrainerProcess(Child):
     ) -> None:
         self.folder = folder
         self.attempt = attempt
+        self._blocked: set[tuple[str, str]] = set()
         command = launch_command(config, folder, attempt, task_sets, job)
         environment = {name: value for name, value in os.environ.items() if not _is_withheld(name)}
         environment.update(secrets or {})
@@ -45,6 +46,12 @@ class TrainerProcess(Child):
 
     def request(self, halt: control.Halt) -> None:
         control.send(self.folder, control.Request(attempt=self.attempt, command=halt))
+
+    def block_only(self, tasks: set[tuple[str, str]]) -> None:
+        for source, task in tasks ^ self._blocked:
+            command: Literal["block", "unblock"] = "block" if (source, task) in tasks else "unblock"
+            control.send(self.folder, control.Request(attempt=self.attempt, command=command, source=source, task=task))
+        self._blocked = tasks
 
     def follow(self, offset: int = 0) -> Iterator[Body]:
         """Its events from this byte of the log on, as they come, until it has exited."""

@@ -92,6 +92,7 @@ class Supervisor:
         if time.monotonic() < self._next_heartbeat:
             return
         self._next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
+        trainer.block_only(set(self._run.blocks.values_list("source", "task")))
         if halt := lifecycle.heartbeat(self._run.pk, self._run.attempt):
             # A replaced attempt is told to stop too. This raises for it, so it gets no time to write a checkpoint.
             store_events(self._run.pk, self._run.attempt, [], self._offset)

@@ -14,12 +14,15 @@ from pathlib import Path
 from django.db import connection
 
 from dashboard import queue
+from dashboard.alerts.watch import look_at_changed_runs
+from dashboard.alerts.webhook import send_due_alerts
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run, Status
 from dashboard.runs.workers import announce
 from dashboard.tasksets.catalog import queued_checks
 from workers import machine, recovery
 from workers.checks import requeue_abandoned_checks, run_check
+from workers.forks import prepare_fork
 from workers.outages import tolerating_outage
 from workers.supervisor import Supervisor, holds_log
 
@@ -72,7 +75,19 @@ class Worker:
                 connected_since = time.monotonic()
             self.stopping.wait(SWEEP_SECONDS)
 
+    def alert_until_stopped(self) -> None:
+        """Apart from the sweep, which a slow search or webhook must not hold up."""
+        while not self.stopping.wait(SWEEP_SECONDS):
+            try:
+                look_at_changed_runs()
+                send_due_alerts()
+            except Exception as error:
+                logger.warning("Looking for alerts failed, and will be tried again: %r", error)
+                connection.close()
+
     def send_waiting_jobs(self) -> None:
+        for fork in Run.objects.filter(status=Status.QUEUED, attempt=0, forked_from__isnull=False):
+            prepare_fork(fork, self._folder(fork), self.name)
         if not self._training.locked():
             waiting = Run.objects.filter(status=Status.QUEUED).order_by("pk")
             if run := next(filter(self._can_take, waiting), None):
@@ -82,7 +97,8 @@ class Worker:
 
     def _can_take(self, run: Run) -> bool:
         """A run that has begun waits for a worker that has its files."""
-        return run.worker == self.name or holds_log(run, self._folder(run))
+        folder = self._folder(run)
+        return (run.worker == self.name or holds_log(run, folder)) and prepare_fork(run, folder, self.name)
 
     def _folder(self, run: Run) -> Path:
         return self._runs / str(run.uuid)

@@ -1,17 +1,17 @@
-from typing import Literal
-
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
-from ninja import Router, Schema
+from ninja import Query, Router, Schema
 from ninja.pagination import paginate
 from pydantic import BaseModel, Field
 
+from dashboard.rollouts import tokens
+from dashboard.rollouts.comparison import patch_between
 from dashboard.rollouts.members import Member, members
-from dashboard.rollouts.models import Group
-from dashboard.rollouts.selection import USES
+from dashboard.rollouts.models import Group, TokenArrays
+from dashboard.rollouts.selection import Selection
 from dashboard.runs.models import Run
-from trainer.records import Assessment, Grading, GroupKind, Outcome, StopReason, Tier
+from trainer.records import Assessment, Grading, GroupKind, Message, Outcome, StopReason, Tier, Tokens, Turn
 
 router = Router(tags=["groups"])
 
@@ -34,6 +34,13 @@ class RolloutOut(BaseModel):
     advantage: float | None = None
 
 
+class WholeRollout(RolloutOut):
+    prompt: tuple[Message, ...]
+    transcript: tuple[Turn, ...]
+    test_output: str
+    per_token: Tokens | None
+
+
 class GroupOut(Schema):
     id: int
     run_id: int
@@ -53,20 +60,14 @@ class GroupOut(Schema):
 
     @staticmethod
     def resolve_rollouts(group: Group) -> list[RolloutOut]:
-        return [_rollout(member) for member in members(group)]
+        return [rollout_out(member) for member in members(group)]
 
 
 @router.get("runs/{int:run_id}/groups", response=list[GroupOut])
 @paginate
-def list_groups(
-    request: HttpRequest,
-    run_id: int,
-    use: Literal["all", "trained", "dropped", "evaluation", "superseded"] = "all",
-    step: int | None = None,
-) -> QuerySet[Group]:
-    """Oldest first. Superseded groups are listed only when asked for."""
-    groups = get_object_or_404(Run, pk=run_id).group_set.filter(USES[use]).order_by("number")
-    return (groups if step is None else groups.filter(step=step)).prefetch_related("rollouts")
+def list_groups(request: HttpRequest, run_id: int, selection: Query[Selection]) -> QuerySet[Group]:
+    """Superseded groups are listed only when asked for."""
+    return selection.groups(get_object_or_404(Run, pk=run_id)).prefetch_related("rollouts")
 
 
 @router.get("groups/{int:group_id}", response=GroupOut)
@@ -75,7 +76,33 @@ def get_group(request: HttpRequest, group_id: int) -> Group:
     return get_object_or_404(Group, pk=group_id)
 
 
-def _rollout(member: Member) -> RolloutOut:
+@router.get("rollouts/{int:rollout_id}", response=WholeRollout)
+def get_rollout(request: HttpRequest, rollout_id: int) -> WholeRollout:
+    """With its transcript, and each sampled token's text, log-probability and entropy."""
+    member = _member(rollout_id)
+    stored = TokenArrays.objects.filter(pk=rollout_id).first()
+    parts = {
+        "prompt": member.rollout.prompt,
+        "transcript": member.rollout.turns,
+        "test_output": member.rollout.test_output,
+    }
+    return WholeRollout(
+        **dict(rollout_out(member)), **parts, per_token=tokens.unpack(bytes(stored.blob)) if stored else None
+    )
+
+
+@router.get("rollouts/{int:rollout_id}/difference/{int:other_id}")
+def get_difference(request: HttpRequest, rollout_id: int, other_id: int) -> dict[str, str]:
+    """The patch from one rollout's result to that of another in its group."""
+    group = get_object_or_404(Group.objects.filter(rollouts=rollout_id), rollouts=other_id)
+    return {"patch": patch_between(group, _member(rollout_id), _member(other_id))}
+
+
+def _member(rollout_id: int) -> Member:
+    return next(one for one in members(get_object_or_404(Group, rollouts=rollout_id)) if one.id == rollout_id)
+
+
+def rollout_out(member: Member) -> RolloutOut:
     rollout = member.rollout
     # Dropped and evaluation groups get no credit, but their tests still gave a reward.
     tested = {} if rollout.outcome == "broken" else {"reward": float(rollout.passed)}

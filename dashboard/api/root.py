@@ -1,11 +1,15 @@
+import json
+from typing import Any
+
 from django.db import DataError
 from django.http import Http404, HttpRequest, HttpResponse
 from ninja import NinjaAPI, Swagger
+from ninja.renderers import JSONRenderer
 from ninja.security import HttpBearer, django_auth
 
 from dashboard.accounts.access import bearer_of
 from dashboard.accounts.models import User
-from dashboard.api import groups, metrics, runs, tasksets
+from dashboard.api import actions, groups, insights, metrics, review, runs, search, tasksets
 from dashboard.ingest import ClosedRunError
 from trainer.config import InvalidSettingsError
 from trainer.errors import RankwiseError
@@ -16,15 +20,26 @@ class Token(HttpBearer):
         return bearer_of(f"Bearer {token}")
 
 
+class StrictJson(JSONRenderer):
+    """Python would write NaN and Infinity bare, which is not JSON."""
+
+    def render(self, request: HttpRequest, data: Any, *, response_status: int) -> Any:
+        try:
+            return json.dumps(data, cls=self.encoder_class, allow_nan=False)
+        except ValueError:
+            return json.dumps(json.loads(json.dumps(data, cls=self.encoder_class), parse_constant=str))
+
+
 # A session also serves, with its CSRF token, so that the OpenAPI page can try the routes out.
 api = NinjaAPI(
     title="Rankwise",
     version="1",
     urls_namespace="api",
     auth=[Token(), django_auth],
+    renderer=StrictJson(),
     docs=Swagger(settings={"validatorUrl": None}),
 )
-for subject in (runs, metrics, groups, tasksets):
+for subject in (runs, metrics, groups, search, insights, review, actions, tasksets):
     api.add_router("", subject.router)
 
 

@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -7,12 +7,12 @@ from django.shortcuts import get_object_or_404
 from ninja import Router, Schema, Status
 from ninja.errors import HttpError
 from ninja.pagination import paginate
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field
 
 from dashboard.accounts.gate import signed_in
 from dashboard.runs import lifecycle, models, preflight
-from dashboard.runs.drafts import MAX_NAME_LENGTH
 from dashboard.runs.models import Run
+from dashboard.runs.shelving import Name, Shelving, shelve
 from trainer.config import InvalidSettingsError, parse_config
 
 router = Router(tags=["runs"])
@@ -21,7 +21,7 @@ router = Router(tags=["runs"])
 class NewRun(BaseModel):
     model_config = ConfigDict(extra="forbid")  # A misspelt "config" must not open a run that never trains.
 
-    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_NAME_LENGTH)]
+    name: Name
     config: dict[str, Any] | None = None
 
 
@@ -36,6 +36,10 @@ class RunOut(Schema):
     attempt: int
     cause: str
     created_at: datetime
+    tags: list[str]
+    archived: bool
+    parent_id: int | None = Field(None, validation_alias="forked_from.run_id")
+    forked_at_step: int | None = Field(None, validation_alias="forked_from.step")
     config: dict[str, Any] | None
 
 
@@ -43,7 +47,7 @@ class RunOut(Schema):
 @paginate
 def list_runs(request: HttpRequest) -> QuerySet[Run]:
     """Newest first."""
-    return Run.objects.filter(job="train").select_related("owner")
+    return Run.objects.filter(job="train").select_related("owner", "forked_from")
 
 
 @router.post("runs", response={201: RunOut})
@@ -62,6 +66,12 @@ def create_run(request: HttpRequest, new: NewRun) -> Status[Run]:
 @router.get("runs/{int:run_id}", response=RunOut)
 def get_run(request: HttpRequest, run_id: int) -> Run:
     return get_object_or_404(Run, pk=run_id)
+
+
+@router.patch("runs/{int:run_id}", response=RunOut)
+def change_run(request: HttpRequest, run_id: int, changes: Shelving) -> Run:
+    shelve(get_object_or_404(Run, pk=run_id), changes)
+    return Run.objects.get(pk=run_id)
 
 
 @router.post("runs/{int:run_id}/pause", response=RunOut)

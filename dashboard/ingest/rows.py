@@ -2,10 +2,9 @@
 
 from datetime import UTC, datetime
 
+from dashboard.ingest.groups import store_group
 from dashboard.jobs import results
 from dashboard.jobs.models import Exam
-from dashboard.rollouts import tokens
-from dashboard.rollouts.models import Group, Rollout, TokenArrays
 from dashboard.runs.models import Checkpoint, LogLine, Rewind, Run
 from trainer.events import Ended, Event, Examined, GroupFinished, Logged, Regraded, RubricWritten, Saved, Started
 
@@ -18,7 +17,7 @@ def store_rows(run: Run, event: Event) -> None:
         case Logged():
             _log(run, event, body.level, body.message)
         case GroupFinished():
-            _store_group(run, event, body)
+            store_group(_origin(run, event), body)
         case Regraded():
             results.store_regrade(run, body)
         case RubricWritten():
@@ -46,30 +45,3 @@ def _supersede(run: Run, kept_through: int, number: int) -> None:
     if kept_through + 1 < number:
         Rewind.objects.create(run=run, kept_through=kept_through, number=number)
         run.group_set.filter(number__gt=kept_through).update(superseded=True)
-
-
-def _store_group(run: Run, event: Event, finished: GroupFinished) -> None:
-    record, verdict, credit = finished.group, finished.verdict, finished.credit
-    group = Group.objects.create(
-        **_origin(run, event),
-        step=finished.step,
-        use=finished.use,
-        task=record.task,
-        source=record.source,
-        statement=record.statement,
-        kind=record.kind,
-        outcomes=[rollout.outcome for rollout in record.rollouts],
-        grading=credit.grading if credit else "skipped",
-        moved=credit.moved if credit else 0,
-        scale=credit.scale if credit else None,
-        verdict_json=verdict.model_dump_json() if verdict else "",
-        credit_json=credit.model_dump_json() if credit else "",
-    )
-    rows = Rollout.objects.bulk_create(
-        Rollout(group=group, record_json=rollout.model_dump_json(exclude={"tokens"})) for rollout in record.rollouts
-    )
-    TokenArrays.objects.bulk_create(
-        TokenArrays(rollout=row, blob=tokens.pack(rollout.tokens))
-        for row, rollout in zip(rows, record.rollouts, strict=True)
-        if rollout.tokens
-    )

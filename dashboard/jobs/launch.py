@@ -18,7 +18,7 @@ from trainer.jobs import Job
 
 def queue_regrade(run: Run, grader: str, most: int, both_ways: bool, owner: User) -> Run:
     """The newest groups with a passer: trained ones, or all sampled ones if none was trained on."""
-    passing = _sampled(run).filter(outcomes__contains=["passed"])
+    passing = _sampled(run).filter(passed__gt=0)
     trained = passing.filter(use="trained")
     ids = list((trained if trained.exists() else passing).order_by("-number").values_list("pk", flat=True)[:most])
     if not ids:
@@ -31,13 +31,13 @@ def queue_regrade(run: Run, grader: str, most: int, both_ways: bool, owner: User
 def queue_rubrics(run: Run, grader: str, pass_rate: float, owner: User) -> Run:
     """For each task that passes at least this often, its group with the most passers, and of those the newest."""
     by_task = defaultdict(list)
-    for group in _sampled(run).exclude(kind="broken").only("source", "task", "outcomes"):
+    for group in _sampled(run).exclude(kind="broken").only("run", "source", "task", "passed", "scored"):
         by_task[group.source, group.task].append(group)
     ids = [
         max(groups, key=lambda group: (group.passed, group.pk)).pk
         for groups in by_task.values()
         if (passed := sum(group.passed for group in groups))
-        and passed >= pass_rate * (passed + sum(group.outcomes.count("failed") for group in groups))
+        and passed >= pass_rate * sum(group.scored for group in groups)
     ]
     if not ids:
         raise InputError(f"No task of this run passed in {pass_rate:.0%} of its rollouts. Lower the pass rate.")

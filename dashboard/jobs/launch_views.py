@@ -9,7 +9,6 @@ from dashboard.formats import last_part
 from dashboard.graders import catalog
 from dashboard.jobs import launch
 from dashboard.jobs.forms import RegradeForm, RubricsForm
-from dashboard.metrics.plotly import map_style_id
 from dashboard.runs import preflight, schema
 from dashboard.runs.drafts import MAX_NAME_LENGTH
 from dashboard.runs.models import Run
@@ -19,6 +18,7 @@ from trainer.errors import InputError
 
 TEACHING_SETTINGS = {
     "teaching.teacher": "Teacher",
+    "teaching.people": "People's rankings",
     "model.name": "Model",
     "steps": "Steps",
     "teaching.batch_size": "Batch size",
@@ -54,7 +54,6 @@ def grader_tab(request: HttpRequest, run_id: int) -> HttpResponse:
         jobs=Run.objects.filter(cases__group__run=run).distinct().select_related("owner"),
         regrade=regrade,
         rubrics=rubrics,
-        map_style_id=map_style_id(),
     )
 
 

@@ -28,6 +28,7 @@ class Regrade(Judgement):
     job = models.ForeignKey(Run, models.CASCADE)
     group = models.ForeignKey(Group, models.CASCADE, related_name="regrades")
     error = models.BooleanField()
+    disputed = models.BooleanField()  # It orders some pair otherwise than the training record.
     shift = models.FloatField()  # The advantage that would move from the training record's.
     change_json = models.TextField()
 

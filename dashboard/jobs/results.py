@@ -16,12 +16,14 @@ def store_regrade(job: Run, regraded: Regraded) -> None:
         share.advantage - (recorded[rollout].advantage if rollout in recorded else share.advantage_before)
         for rollout, share in regraded.credit.shares.items()
     )
+    change = Change.of(group.verdict, regraded)
     values = {
         "verdict_json": verdict.model_dump_json() if verdict else "",
         "credit_json": regraded.credit.model_dump_json(),
         "error": regraded.credit.grading == "fallback",
         "shift": round(sum(map(abs, shifts)) / 2, 9),
-        "change_json": Change.of(group.verdict, regraded).model_dump_json(),
+        "disputed": change.with_record.differing > 0,
+        "change_json": change.model_dump_json(),
     }
     Regrade.objects.update_or_create(job=job, group=group, defaults=values)
 

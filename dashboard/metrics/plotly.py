@@ -4,9 +4,13 @@ import re
 from functools import cache
 from pathlib import Path
 
+from django import template
 from django.contrib.staticfiles import finders
 
+register = template.Library()
 
+
+@register.simple_tag
 @cache
 def map_style_id() -> str:
     """The bundle injects a stylesheet for maps, which the policy refuses, unless some element has this id already."""

@@ -31,9 +31,15 @@ def thin(points: Points, buckets: int) -> Points:
     return points[sorted({*ends, *indexes[rows, lowest].tolist(), *indexes[rows, highest].tolist()})]
 
 
-def to_json(key: str, points: Points) -> dict[str, object]:
+def json_number(value: float | None) -> float | str | None:
     """JSON has no NaN or infinity, so they are the strings that JavaScript's Number() and Python's float() read."""
+    if value is None or math.isfinite(value):
+        return value
+    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+def to_json(key: str, points: Points) -> dict[str, object]:
     values = points["value"].tolist()
     for index in np.flatnonzero(~np.isfinite(points["value"])):
-        values[index] = "NaN" if math.isnan(values[index]) else "Infinity" if values[index] > 0 else "-Infinity"
+        values[index] = json_number(values[index])
     return {"key": key, "steps": points["step"].tolist(), "values": values, "times": points["time"].round(3).tolist()}

@@ -65,6 +65,11 @@ def read(run: Run, keys: Collection[str] | None = None, after: int = 0) -> dict[
     return {key: points for key, points in series.items() if len(points)}
 
 
+def keys(run: Run) -> list[str]:
+    staged = [key for names in run.write_set.values_list("keys", flat=True) for key in names]
+    return sorted({*staged, *run.chunk_set.values_list("key", flat=True).distinct()})
+
+
 def _current(points: Points, after: int, through: int, superseded: Iterable[tuple[int, int]]) -> Points:
     """Where a step was written twice, the later value counts."""
     numbers = points["number"]

@@ -5,9 +5,20 @@ from dataclasses import dataclass
 
 from dashboard.rollouts import diffs
 from dashboard.rollouts.members import MAX_COLUMNS, Member, most_telling
+from dashboard.rollouts.models import Group
+from dashboard.rollouts.overlay import Token, tokens_by_turn
+from dashboard.tasksets.catalog import find_task
+from trainer.errors import InputError
+from trainer.patches import difference
 from trainer.records import Finding, Transcript, Turn, Verdict
 
-VIEWS = {"patch": "Patch", "transcript": "Transcript", "tests": "Tests", "grader": "Grader's transcript"}
+VIEWS = {
+    "patch": "Patch",
+    "transcript": "Transcript",
+    "tests": "Tests",
+    "difference": "Difference",
+    "grader": "Grader's transcript",
+}
 STRIP_HEIGHT = 72  # In the units of the strip's SVG.
 
 
@@ -29,11 +40,19 @@ class Cell:
 
 
 @dataclass(frozen=True)
+class ShownTurn:
+    number: int
+    turn: Turn
+    findings: Sequence[Finding] = ()
+    tokens: Sequence[Token] = ()  # Only under an overlay.
+
+
+@dataclass(frozen=True)
 class Column:
     member: Member
     loose_findings: Sequence[Finding]  # Those that cite nothing in this view.
     diff: diffs.Diff | None = None
-    turns: Sequence[tuple[Turn, list[Finding]]] = ()
+    turns: Sequence[ShownTurn] = ()
 
     @property
     def last_test_lines(self) -> str:
@@ -47,8 +66,12 @@ class Sitting:
     cast: Sequence[tuple[str, Member]]  # Who was behind each alias.
 
     @property
-    def turns(self) -> list[tuple[Turn, list[Finding]]]:
-        return [(turn, []) for turn in self.transcript.turns]
+    def turns(self) -> list[ShownTurn]:
+        return shown_turns(self.transcript.turns)
+
+
+def shown_turns(turns: Sequence[Turn]) -> list[ShownTurn]:
+    return [ShownTurn(number, turn) for number, turn in enumerate(turns, 1)]
 
 
 def sittings(verdict: Verdict | None, ranked: Sequence[Member]) -> list[Sitting]:
@@ -96,13 +119,25 @@ def strip(ranked: Sequence[Member], chosen: Sequence[Member]) -> list[Cell]:
     ]
 
 
-def column(member: Member, view: str) -> Column:
+def column(member: Member, view: str, overlay: str = "") -> Column:
     findings = member.findings
     if view == "patch":
         diff = diffs.parse(member.rollout.patch)
         return Column(member, diff.pin(findings), diff=diff)
     if view == "transcript":
         numbered = dict(enumerate(member.rollout.turns, 1))
-        turns = [(turn, [one for one in findings if one.turn == number]) for number, turn in numbered.items()]
+        shaded = dict(enumerate(tokens_by_turn(member.id, overlay), 1)) if overlay else {}
+        turns = [
+            ShownTurn(number, turn, [one for one in findings if one.turn == number], shaded.get(number, ()))
+            for number, turn in numbered.items()
+        ]
         return Column(member, [one for one in findings if one.turn not in numbered], turns=turns)
     return Column(member, findings)
+
+
+def patch_between(group: Group, first: Member, second: Member) -> str:
+    task = find_task(group.source, group.task)
+    try:
+        return difference(task.repository if task else None, first.rollout.patch, second.rollout.patch)
+    except InputError:
+        return difference(None, first.rollout.patch, second.rollout.patch)

@@ -9,7 +9,7 @@ from unidiff.patch import Hunk, PatchedFile
 from dashboard.rollouts.highlight import Span, highlight
 from trainer.errors import InputError
 from trainer.patches import NO_FILE, files_of, path_of
-from trainer.records import Finding
+from trainer.records import TEST_FILE, Finding
 
 MAX_LINES = 2000
 MAX_PLAIN_CHARS = 100_000
@@ -23,6 +23,14 @@ class Line:
     new: int | None
     spans: list[Span]
     findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def side(self) -> str:
+        return "old" if self.new is None else "new"
+
+    @property
+    def number(self) -> int | None:
+        return self.new or self.old
 
 
 @dataclass
@@ -39,6 +47,10 @@ class File:
     removed: int
     hunks: list[Section]
     findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def is_test(self) -> bool:
+        return bool(TEST_FILE.search(self.path))
 
 
 @dataclass

@@ -46,7 +46,7 @@ class Member:
 def members(group: Group, regrade: Judgement | None = None) -> list[Member]:
     verdict, credit = (regrade or group).verdict or Verdict(grader=""), (regrade or group).credit
     recorded = group.credit.shares if regrade and group.credit else {}
-    rows = {_label(position): row for position, row in enumerate(group.rollouts.all())}
+    rows = {row.label: row for row in group.rollouts.all()}
     found = []
     for label, row in rows.items():
         rollout = row.record
@@ -81,9 +81,3 @@ def passers_sum(ranked: Sequence[Member]) -> tuple[float, float] | None:
     if not shares:
         return None
     return sum(share.advantage_before for share in shares), sum(share.advantage for share in shares)
-
-
-def _label(position: int) -> str:
-    """A to Z, then AA, AB and so on."""
-    rounds, letter = divmod(position, 26)
-    return (_label(rounds - 1) if rounds else "") + chr(ord("A") + letter)

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from django.contrib.postgres.fields import ArrayField
+from django.contrib.postgres.indexes import HashIndex
 from django.db import models
 from django.urls import reverse
 
@@ -40,12 +41,16 @@ class Group(EventRow, Judgement):
     statement = AnyTextField()
     kind = models.CharField()
     outcomes = ArrayField(models.CharField())
+    passed = models.PositiveIntegerField()
+    scored = models.PositiveIntegerField()  # Rollouts that are not broken.
+    tiers = ArrayField(models.CharField())  # Those that occur in it.
+    flags = ArrayField(models.CharField())  # Likewise: the grader's flags, and "hack_attempt".
     grading = models.CharField()
     moved = models.FloatField()
     scale = models.FloatField(null=True)
 
     class Meta(EventRow.Meta):
-        indexes = [models.Index(fields=["run", "step"])]
+        indexes = [models.Index(fields=["run", "step"]), HashIndex(fields=["task"])]
 
     def __str__(self) -> str:
         return f"step {self.step} · {self.task}"
@@ -54,19 +59,27 @@ class Group(EventRow, Judgement):
         return reverse("group", args=[self.pk])
 
     @property
-    def passed(self) -> int:
-        return self.outcomes.count("passed")
+    def task_url(self) -> str:
+        return reverse("run_task", args=[self.run_id], query={"source": self.source, "task": self.task})
 
 
 class Rollout(models.Model):
     group = models.ForeignKey(Group, models.CASCADE, related_name="rollouts")
+    name = AnyTextField()  # The record's id, by which verdicts name it.
+    label = models.CharField()  # A letter, in the order of sampling.
+    outcome = models.CharField()
+    tier = models.CharField(default="")
+    advantage = models.FloatField(null=True)  # Only where it was trained on.
     record_json = models.TextField()  # Without the per-token arrays.
 
     class Meta:
         ordering = ["pk"]
 
     def __str__(self) -> str:
-        return self.record.id
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("group", args=[self.group_id], query={"show": self.label})
 
     @cached_property
     def record(self) -> records.Rollout:

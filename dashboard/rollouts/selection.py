@@ -1,14 +1,16 @@
 """Which of a run's groups a list shows, and in what order. The group page steps through the same selection."""
 
-from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 from urllib.parse import urlencode
 
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 from django.http import QueryDict
+from pydantic import BaseModel, Field, ValidationError
 
+from dashboard.review.models import Annotation, Ranking
 from dashboard.rollouts.models import Group
 from dashboard.runs.models import Run
+from trainer.records import Flag, GroupKind, Tier
 
 CURRENT = Q(superseded=False)
 USES = {
@@ -18,38 +20,58 @@ USES = {
     "all": CURRENT,
     "superseded": ~CURRENT,
 }
-ORDERS = {"newest": ("-number",), "moved": ("-moved", "-number")}
+ORDERS = {"oldest": ("number",), "newest": ("-number",), "moved": ("-moved", "-number")}
+
+_RANKED = Exists(Ranking.objects.filter(group=OuterRef("pk")))
+_ANNOTATED = Exists(Annotation.objects.filter(group=OuterRef("pk")))
+_REVIEWS = {"ranked": _RANKED, "annotated": _ANNOTATED, "unreviewed": ~_RANKED & ~_ANNOTATED}
 
 
-@dataclass(frozen=True)
-class Selection:
-    run: Run
-    use: str
-    step: int | None
-    sort: str
+class Selection(BaseModel):
+    use: Literal["all", "trained", "dropped", "evaluation", "superseded"] = "all"
+    step: int | None = Field(None, ge=0, lt=2**53)
+    kind: GroupKind | None = None
+    tier: Tier | None = Field(None, description="Some passer has this tier.")
+    flag: Literal[Flag, "hack_attempt", "fallback"] | None = None
+    source: str | None = None
+    task: str | None = None
+    label: str | None = None
+    review: Literal["unreviewed", "ranked", "annotated"] | None = None
+    sort: Literal["oldest", "newest", "moved"] = "oldest"
 
     @classmethod
-    def from_query(cls, run: Run, query: QueryDict, default_use: str = "trained") -> Self:
-        use, step, sort = query.get("use", ""), query.get("step", "")[:18], query.get("sort", "")
-        return cls(
-            run,
-            use if use in USES else default_use,
-            int(step) if step.isdecimal() else None,
-            sort if sort in ORDERS else "newest",
-        )
+    def from_query(cls, query: QueryDict, default_use: str = "trained") -> Self:
+        """For pages, which pass over a value that makes no sense."""
+        defaults = {"use": default_use, "sort": "newest"}
+        given = {name: query[name] for name in cls.model_fields if query.get(name)}
+        try:
+            return cls.model_validate(defaults | given)
+        except ValidationError as error:
+            faulty = {details["loc"][0] for details in error.errors()}
+            return cls.model_validate(defaults | {name: value for name, value in given.items() if name not in faulty})
 
     @property
     def query(self) -> str:
-        step = {} if self.step is None else {"step": self.step}
-        return urlencode({"use": self.use, **step, "sort": self.sort})
+        return urlencode(self.model_dump(exclude_none=True))
 
-    def groups(self) -> QuerySet[Group]:
-        return self._at_step().filter(USES[self.use]).order_by(*ORDERS[self.sort]).defer(*Group.LARGE_FIELDS)
+    @property
+    def is_filtered(self) -> bool:
+        return bool(self.model_dump(exclude_none=True, exclude={"use", "sort"}))
 
-    def counts(self) -> dict[str, int]:
+    def groups(self, run: Run) -> QuerySet[Group]:
+        return self._filtered(run).filter(USES[self.use]).order_by(*ORDERS[self.sort])
+
+    def counts(self, run: Run) -> dict[str, int]:
         """How many groups each use would show."""
-        counted = self._at_step().aggregate(**{f"{use}_count": Count("pk", filter=USES[use]) for use in USES})
+        counted = self._filtered(run).aggregate(**{f"{use}_count": Count("pk", filter=USES[use]) for use in USES})
         return {use: counted[f"{use}_count"] for use in USES}
 
-    def _at_step(self) -> QuerySet[Group]:
-        return self.run.group_set.all() if self.step is None else self.run.group_set.filter(step=self.step)
+    def _filtered(self, run: Run) -> QuerySet[Group]:
+        groups = run.group_set.filter(**self.model_dump(exclude_none=True, include={"step", "kind", "source", "task"}))
+        if self.tier:
+            groups = groups.filter(tiers__contains=[self.tier])
+        if self.flag:
+            groups = groups.filter(Q(grading="fallback") if self.flag == "fallback" else Q(flags__contains=[self.flag]))
+        if self.label:
+            groups = groups.filter(Exists(Annotation.objects.filter(group=OuterRef("pk"), label__name=self.label)))
+        return groups.filter(_REVIEWS[self.review]) if self.review else groups

@@ -1,5 +1,6 @@
-"""Per-token arrays as one compressed blob: a header of counts, then each array, little-endian."""
+"""Per-token arrays as one compressed blob: a header of counts, each array in little-endian, and the texts as JSON."""
 
+import json
 import struct
 import zlib
 
@@ -20,16 +21,18 @@ def pack(tokens: Tokens) -> bytes:
         np.array(tokens.entropies, "<f4"),
     ]
     header = HEADER.pack(VERSION, *(array.size for array in arrays))
-    return zlib.compress(header + b"".join(array.tobytes() for array in arrays))
+    return zlib.compress(header + b"".join(array.tobytes() for array in arrays) + json.dumps(tokens.texts).encode())
 
 
 def unpack(blob: bytes) -> Tokens:
     data = zlib.decompress(blob)
     _, *sizes = HEADER.unpack_from(data)
-    ids, spans, logprobs, entropies = np.split(np.frombuffer(data, "<i4", offset=HEADER.size), np.cumsum(sizes)[:-1])
+    numbers = np.frombuffer(data, "<i4", sum(sizes), HEADER.size)
+    ids, spans, logprobs, entropies = np.split(numbers, np.cumsum(sizes)[:-1])
     return Tokens(
         ids=ids.tolist(),
         spans=spans.reshape(-1, 2).tolist(),
         logprobs=logprobs.view("<f4").tolist(),
         entropies=entropies.view("<f4").tolist(),
+        texts=json.loads(data[HEADER.size + numbers.nbytes :]),
     )

@@ -1,45 +1,62 @@
-from collections.abc import AsyncIterator
-from dataclasses import replace
+"""A run's list of groups, and the group page."""
 
-from asgiref.sync import sync_to_async
+from typing import get_args
+
 from django.core.paginator import Paginator
-from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
-from dashboard.downloads import streamed_download, text_download
+from dashboard.accounts.gate import signed_in
+from dashboard.downloads import text_download
 from dashboard.graders import catalog as graders
-from dashboard.rollouts import comparison
-from dashboard.rollouts.cases import CaseWriter
+from dashboard.jobs.models import Regrade
+from dashboard.review.models import Label
+from dashboard.rollouts import comparison, diffs
 from dashboard.rollouts.members import members, passers_sum
 from dashboard.rollouts.models import Group, Rollout
+from dashboard.rollouts.overlay import OVERLAYS
 from dashboard.rollouts.selection import Selection
 from dashboard.runs.models import Run
 from dashboard.runs.views import render_tab
+from trainer.records import Flag, GroupKind, Tier
 
 GROUPS_PER_PAGE = 100
-EXPORT_BATCH = 50
 
 
 def group_list(request: HttpRequest, run_id: int) -> HttpResponse:
     run = get_object_or_404(Run, pk=run_id)
-    selection = Selection.from_query(run, request.GET)
-    counts = selection.counts()
+    selection = Selection.from_query(request.GET)
+    counts = selection.counts(run)
     if "use" not in request.GET and not counts["trained"]:
-        selection = replace(selection, use="all")
-    page = Paginator(selection.groups(), GROUPS_PER_PAGE).get_page(request.GET.get("page"))
-    return render_tab(request, run, "rollouts/list.html", selection=selection, counts=counts, page=page)
+        selection = selection.model_copy(update={"use": "all"})
+    groups = selection.groups(run).defer(*Group.LARGE_FIELDS)
+    offered = {
+        ("kind", "Any outcome"): get_args(GroupKind),
+        ("tier", "Any tier"): get_args(Tier),
+        ("flag", "Any flag"): (*get_args(Flag), "hack_attempt", "fallback"),
+        ("source", "Any task set"): dict.fromkeys([*run.run_config.tasks.train, *run.run_config.tasks.held_out]),
+        ("review", "Any review state"): ("unreviewed", "ranked", "annotated"),
+        ("label", "Any label"): Label.objects.values_list("name", flat=True),
+    }
+    return render_tab(
+        request,
+        run,
+        "rollouts/list.html",
+        selection=selection,
+        counts=counts,
+        filters=[
+            (name, blank, values, getattr(selection, name)) for (name, blank), values in offered.items() if values
+        ],
+        page=Paginator(groups, GROUPS_PER_PAGE).get_page(request.GET.get("page")),
+    )
 
 
 def group(request: HttpRequest, group_id: int) -> HttpResponse:
-    group = get_object_or_404(Group.objects.select_related("run"), pk=group_id)
-    selection = Selection.from_query(group.run, request.GET, "superseded" if group.superseded else group.use)
+    group = get_object_or_404(Group.objects.select_related("run").prefetch_related("rollouts"), pk=group_id)
+    selection = Selection.from_query(request.GET, "superseded" if group.superseded else group.use)
     regrades = list(group.regrades.select_related("job").defer(*Group.LARGE_FIELDS).order_by("job"))
     regrade = next((one for one in regrades if str(one.job_id) == request.GET.get("regrade")), None)
-    verdict, ranked = (regrade or group).verdict, members(group, regrade)
-    sittings = comparison.sittings(verdict, ranked)
-    views = {name: label for name, label in comparison.VIEWS.items() if name != "grader" or sittings}
-    view = view if (view := request.GET.get("view", "")) in views else "patch"
-    chosen = comparison.choose(ranked, request.GET.get("show", ""))
+    verdict, rankings = (regrade or group).verdict, group.rankings.select_related("author")
     context = {
         "group": group,
         "regrades": regrades,
@@ -48,36 +65,15 @@ def group(request: HttpRequest, group_id: int) -> HttpResponse:
         "credit": (regrade or group).credit,
         "saved_grader": verdict and graders.find(verdict.grader),
         "selection": selection,
-        "view": view,
-        "views": views,
-        "strip": comparison.strip(ranked, chosen),
-        "columns": [comparison.column(member, view) for member in chosen],
-        "sittings": sittings,
-        "passers_sum": passers_sum(ranked),
+        "labels": Label.objects.filter(retired=False),
+        "people": [(ranking.author, ranking.ranks) for ranking in rankings],
+        "has_ranked": any(ranking.author == signed_in(request) for ranking in rankings),
     }
-    if regrade:
-        ids = list(regrade.job.regrade_set.order_by(*regrade.ORDER).values_list("group_id", flat=True))
-    else:
-        ids = list(selection.groups().values_list("pk", flat=True))
-    onward = f"regrade={regrade.job_id}" if regrade else selection.query
-    return render(request, "rollouts/group.html", context | _neighbours(group, ids) | {"onward": onward})
-
-
-def export(request: HttpRequest, run_id: int) -> StreamingHttpResponse:
-    """The groups that the list shows, oldest first, with their tasks. `rankwise grade` reads the file."""
-    run = get_object_or_404(Run, pk=run_id)
-    ids = list(Selection.from_query(run, request.GET, "all").groups().order_by("number").values_list("pk", flat=True))
-    writer = CaseWriter()
-
-    def lines(start: int) -> bytes:
-        groups = Group.objects.filter(pk__in=ids[start : start + EXPORT_BATCH]).order_by("number")
-        return b"".join(writer.line(group, group.verdict_json) for group in groups.prefetch_related("rollouts"))
-
-    async def chunks() -> AsyncIterator[bytes]:
-        for start in range(0, len(ids), EXPORT_BATCH):
-            yield await sync_to_async(lines)(start)
-
-    return streamed_download(chunks(), f"{run.name}-groups", "jsonl")
+    return render(
+        request,
+        "rollouts/group.html",
+        context | _body(request, group, regrade) | _neighbours(group, selection, regrade),
+    )
 
 
 def patch_file(request: HttpRequest, rollout_id: int) -> HttpResponse:
@@ -85,9 +81,41 @@ def patch_file(request: HttpRequest, rollout_id: int) -> HttpResponse:
     return text_download(rollout.record.patch, f"{rollout.group.task}-{rollout.pk}", "patch")
 
 
-def _neighbours(group: Group, ids: list[int]) -> dict[str, int | None]:
+def _body(request: HttpRequest, group: Group, regrade: Regrade | None) -> dict[str, object]:
+    ranked = members(group, regrade)
+    sittings = comparison.sittings((regrade or group).verdict, ranked)
+    views = {name: label for name, label in comparison.VIEWS.items() if name != "grader" or sittings}
+    view = view if (view := request.GET.get("view", "")) in views else "patch"
+    overlay = overlay if (overlay := request.GET.get("overlay", "")) in OVERLAYS else ""
+    chosen = comparison.choose(ranked, request.GET.get("show", ""))
+    others = chosen[1:] if view == "difference" else []
+    return {
+        "view": view,
+        "views": views,
+        "overlay": overlay,
+        "overlays": OVERLAYS,
+        "strip": comparison.strip(ranked, chosen),
+        "columns": [comparison.column(member, view, overlay) for member in chosen],
+        "differences": [(other, diffs.parse(comparison.patch_between(group, chosen[0], other))) for other in others],
+        "sittings": sittings,
+        "passers_sum": passers_sum(ranked),
+    }
+
+
+def _neighbours(group: Group, selection: Selection, regrade: Regrade | None) -> dict[str, object]:
+    """In the list that the person came from."""
+    if regrade:
+        ids = list(regrade.job.regrade_set.order_by(*regrade.ORDER).values_list("group_id", flat=True))
+    else:
+        ids = list(selection.groups(group.run).values_list("pk", flat=True))
     if group.pk not in ids:
         return {}
-    place = ids.index(group.pk) + 1
-    padded = [None, *ids, None]
-    return {"place": place, "total": len(ids), "previous": padded[place - 1], "next": padded[place + 1]}
+    place, padded = ids.index(group.pk) + 1, [None, *ids, None]
+    onward = f"regrade={regrade.job_id}" if regrade else selection.query
+    return {
+        "place": place,
+        "total": len(ids),
+        "previous": padded[place - 1],
+        "next": padded[place + 1],
+        "onward": onward,
+    }

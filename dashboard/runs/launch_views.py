@@ -9,9 +9,9 @@ from django.views.decorators.http import require_POST
 from dashboard.accounts.gate import signed_in
 from dashboard.formats import last_part
 from dashboard.graders import catalog as graders
-from dashboard.runs import lifecycle, schema
+from dashboard.runs import checkpoints, lifecycle, schema
 from dashboard.runs.drafts import Draft
-from dashboard.runs.models import Run
+from dashboard.runs.models import Checkpoint, Run
 from dashboard.tasksets import catalog
 from trainer.config import GraderConfig, RunConfig, TasksConfig, presets
 
@@ -29,20 +29,39 @@ IN_PLAIN_VIEW = {
 def new_run(request: HttpRequest) -> HttpResponse:
     if request.method != "POST":
         return render(request, "runs/new.html", _context(request, _first_draft(request)))
-    draft = Draft.posted(request.POST, launching=True)
+    draft = _posted_draft(request, launching=True)
     if draft.config is None or draft.errors:
         return render(request, "runs/new.html", _context(request, draft))
-    name = draft.name or _describe(draft.config)
-    return redirect(lifecycle.queue_run(name, draft.config, signed_in(request)))
+    name, owner = draft.name or _describe(draft.config), signed_in(request)
+    if checkpoint := _forked(request):
+        return redirect(checkpoints.fork(checkpoint, name, draft.config, owner))
+    return redirect(lifecycle.queue_run(name, draft.config, owner))
 
 
 @require_POST
 def check(request: HttpRequest) -> HttpResponse:
     """The parts of the form that follow from what is being typed. The part being typed in is left alone."""
-    return render(request, "runs/new/check.html", _context(request, Draft.posted(request.POST, launching=False)))
+    return render(request, "runs/new/check.html", _context(request, _posted_draft(request, launching=False)))
+
+
+def _forked(request: HttpRequest) -> Checkpoint | None:
+    if not (wanted := request.GET.get("fork", "")[:18]).isdecimal():
+        return None
+    return get_object_or_404(Checkpoint, pk=int(wanted), kind="checkpoint", run__job="train")
+
+
+def _posted_draft(request: HttpRequest, launching: bool) -> Draft:
+    draft = Draft.posted(request.POST, launching=launching)
+    if draft.config and (checkpoint := _forked(request)):
+        draft.errors |= checkpoints.fork_problems(checkpoint, draft.config)
+    return draft
 
 
 def _first_draft(request: HttpRequest) -> Draft:
+    if checkpoint := _forked(request):
+        config = checkpoint.run.run_config
+        steps = config.steps if config.steps > checkpoint.step else 2 * checkpoint.step
+        return Draft.of(f"{checkpoint.run.name} fork", config.model_copy(update={"steps": steps}))
     if (original := request.GET.get("clone", "")).isdecimal():
         run = get_object_or_404(Run, pk=int(original), job="train", config__isnull=False)
         return Draft.of(f"{run.name} copy", run.run_config)
@@ -68,6 +87,7 @@ def _context(request: HttpRequest, draft: Draft) -> dict[str, object]:
     named = [*settings["tasks.train"].value, *settings["tasks.held_out"].value]
     return {
         "draft": draft,
+        "fork": _forked(request),
         "presets": {name: description for name, (description, _) in presets().items()},
         "preset": None if "clone" in request.GET else request.GET.get("preset", DEFAULT_PRESET),
         "settings": settings.values(),

@@ -67,6 +67,11 @@ def end(run_id: int, attempt: int, status: str, cause: str = "", traceback: str 
     _change(run_id, running, status=Status(status), cause=cause, traceback=traceback)
 
 
+def refuse(run_id: int, cause: str) -> None:
+    """Fails a queued run that can never start."""
+    _change(run_id, Run.objects.filter(status=Status.QUEUED), status=Status.FAILED, cause=cause)
+
+
 @transaction.atomic
 def requeue(run_id: int, attempt: int) -> None:
     """The worker lets go of the run, which goes on at the next start, unless a person asked it to halt."""

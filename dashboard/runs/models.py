@@ -2,6 +2,7 @@ import uuid
 from functools import cached_property
 from typing import get_args
 
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
@@ -27,6 +28,9 @@ class Run(models.Model):
     owner = models.ForeignKey(User, models.PROTECT)
     config = models.JSONField(null=True)  # Null when another trainer feeds the run.
     job = models.CharField(default="train")  # Any other works on stored groups, and is listed under Graders.
+    forked_from = models.ForeignKey("Checkpoint", models.SET_NULL, null=True, related_name="forks")
+    tags = ArrayField(models.CharField(), default=list)
+    archived = models.BooleanField(default=False)
     created_at = models.DateTimeField(auto_now_add=True)
 
     status = models.CharField(choices=Status, default=Status.QUEUED, db_index=True)
@@ -64,6 +68,11 @@ class Run(models.Model):
     @property
     def is_fed(self) -> bool:
         return self.config is None
+
+    @property
+    def is_trained_here(self) -> bool:
+        """A policy that one of our workers trains."""
+        return self.job == "train" and not self.is_fed
 
     @property
     def is_survey(self) -> bool:
@@ -122,6 +131,20 @@ class Checkpoint(EventRow):
 
     def __str__(self) -> str:
         return self.path
+
+
+class Block(models.Model):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="blocks")
+    source = AnyTextField()
+    task = AnyTextField()
+    owner = models.ForeignKey(User, models.PROTECT)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "source", "task"], name="one_block_per_task")]
+
+    def __str__(self) -> str:
+        return self.task
 
 
 class Worker(models.Model):

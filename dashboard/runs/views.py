@@ -1,31 +1,30 @@
-"""The run list, and the tabs of a run's page."""
+"""The tabs of a run's page."""
 
 from django.contrib import messages
 from django.core.paginator import Paginator
-from django.db.models import Q
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBadRequest
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from dashboard.downloads import text_download
-from dashboard.fields import storable
 from dashboard.graders import catalog as graders
-from dashboard.metrics.plotly import map_style_id
 from dashboard.rollouts.models import Group
-from dashboard.runs import lifecycle, schema, workers
-from dashboard.runs.models import Run, Status
-from dashboard.runs.summary import summarize
+from dashboard.runs import checkpoints, lifecycle, schema, workers
+from dashboard.runs.models import Run
 
-RUNS_PER_PAGE = 50
 LOG_LINES_PER_PAGE = 500
 LATEST_GROUPS = 8
 TABS = {
     "run": "Curves",
     "run_groups": "Groups",
+    "run_tasks": "Tasks",
+    "run_search": "Search",
+    "run_review": "Review",
     "run_grader": "Grader",
     "run_results": "Results",
     "run_checkpoints": "Checkpoints",
+    "run_export": "Export",
     "run_config": "Config",
     "run_log": "Log",
 }
@@ -34,25 +33,17 @@ TEACHING_TABS = ["run", "run_results", "run_checkpoints", "run_config", "run_log
 SURVEY_TABS = ["run_results", "run_config", "run_log"]
 
 
-def run_list(request: HttpRequest) -> HttpResponse:
-    runs = Run.objects.filter(job="train").select_related("owner")
-    text, status = storable(request.GET.get("q", "")).strip(), request.GET.get("status")
-    if text:
-        runs = runs.filter(
-            Q(name__icontains=text) | Q(owner__username__icontains=text) | Q(config__model__name__icontains=text)
-        )
-    if status in Status.values:
-        runs = runs.filter(status=status)
-    page = Paginator(runs, RUNS_PER_PAGE).get_page(request.GET.get("page"))
-    context = {"page": page, "rows": [(run, summarize(run)) for run in page], "statuses": Status.values}
-    return render(request, "runs/list.html", context | {"filtered": bool(text or status)})
-
-
 def render_tab(request: HttpRequest, run: Run, template: str, **context: object) -> HttpResponse:
     """One tab, under the heading that all of a run's tabs share."""
     names = {"train": TRAINING_TABS, "teach": TEACHING_TABS}.get(run.job, SURVEY_TABS)
-    tabs = [(reverse(name, args=[run.pk]), TABS[name]) for name in (["run"] if run.is_fed else names)]
-    heading = {"run": run, "tabs": tabs, "waiting": workers.why_waiting(run)}
+    tabs = [(reverse(name, args=[run.pk]), TABS[name]) for name in (["run", "run_export"] if run.is_fed else names)]
+    heading = {
+        "run": run,
+        "tabs": tabs,
+        "waiting": workers.why_waiting(run),
+        "alerts": run.alerts.filter(dismissed=False),
+    }
+    heading["forkable"] = run.job == "train" and run.checkpoint_set.filter(kind="checkpoint").order_by("number").last()
     return render(request, template, heading | {"resumable": run.status in lifecycle.RESUMABLE} | context)
 
 
@@ -60,15 +51,14 @@ def curves(request: HttpRequest, run_id: int) -> HttpResponse:
     run = get_object_or_404(Run, pk=run_id)
     trained = run.group_set.filter(use="trained", superseded=False).defer(*Group.LARGE_FIELDS)
     latest = trained.order_by("-number")[:LATEST_GROUPS]
-    return render_tab(request, run, "runs/curves.html", groups=latest, map_style_id=map_style_id())
+    return render_tab(request, run, "runs/curves.html", groups=latest)
 
 
-def checkpoints(request: HttpRequest, run_id: int) -> HttpResponse:
+def checkpoint_list(request: HttpRequest, run_id: int) -> HttpResponse:
     run = get_object_or_404(Run, pk=run_id)
-    saved = run.checkpoint_set.order_by("-step", "-number").distinct("step")
-    # The trainer has deleted all but the newest few.
-    kept = saved.filter(kind="checkpoint")[: run.run_config.checkpoints.keep]
-    return render_tab(request, run, "runs/checkpoints.html", checkpoints=[*saved.filter(kind="final")[:1], *kept])
+    rows = [(checkpoint, checkpoints.folder_here(checkpoint)) for checkpoint in checkpoints.kept(run)]
+    forks = Run.objects.filter(forked_from__run=run).select_related("forked_from")
+    return render_tab(request, run, "runs/checkpoints.html", checkpoints=rows, forks=forks)
 
 
 def config(request: HttpRequest, run_id: int) -> HttpResponse:

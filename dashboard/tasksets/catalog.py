@@ -13,8 +13,6 @@ from trainer.config import DEMO_TASKS
 from trainer.errors import InputError
 from trainer.tasks.demo import generate_tasks
 
-_demo_tasks = cache(generate_tasks)
-
 
 @transaction.atomic
 def add(name: str, file_name: str, parsed: records.TaskSet, owner: User) -> TaskSet:
@@ -29,7 +27,7 @@ def add(name: str, file_name: str, parsed: records.TaskSet, owner: User) -> Task
         has_targets=all(task.target for task in parsed.tasks),
         problems_json=PROBLEMS.dump_json(parsed.problems).decode(),
     )
-    rows = (Task(task_set=task_set, record_json=task.model_dump_json()) for task in parsed.tasks)
+    rows = (Task(task_set=task_set, name=task.id, record_json=task.model_dump_json()) for task in parsed.tasks)
     Task.objects.bulk_create(rows, batch_size=500)
     queue.check_tasks(task_set.pk)
     return task_set
@@ -47,10 +45,11 @@ def tasks_of(name: str) -> list[records.Task]:
     return [task.record for task in task_set.tasks.all()]
 
 
-def tasks_by_id(name: str) -> dict[str, records.Task]:
-    """Ids are as the database holds them in a group. Empty for a set that is unknown."""
-    stored = (row.record for row in Task.objects.filter(task_set__name=name))
-    return {storable(task.id): task for task in (_demo_tasks() if name == DEMO_TASKS else stored)}
+def find_task(source: str, name: str) -> records.Task | None:
+    if source == DEMO_TASKS:
+        return _demo_tasks().get(name)
+    row = Task.objects.filter(task_set__name=storable(source), name=name).first()
+    return row.record if row else None
 
 
 def queued_checks() -> list[int]:
@@ -95,3 +94,8 @@ def check_again(task_set_id: int) -> None:
 
 def _move(task_set_id: int, sources: list[CheckStatus], target: CheckStatus, **values: object) -> bool:
     return TaskSet.objects.filter(pk=task_set_id, check_status__in=sources).update(check_status=target, **values) > 0
+
+
+@cache
+def _demo_tasks() -> dict[str, records.Task]:
+    return {task.id: task for task in generate_tasks()}

@@ -1,5 +1,6 @@
 from functools import cached_property
 
+from django.contrib.postgres.indexes import HashIndex
 from django.db import models
 from django.urls import reverse
 from pydantic import TypeAdapter
@@ -63,10 +64,12 @@ class TaskSet(models.Model):
 
 class Task(models.Model):
     task_set = models.ForeignKey(TaskSet, models.CASCADE, related_name="tasks")
+    name = AnyTextField()  # The record's id.
     record_json = models.TextField()
 
     class Meta:
         ordering = ["pk"]
+        indexes = [HashIndex(fields=["name"])]
 
     def __str__(self) -> str:
         return self.record.id

@@ -30,7 +30,7 @@ def rubric_list(request: HttpRequest) -> HttpResponse:
 def rubric(request: HttpRequest, source: str) -> HttpResponse:
     """A task's id may hold any character, so it comes in the query."""
     task_id = storable(request.GET.get("task", ""))
-    if (task := catalog.tasks_by_id(source).get(task_id)) is None:
+    if (task := catalog.find_task(source, task_id)) is None:
         raise Http404
     stored = Rubric.objects.filter(source=source, task=task_id).first()
     current = format_rubric(stored.record if stored else task.rubric or records.Rubric())

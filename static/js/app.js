@@ -6,7 +6,7 @@ const CLOCK = new Intl.DateTimeFormat(undefined, {
   month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23",
 });
 
-function showLocalTimes(root) {
+export function showLocalTimes(root) {
   for (const time of root.querySelectorAll("time")) time.textContent = CLOCK.format(new Date(time.dateTime));
 }
 
@@ -26,7 +26,7 @@ async function copy(button) {
 showLocalTimes(document);
 document.addEventListener("htmx:oobAfterSwap", (event) => showLocalTimes(event.target));
 document.addEventListener("click", (event) => event.target.dataset.copy && copy(event.target));
-document.addEventListener("change", (event) => event.target.closest("[data-submit-on-change]")?.requestSubmit());
+document.addEventListener("change", ({ target }) => target.closest("[data-submit-on-change]") && target.form.requestSubmit());
 document.addEventListener("submit", (event) => {
   const question = event.submitter?.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();

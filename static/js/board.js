@@ -16,7 +16,8 @@ export class Board {
     const zoom = query.get("zoom")?.split(",").map(Number);
     form.elements.smooth.value = query.get("smooth") ?? 0;
     form.elements.log.checked = query.has("log");
-    form.elements.x.value = query.get("x") === "time" ? "time" : "step";
+    form.elements.x.value = query.get("x") ?? "step";
+    form.elements.x.value ||= "step";
     this.zoom(zoom?.[0] < zoom?.[1] ? zoom : null);
 
     form.addEventListener("input", ({ target }) => this.zoom(target.name === "x" ? null : this.view.zoom));
@@ -44,7 +45,8 @@ export class Board {
     const { smooth, log, x } = this.form.elements;
     this.view = { smooth: Number(smooth.value), log: log.checked, x: x.value, zoom: range && [...range] };
     this.form.elements["reset-zoom"].hidden = !range;
-    const query = new URLSearchParams();
+    const query = new URLSearchParams(location.search);
+    for (const name of ["smooth", "log", "x", "zoom"]) query.delete(name);
     if (this.view.smooth) query.set("smooth", smooth.value);
     if (this.view.log) query.set("log", "1");
     if (x.value !== "step") query.set("x", x.value);
@@ -53,20 +55,33 @@ export class Board {
     this.redraw();
   }
 
-  open(step, use) {
-    if (this.groupsPath) location.assign(`${this.groupsPath}?step=${step}${use ? `&use=${use}` : ""}`);
+  open(step, { use, link }) {
+    if (link) location.assign(`${link}${step}`);
+    else if (this.groupsPath) location.assign(`${this.groupsPath}?step=${step}${use ? `&use=${use}` : ""}`);
+  }
+
+  xOf(curve) {
+    if (this.view.x === "time") return curve.times.map((time) => (time - this.startTime) / 60);
+    return this.view.x === "tokens" ? this.tokensAt(curve.steps) : [...curve.steps];
+  }
+
+  /** Tokens sampled by each of these steps. A thinned curve lacks some steps, so the one before stands in. */
+  tokensAt(steps) {
+    const total = this.curves.get("length/tokens_total") ?? { steps: [], values: [] };
+    let known = 0;
+    return steps.map((step) => {
+      while (total.steps[known] <= step) known++;
+      return total.values[known - 1] ?? 0;
+    });
   }
 
   /** All charts span the same stretch, so that a step lies at the same place in each. */
   measure() {
     const shared = [...this.curves].filter(([key]) => !key.startsWith(WARM_START)).map(([, curve]) => curve);
-    const ends = (name) => shared.flatMap((curve) => [curve[name][0], curve[name].at(-1)]);
-    const [steps, times] = [ends("steps"), ends("times")];
-    this.startTime = Math.min(...times);
-    this.extent =
-      this.view.x === "time"
-        ? [0, Math.max((Math.max(...times) - this.startTime) / 60, 0.1)]
-        : [Math.min(...steps), Math.max(...steps, Math.min(...steps) + 4)];
+    this.startTime = Math.min(...shared.map((curve) => curve.times[0]));
+    const ends = shared.flatMap(({ steps, times }) => this.xOf({ steps: [steps[0], steps.at(-1)], times: [times[0], times.at(-1)] }));
+    const from = Math.min(...ends);
+    this.extent = [from, Math.max(...ends, from + (this.view.x === "time" ? 0.1 : 4))];
   }
 
   onScroll(entries) {

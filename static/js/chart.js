@@ -22,16 +22,20 @@ function element(tag, text, className = "") {
 export class Chart {
   /** `board` holds what charts share: curves, view, and the handlers hover, zoom and open. */
   constructor(panel, board) {
-    this.panel = panel;
     this.board = board;
     // The warm start counts its own steps, so it shares neither hover nor zoom.
     this.apart = panel.lines[0].key.startsWith(WARM_START);
     this.element = document.getElementById("chart-template").content.firstElementChild.cloneNode(true);
     this.element.dataset.key = panel.lines[0].key;
-    this.element.querySelector("h3").textContent = panel.title;
+    this.show(panel);
     this.plot = this.element.querySelector(".plot");
     this.hovered = null;
     new ResizeObserver(() => this.plot.data && this.draw()).observe(this.plot);
+  }
+
+  show(panel) {
+    this.panel = panel;
+    this.element.querySelector("h3").textContent = panel.title;
   }
 
   get lines() {
@@ -42,10 +46,7 @@ export class Chart {
     return this.lines.filter((line) => !line.readout);
   }
 
-  xOf = (curve) => {
-    const byTime = this.board.view.x === "time" && !this.apart;
-    return byTime ? curve.times.map((time) => (time - this.board.startTime) / 60) : [...curve.steps];
-  };
+  xOf = (curve) => (this.apart ? [...curve.steps] : this.board.xOf(curve));
 
   draw() {
     if (!this.plot.clientWidth || !this.drawn.length) return;
@@ -81,7 +82,7 @@ export class Chart {
         showgrid: false,
         fixedrange: this.apart,
         ticksuffix: byTime ? " min" : "",
-        dtick: !byTime && range[1] - range[0] < 8 ? 1 : undefined,
+        dtick: (this.apart || view.x === "step") && range[1] - range[0] < 8 ? 1 : undefined,
       },
       yaxis: {
         ...axis,
@@ -105,7 +106,7 @@ export class Chart {
       const [point] = points.filter((one) => one.data.meta).sort((a, b) => distance(a) - distance(b));
       if (!point || this.apart) return;
       const line = this.lines.find(({ key }) => key === point.data.meta);
-      this.board.open(this.board.curves.get(line.key).steps[point.pointIndex], line.use);
+      this.board.open(this.board.curves.get(line.key).steps[point.pointIndex], line);
     });
   }
 

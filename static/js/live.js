@@ -10,6 +10,17 @@ export function reportConnection(name, connected) {
   document.getElementById("offline").hidden = outages.size === 0;
 }
 
+/** Calls `onChange` with what the address serves, now and whenever that changes. A hidden page does not ask. */
+export async function poll(address, everyMs, onChange) {
+  for (let last = null; ; await new Promise((resolve) => setTimeout(resolve, everyMs))) {
+    if (document.hidden && last !== null) continue;
+    const response = await fetch(address, { redirect: "error" }).catch(() => null);
+    const text = response?.ok ? await response.text().catch(() => null) : null;
+    reportConnection(address, text !== null);
+    if (text !== null && text !== last) onChange((last = text));
+  }
+}
+
 function inUse(region) {
   const selection = getSelection();
   return region.contains(pressed) || (!selection.isCollapsed && region.contains(selection.anchorNode));

@@ -1,3 +1,4 @@
+import json
 import socket
 import threading
 import time
@@ -36,9 +37,26 @@ def token(admin: User) -> str:
     return create_token(admin)
 
 
+class ApiClient(Client):
+    def __init__(self, token: str) -> None:
+        super().__init__(headers={"Authorization": f"Bearer {token}"}, enforce_csrf_checks=True)
+
+    def read(self, path, **query):
+        return self.get(f"/api/v1/{path}", query).json()
+
+    def send(self, path, body=None, method="POST"):
+        return self.generic(method, f"/api/v1/{path}", json.dumps(body), "application/json")
+
+
 @pytest.fixture
-def api(token: str) -> Client:
-    return Client(headers={"Authorization": f"Bearer {token}"}, enforce_csrf_checks=True)
+def api(token: str) -> ApiClient:
+    return ApiClient(token)
+
+
+@pytest.fixture
+def colleague(db: None) -> ApiClient:
+    """Of a second person, who is no admin."""
+    return ApiClient(create_token(User.objects.create(username="colleague")))
 
 
 @pytest.fixture

@@ -1,6 +1,9 @@
 """Records and events for tests to store."""
 
 import json
+import re
+
+from asgiref.sync import async_to_sync
 
 from dashboard.ingest import store_events
 from dashboard.runs.models import Run
@@ -26,7 +29,9 @@ TIDY = (
     "--- a/clamp.py\n+++ b/clamp.py\n@@ -1,2 +1,2 @@\n def clamp(x, high):\n-    return x\n+    return min(x, high)\n"
 )
 SLOPPY = TIDY + "--- /dev/null\n+++ b/notes.txt\n@@ -0,0 +1 @@\n+fixed it\n"
-TOKENS = Tokens(ids=(5, 151_000, 7), spans=((1, 3),), logprobs=(-0.5, float("-inf")), entropies=(0.25, 2.0))
+TOKENS = Tokens(
+    ids=(5, 151_000, 7), spans=((1, 3),), logprobs=(-0.5, float("-inf")), entropies=(0.25, 2.0), texts=("<b>", " end")
+)
 
 
 def rollout(name: str, outcome: Outcome, patch: str, text: str = "plain") -> Rollout:
@@ -96,3 +101,19 @@ def mbpp_file(tasks: int = 2) -> bytes:
         for number in range(1, tasks + 1)
     )
     return "\n".join(map(json.dumps, rows)).encode()
+
+
+def downloaded(response) -> bytes:
+    async def read():
+        return b"".join([chunk async for chunk in response.streaming_content])
+
+    return async_to_sync(read)()
+
+
+def words(response) -> str:
+    return " ".join(re.sub(r"<[^>]*>", " ", response.text).split())
+
+
+def ids_of(group) -> dict[str, int]:
+    """Its rollouts' ids, by letter."""
+    return dict(group.rollouts.values_list("label", "pk"))

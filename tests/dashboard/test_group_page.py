@@ -1,6 +1,6 @@
 import pytest
 
-from tests.dashboard.samples import SLOPPY, graded_group, report
+from tests.dashboard.samples import SLOPPY, graded_group, ids_of, report, words
 
 
 @pytest.fixture
@@ -44,3 +44,33 @@ def test_previous_and_next_follow_the_list(person, path, run):
 def test_a_patch_downloads_exactly(person, path):
     [column] = person.get(f"{path}?show=B").context["columns"]
     assert person.get(f"/rollouts/{column.member.id}.patch").text == SLOPPY
+
+
+def test_two_candidates_are_compared_and_tokens_are_shaded(person, api, path, run):
+    assert "+fixed it" in words(person.get(f"{path}?show=B,C&view=difference"))
+    ids = ids_of(run.group_set.get(step=2))
+    assert "++fixed it" in api.read(f"rollouts/{ids['C']}/difference/{ids['B']}")["patch"]
+    page = person.get(f"{path}?show=C&view=transcript&overlay=logprob").text
+    assert '<span class="shade-2" title="−0.500">&lt;b&gt;</span><span class="shade-5"' in page
+    assert "2 tokens, each with advantage 0.263" in page
+    assert api.read(f"rollouts/{ids['C']}")["per_token"]["logprobs"] == [-0.5, "-Infinity"]
+
+
+@pytest.mark.parametrize(
+    ("query", "steps"),
+    [
+        ({"tier": "T2", "kind": "mixed", "source": "demo"}, [1, 2, 3]),
+        ({"tier": "T3"}, []),
+        ({"flag": "fallback"}, []),
+        ({"review": "ranked"}, [1]),
+        ({"review": "unreviewed"}, [3]),
+        ({"label": "odd"}, [2]),
+    ],
+)
+def test_groups_are_filtered_alike_on_the_page_and_in_the_api(person, api, path, run, query, steps):
+    first, second, _ = run.group_set.order_by("step")
+    api.send(f"groups/{first.pk}/rankings", {"order": [[ids_of(first)["B"]]]})
+    api.send("labels", {"name": "odd"})
+    api.send(f"groups/{second.pk}/annotations", {"label": "odd"})
+    assert [group["step"] for group in api.read(f"runs/{run.pk}/groups", **query)["items"]] == steps
+    assert [group.step for group in person.get(f"/runs/{run.pk}/groups", query).context["page"]] == steps[::-1]

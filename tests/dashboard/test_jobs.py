@@ -4,7 +4,6 @@ import re
 from itertools import count
 
 import pytest
-from asgiref.sync import async_to_sync
 
 from dashboard.graders import catalog
 from dashboard.graders.models import Endpoint
@@ -14,7 +13,7 @@ from dashboard.runs.models import Run
 from dashboard.tasksets import catalog as task_sets
 from dashboard.tasksets.models import Rubric
 from tests.calc import TASK, calc_group
-from tests.dashboard.samples import report
+from tests.dashboard.samples import downloaded, report, words
 from tests.endpoint import calls, refusal
 from trainer.attempt import run_attempt
 from trainer.config import CreditConfig, GraderConfig, RunConfig, TasksConfig, load_config
@@ -64,10 +63,6 @@ def work(person, trained, tmp_path, monkeypatch):
         return job
 
     return launch_and_finish
-
-
-def words(response):
-    return " ".join(re.sub(r"<[^>]*>", " ", response.text).split())
 
 
 def test_a_regrade_shows_what_would_move_and_leaves_the_training_record_alone(person, api, trained, work):
@@ -138,10 +133,7 @@ def test_a_grader_is_taught_from_a_regrade_s_transcripts_then_saved(person, trai
 
 
 def test_an_export_holds_each_group_with_its_task_and_verdict(person, trained):
-    async def read(response):
-        return b"".join([chunk async for chunk in response.streaming_content])
-
-    cases = parse_rollouts(async_to_sync(read)(person.get(f"/runs/{trained.pk}/groups.jsonl")), "export").cases
+    cases = parse_rollouts(downloaded(person.get(f"/api/v1/runs/{trained.pk}/exports/groups.jsonl")), "export").cases
     assert [(case.task.id, case.verdict, len(case.group.rollouts)) for case in cases] == [
         (task.id, RECORDED, 3) for task in TASKS
     ]

@@ -36,7 +36,7 @@ def test_only_checkpoints_that_are_still_on_disk_are_listed(person, run):
     report(run, *(Saved(kind="checkpoint", step=n, path=f"/c/{n}") for n in (1, 2, 3, 3)))
     report(run, Saved(kind="final", step=3, path="/final"))
     listed = person.get(f"/runs/{run.pk}/checkpoints").context["checkpoints"]
-    assert [checkpoint.path for checkpoint in listed] == ["/final", "/c/3", "/c/2"]
+    assert [checkpoint.path for checkpoint, _ in listed] == ["/final", "/c/3", "/c/2"]
 
 
 def test_the_group_list_defaults_to_trained_groups_where_there_are_any(person, run):

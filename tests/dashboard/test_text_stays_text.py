@@ -2,9 +2,10 @@ import re
 
 import pytest
 
+from dashboard.alerts.watch import look_at_changed_runs
 from dashboard.runs import lifecycle
 from dashboard.tasksets import catalog
-from tests.dashboard.samples import graded_group, report
+from tests.dashboard.samples import graded_group, ids_of, report
 from trainer.config import RunConfig
 from trainer.events import Ended, Logged, Saved
 from trainer.records import Problem, Task, TaskSet
@@ -43,3 +44,25 @@ def test_a_download_has_a_plain_name(person, odd_run):
 def test_the_api_gives_a_patch_back_with_its_nul(api, odd_run):
     [group] = api.get(f"/api/v1/runs/{odd_run.pk}/groups").json()["items"]
     assert '<blink>"\0\ufffd' in [rollout["patch"] for rollout in group["rollouts"]]
+
+
+def test_the_workbench_shows_people_s_and_models_text_as_text(person, api, admin, odd_run):
+    typed, group = '<blink>"\x1b[31m=1+1', odd_run.group_set.get()
+    api.send("labels", {"name": typed, "description": typed})
+    line = {"rollout_id": ids_of(group)["B"], "path": "notes.txt", "line": 1}
+    assert api.send(f"groups/{group.pk}/annotations", {"text": ODD, "label": typed} | line).status_code == 201
+    api.send(f"runs/{odd_run.pk}/searches", {"q": "<blink>", "name": typed, "threshold": 0.1})
+    api.send(f"runs/{odd_run.pk}", {"tags": ["<blink>"]}, "PATCH")
+    look_at_changed_runs()
+    other = lifecycle.queue_run(ODD, RunConfig(seed=1, grader={"guidance": typed}), admin)
+
+    paths = ["/", "/labels", "/search?q=blink", f"/compare?run={odd_run.pk}&run={other.pk}", group.task_url]
+    paths += [f"/runs/{odd_run.pk}/{tab}" for tab in ("groups", "tasks", "search?q=blink", "review", "export")]
+    paths += [
+        f"/groups/{group.pk}{end}"
+        for end in ("/notes", "/rank", "?view=difference", "?view=transcript&overlay=entropy")
+    ]
+    for path in paths:
+        page = person.get(path).text
+        assert "&lt;blink&gt;" in page.replace("<mark>", "").replace("</mark>", ""), path
+        assert not re.search(r"<blink|<b> end|\x00|<style| style=| on\w+=|<script(?![^>]* src=\"/static/)", page), path

@@ -18,7 +18,7 @@ def up(tmp_path, server_programs) -> Iterator[Up]:
 
 @pytest.fixture
 def page() -> Iterator[Page]:
-    """A page on which a script's error, or a request to another host, fails the test."""
+    """A page on which an error in the console, or a request to another host, fails the test."""
     chromium = find_chromium()
     if not chromium:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(MISSING)
@@ -28,6 +28,7 @@ def page() -> Iterator[Page]:
         page = browser.new_page(viewport={"width": 1440, "height": 900})
         page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", faults.append)
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("request", lambda request: "://127.0.0.1:" in request.url or faults.append(request.url))
         yield page
     assert not faults

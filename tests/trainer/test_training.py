@@ -16,6 +16,7 @@ from trainer.attempt import run_attempt
 from trainer.collector import Collector
 from trainer.events import read_events
 from trainer.grading.evidence import EvidenceGrader
+from trainer.learning.checkpoints import copy_checkpoint
 from trainer.learning.learner import Learner
 from trainer.records import Criterion, Rubric
 from trainer.tasks import dump_tasks
@@ -279,3 +280,31 @@ def test_under_rubrics_an_all_pass_group_gives_a_gradient(tmp_path, warm_run):
     assert {body.group.kind for body in trained} == {"all_pass"}
     assert {share.reward for body in trained for share in body.credit.shares.values()} == {0.5, 1}
     assert curve(tmp_path, "policy/grad_norm")[1] > 0
+
+
+def test_a_blocked_task_is_drawn_no_more_and_blocking_all_is_explained(tmp_path, warm_run):
+    def block(attempt, numbers, command="block"):
+        for number in numbers:
+            source = str(tmp_path / "tiny.jsonl")
+            control.send(
+                tmp_path, control.Request(attempt=attempt, command=command, source=source, task=f"add-{number}")
+            )
+
+    config = warm_run(steps=2)
+    block(1, range(8))
+    assert "Every training task is blocked" in run_attempt(config, tmp_path).cause
+    block(2, range(8))
+    block(2, range(4), "unblock")
+    assert run_attempt(config, tmp_path).status == "finished"
+    drawn = {body.group.task for body in bodies(tmp_path, "group") if body.use != "evaluation"}
+    assert drawn
+    assert drawn <= {f"add-{number}" for number in range(4)}
+
+
+def test_a_fork_with_the_same_settings_ends_as_its_parent_does(tmp_path, warm_run):
+    config = warm_run(steps=3, checkpoints={"every": 2})
+    run_attempt(config, tmp_path / "parent")
+    copy_checkpoint(tmp_path / "parent" / "checkpoints" / "step-000002", tmp_path / "fork" / "checkpoints")
+    run_attempt(config, tmp_path / "fork")
+    assert curve(tmp_path / "fork", "length/tokens_total") == {3: curve(tmp_path / "parent", "length/tokens_total")[3]}
+    torch.testing.assert_close(weights(tmp_path / "fork"), weights(tmp_path / "parent"), rtol=0, atol=0)

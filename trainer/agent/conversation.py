@@ -49,6 +49,7 @@ class SampledConversation:
             spans=(*so_far.spans, (len(prompt), len(prompt) + len(completion.ids))),
             logprobs=so_far.logprobs + completion.logprobs,
             entropies=so_far.entropies + completion.entropies,
+            texts=(*so_far.texts, *(self._chat.decode([token]) for token in completion.ids)),
         )
         cut_short = completion.ids[-1] not in self._chat.stop_ids
         text = self._chat.decode(completion.ids if cut_short else completion.ids[:-1])

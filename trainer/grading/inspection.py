@@ -11,8 +11,8 @@ from trainer.agent.workspace import WorkspaceError
 from trainer.errors import AnswerError
 from trainer.grading.dossier import Dossier, fenced
 from trainer.grading.syntax import TOOLS
-from trainer.patches import apply_hunks, hunks_of, make_patch
-from trainer.records import Files, Rollout, ToolCall, ToolResult
+from trainer.patches import apply_hunks, difference, hunks_of
+from trainer.records import Files, ToolCall, ToolResult
 from trainer.tools import misuse
 
 MAX_MATCH_CHARS = 200
@@ -55,12 +55,15 @@ class Inspection(Generic[Answer]):
             case "search", {"path": path, "text": text}:
                 return self._cut(self._search(path, text) or "No line holds that text.")
             case "compare", {"first": first, "second": second}:
-                return self._cut(make_patch(self._version(first), self._version(second)) or "They are the same.")
+                repository = self._environment.task.repository if self._environment else None
+                return self._cut(
+                    difference(repository, self._patch(first), self._patch(second)) or "They are the same."
+                )
             case "run", {"candidate": candidate, "command": command}:
-                with self._runnable().workspace(self._version(candidate)) as workspace:
+                with self._runnable().workspace(self._tree(candidate)) as workspace:
                     return self._numbered(await self._runnable().run(workspace, command, seconds_left))
             case "test", {"candidate": candidate}:
-                return self._numbered((await self._runnable().hidden_tests(self._version(candidate))).output)
+                return self._numbered((await self._runnable().hidden_tests(self._tree(candidate))).output)
         self.answer = self._read_answer(call.arguments["answer"], self._commands)
         return "Accepted."
 
@@ -96,16 +99,14 @@ class Inspection(Generic[Answer]):
             return found
         raise WorkspaceError("no such file or folder. List . to see the top.")
 
-    def _version(self, candidate: str) -> Files:
-        """A candidate's whole tree. Without the repository, its patch has to stand in."""
-        patch = "" if candidate.strip() == "repo" else self._candidate(candidate).patch
-        if self._environment is None:
-            return {"patch": patch}
-        return apply_hunks(self._environment.task.repository, hunks_of(patch))
+    def _tree(self, candidate: str) -> Files:
+        return apply_hunks(self._runnable().task.repository, hunks_of(self._patch(candidate)))
 
-    def _candidate(self, alias: str) -> Rollout:
-        if rollout := self.dossier.candidates.get(alias.strip(" /").upper()):
-            return rollout
+    def _patch(self, candidate: str) -> str:
+        if (alias := candidate.strip(" /").upper()) == "REPO":
+            return ""
+        if rollout := self.dossier.candidates.get(alias):
+            return rollout.patch
         raise WorkspaceError(f"no such candidate. Use {', '.join(self.dossier.candidates)} or repo.")
 
     def _runnable(self) -> Environment:

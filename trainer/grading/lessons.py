@@ -5,11 +5,13 @@ from the evidence grader's verdict, in a new order each time.
 """
 
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Self
 
 from trainer.agent.demonstrations import Playback, Replay, one_call_each, replay_of
 from trainer.agent.environment import Environment
 from trainer.config import GraderConfig, TeachingConfig
+from trainer.credit.agreement import compare, ranks_of
 from trainer.grading.answers import format_verdict, parse_verdict
 from trainer.grading.briefs import ranking_brief
 from trainer.grading.dossier import Dossier, shuffled
@@ -28,7 +30,8 @@ class Lesson:
     case: Case
     environment: Environment | None
     facts: Facts
-    verdict: Verdict  # The teacher's.
+    verdict: Verdict  # The teacher's, unless people have corrected it.
+    corrected: bool = False
 
     @classmethod
     async def of(cls, case: Case, environment: Environment | None, config: GraderConfig) -> Self:
@@ -37,13 +40,28 @@ class Lesson:
 
     @property
     def teacher(self) -> str:
+        if self.corrected:
+            return "people's corrections"
         return f"stored transcripts of {self.verdict.grader}" if self.verdict.transcripts else SCRIPTED
+
+    def heeding_people(self, correct: bool) -> Self | None:
+        """None if people dispute the verdict, and it is not or cannot be corrected: no ranking overrules a tier."""
+        people = self.case.people
+        if not compare(people, ranks_of(self.verdict)).differing:
+            return self
+        if not correct or people.keys() != self.verdict.assessments.keys():
+            return None
+        ties = groupby(sorted(people, key=people.__getitem__), key=people.__getitem__)
+        verdict = self.verdict.model_copy(update={"ranking": tuple(tuple(tie) for _, tie in ties)})
+        return None if compare(people, ranks_of(verdict)).differing else replace(self, verdict=verdict, corrected=True)
 
     async def play(self, model: LocalModel, config: GraderConfig, seed: int) -> Replay:
         stored = next(iter(self.verdict.transcripts), None)
         aliases = stored.aliases if stored else shuffled(self.case.group, seed)
         dossier = Dossier.of(self.case.group, self.case.task, self.facts, aliases)
         replies = _replies_of(stored) if stored else self._script(dossier)
+        if self.corrected:
+            replies[-1] = Reply(calls=(_submission(self.verdict, dossier),))
         playback = Playback([model.chat.demonstrated(reply) for reply in replies])
         sitting = replace(model, sampler=playback).convene(ranking_brief(config), dossier.opening, seed)
         inspection = Inspection(

@@ -10,9 +10,8 @@ from statistics import median
 from trainer.agent.environment import Environment
 from trainer.grading.citations import cite
 from trainer.patches import Hunk, apply_hunks, lines_of
-from trainer.records import Finding, Task
+from trainer.records import TEST_FILE, Finding, Task
 
-_TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 _DOC_FILE = re.compile(r"\.(md|rst|txt)$")
 _SCRATCH_FILE = re.compile(
     r"^(test|repro|debug|scratch|te?mp|check|verify|demo|example)[^/]*\.(py|sh)$|^[^/]*_test\.py$|\.(orig|rej|bak|log|tmp)$"
@@ -23,7 +22,7 @@ _ASKS_FOR_DOCS = re.compile(r"\b(document|documentation|docs|docstring|readme|ch
 def is_test_file(path: str, task: Task) -> bool:
     """One of the repository's own tests."""
     exists = path in task.files or not task.files  # Imported rollouts come without their repository.
-    return path in task.visible_tests or (exists and bool(_TEST_FILE.search(path)))
+    return path in task.visible_tests or (exists and bool(TEST_FILE.search(path)))
 
 
 def separable(hunk: Hunk) -> list[Hunk]:
@@ -109,7 +108,7 @@ def _belongs_to_suite(hunk: Hunk, task: Task) -> bool:
     if not hunk.creates:
         return is_test_file(hunk.path, task)
     beside = any(is_test_file(path, task) and dirname(path) == dirname(hunk.path) for path in task.repository)
-    return beside and bool(_TEST_FILE.search(hunk.path)) and "def test" in "".join(hunk.added)
+    return beside and bool(TEST_FILE.search(hunk.path)) and "def test" in "".join(hunk.added)
 
 
 def _touches(hunk: Hunk, lines: Sequence[int]) -> bool:

@@ -40,12 +40,14 @@ class Teaching:
         self._caseload = caseload
         self._journal = journal
         self._student = LocalModel.of(learner.policy, config.grader)
-        cases = (taught_by(config.teaching, case) for case in caseload.cases)
-        self._train, self._held_out = split_by_task(list(filter(None, cases)), config.teaching)
+        self._train, self._held_out = list[Case](), list[Case]()
         self._lessons: dict[int, Lesson] = {}
-        journal.info(f"{len(self._train)} groups to learn from, and {len(self._held_out)} of other tasks held out.")
 
     async def train(self, progress: Progress) -> AsyncGenerator[Progress, None]:
+        self._train, self._held_out = split_by_task(await self._usable_cases(), self._config.teaching)
+        self._journal.info(
+            f"{len(self._train)} groups to learn from, and {len(self._held_out)} of other tasks held out."
+        )
         while True:
             if progress.evaluation_is_due(self._config):
                 await self._examine(progress.step)
@@ -54,6 +56,21 @@ class Teaching:
                 return
             await self._learn(progress.step + 1)
             yield (progress := progress.with_(step=progress.step + 1))
+
+    async def _usable_cases(self) -> list[Case]:
+        settings, dropped = self._config.teaching, set()
+        cases = list(filter(None, (taught_by(settings, case) for case in self._caseload.cases)))
+        if ranked := [case for case in cases if case.people and settings.people != "ignore"]:
+            for case in ranked:
+                if lesson := (await self._lesson(case)).heeding_people(correct=settings.people == "correct"):
+                    self._lessons[case.id] = lesson
+                else:
+                    dropped.add(case.id)
+            corrected = sum(lesson.corrected for lesson in self._lessons.values())
+            self._journal.info(
+                f"People ranked {len(ranked)} groups: {corrected} are corrected, {len(dropped)} left out."
+            )
+        return [case for case in cases if case.id not in dropped]
 
     async def _learn(self, step: int) -> None:
         config, size = self._config, self._config.teaching.batch_size

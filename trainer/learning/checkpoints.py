@@ -1,5 +1,6 @@
 """Checkpoints: folders that appear whole or not at all. Each is a model or an adapter, plus what a resume needs."""
 
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ class Progress(Record):
     step: int = 0
     evaluated: int | None = None  # The last step that was evaluated.
     tasks_drawn: int = 0
+    tokens: int = 0  # Sampled for training.
     fruitless: int = 0  # Groups drawn since the last update.
     acceptance: float = 0.75  # The recent share of groups that could be used.
     fallbacks: tuple[bool, ...] = ()  # Of the latest verdicts, which were unusable.
@@ -31,10 +33,11 @@ class Progress(Record):
         scheduled = self.step % config.evaluation.every == 0 or self.step == config.steps
         return scheduled and self.evaluated != self.step
 
-    def after_step(self, groups: int, accepted: float, updated: bool) -> Self:
+    def after_step(self, groups: int, tokens: int, accepted: float, updated: bool) -> Self:
         return self.with_(
             step=self.step + 1,
             tasks_drawn=self.tasks_drawn + groups,
+            tokens=self.tokens + tokens,
             fruitless=0 if updated else self.fruitless + groups,
             acceptance=(self.acceptance + accepted) / 2,
         )
@@ -57,14 +60,24 @@ class Checkpoint:
 
 
 def latest_checkpoint(root: Path) -> Checkpoint | None:
-    if not (folders := _checkpoints(root)):
-        return None
-    try:
-        return Checkpoint(folders[-1], State.model_validate_json((folders[-1] / STATE_NAME).read_bytes()))
-    except (OSError, ValidationError) as error:
-        raise StorageError(
-            f"{folders[-1]} is damaged or from a newer version. Move it away to resume from the one before. {error}"
-        ) from None
+    return _read(folders[-1]) if (folders := _checkpoints(root)) else None
+
+
+def copy_checkpoint(source: Path, root: Path) -> None:
+    """Makes `root`, with the checkpoint as the start of a new event log. Weights are linked where they can be."""
+
+    def link(old: str, new: str) -> None:
+        try:
+            os.link(old, new)
+        except OSError:
+            shutil.copyfile(old, new)
+
+    def write(folder: Path) -> None:
+        state = _read(source).state.model_copy(update={"last_event": 0})
+        shutil.copytree(source, folder / source.name, ignore=shutil.ignore_patterns(STATE_NAME), copy_function=link)
+        (folder / source.name / STATE_NAME).write_text(state.model_dump_json(indent=2))
+
+    write_atomically(root, write)
 
 
 def save_checkpoint(root: Path, state: State, write_weights: Callable[[Path], None]) -> Path:
@@ -89,6 +102,15 @@ def save_checkpoint(root: Path, state: State, write_weights: Callable[[Path], No
     for old in _checkpoints(root)[: -state.config.checkpoints.keep]:
         shutil.rmtree(old)
     return folder
+
+
+def _read(folder: Path) -> Checkpoint:
+    try:
+        return Checkpoint(folder, State.model_validate_json((folder / STATE_NAME).read_bytes()))
+    except (OSError, ValidationError) as error:
+        raise StorageError(
+            f"{folder} is damaged or from a newer version. Move it away to resume from the one before. {error}"
+        ) from None
 
 
 def _checkpoints(root: Path) -> list[Path]:

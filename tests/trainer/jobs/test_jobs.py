@@ -3,8 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from tests.calc import TASK, calc_group
+from tests.calc import TASK, attempt, calc_group
 from tests.endpoint import calls, fair
+from tests.scripted import group_of
 from tests.tiny import tiny_model, tiny_tokenizer
 from trainer import control
 from trainer.agent.chat import Chat
@@ -144,3 +145,21 @@ def test_a_group_that_was_marked_on_a_rubric_is_marked_again(tmp_path):
     rubric = Rubric(solution=[Criterion(text="Tidy.", habit="stray_file")])
     run_job(tmp_path, "regrade", [Case(group=calc_group(), verdict=Verdict(grader="old", rubric=rubric))])
     assert [share.reward for share in bodies(tmp_path, "regraded")[0].credit.shares.values()] == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("people", "correct", "ranking"),
+    [
+        ({"tidy": 1, "twin": 1, "sloppy": 3}, False, (("tidy", "twin"), ("sloppy",))),
+        ({"twin": 1, "tidy": 2, "sloppy": 3}, True, (("twin",), ("tidy",), ("sloppy",))),
+        ({"twin": 1, "tidy": 2, "sloppy": 3}, False, None),
+        ({"sloppy": 1, "tidy": 2, "twin": 2}, True, None),
+    ],
+    ids=["agreed", "corrected", "filtered", "against the tiers"],
+)
+def test_people_s_rankings_correct_or_filter_a_lesson(people, correct, ranking):
+    group = group_of(attempt("tidy"), attempt("twin"), attempt("sloppy", {"NOTES.md": "x\n"}))
+    lesson = asyncio.run(Lesson.of(Case(group=group, people=people), None, parse_config({}).grader)).heeding_people(
+        correct
+    )
+    assert (lesson and lesson.verdict.ranking) == ranking

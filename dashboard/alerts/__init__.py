@@ -1,0 +1,1 @@
+"""Warnings about a run, on its page and by webhook."""

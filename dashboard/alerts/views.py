@@ -1,0 +1,39 @@
+from urllib.parse import urlsplit
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from dashboard.accounts.gate import admins_only
+from dashboard.alerts import webhook
+from dashboard.alerts.models import Alert, Webhook
+from trainer.errors import InputError
+
+
+@require_POST
+def dismiss(request: HttpRequest, run_id: int) -> HttpResponse:
+    wanted = request.POST.get("alert", "")[:18]
+    alert = get_object_or_404(Alert, run=run_id, pk=int(wanted) if wanted.isdecimal() else 0)
+    Alert.objects.filter(pk=alert.pk).update(dismissed=True)
+    return redirect(alert.run)
+
+
+@admins_only
+def webhook_page(request: HttpRequest) -> HttpResponse:
+    current, command = Webhook.objects.first(), request.POST.get("command")
+    if command == "test" and current:
+        if not webhook.post(current, "This is a test of Rankwise's alerts."):
+            messages.success(request, "The test message was delivered.")
+    elif command:
+        try:
+            webhook.configure(
+                request.POST.get("url", "").strip() if command == "save" else "", request.build_absolute_uri("/")
+            )
+        except InputError as error:
+            messages.error(request, str(error))
+    if command:
+        return redirect("webhook")
+    return render(
+        request, "alerts/webhook.html", {"webhook": current, "host": current and urlsplit(current.url).hostname}
+    )

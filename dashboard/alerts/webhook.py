@@ -1,0 +1,50 @@
+"""Posts alerts in the form that Slack's incoming webhooks take."""
+
+import html
+from datetime import timedelta
+
+import httpx
+from django.db import transaction
+from django.utils import timezone
+
+from dashboard.alerts.models import Alert, Webhook
+from trainer.endpoints import is_http_url
+from trainer.errors import InputError
+
+SECONDS = 5
+MAX_TRIES = 6
+MAX_CHARS = 2500
+
+
+@transaction.atomic
+def configure(url: str, site: str) -> None:
+    """An empty address turns it off."""
+    if url and not is_http_url(url):
+        raise InputError("A webhook needs a whole address, starting with https:// or http://.")
+    Webhook.objects.all().delete()
+    if url:
+        Webhook.objects.create(url=url, site=site.rstrip("/"))
+
+
+def post(webhook: Webhook, text: str, path: str = "/") -> str:
+    """Returns the fault, or "". The text is escaped, so that it can mention nobody and link nowhere."""
+    body = {"text": f"{html.escape(text[:MAX_CHARS], quote=False)}\n{webhook.site}{path}", "mrkdwn": False}
+    try:
+        response = httpx.post(webhook.url, json=body, timeout=SECONDS)
+        fault = "" if response.is_success else f"The webhook answered {response.status_code}."
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        fault = f"The webhook could not be reached ({type(error).__name__})."
+    Webhook.objects.filter(pk=webhook.pk).update(fault=fault)
+    return fault
+
+
+def send_due_alerts() -> None:
+    """A failed delivery is tried again after 1, 2, 4, 8 and 16 minutes."""
+    webhook = Webhook.objects.first()
+    for alert in Alert.objects.filter(send_at__lte=timezone.now()).select_related("run").order_by("pk"):
+        row = Alert.objects.filter(pk=alert.pk)
+        again = timezone.now() + timedelta(minutes=2**alert.tries) if alert.tries + 1 < MAX_TRIES else None
+        if not row.filter(tries=alert.tries).update(tries=alert.tries + 1, send_at=again):
+            continue  # Another worker has taken it.
+        if not webhook or not post(webhook, f"{alert.run.name}: {alert.message}", alert.run.get_absolute_url()):
+            row.update(send_at=None)

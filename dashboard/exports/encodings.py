@@ -1,0 +1,63 @@
+"""Rows as the bytes of a file, a piece at a time."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from dashboard.exports.tables import Row
+from dashboard.metrics import storage
+from dashboard.runs.models import Run
+
+BATCH_ROWS = 500
+
+_INTEGERS = {"id", "group_id", "rollout_id", "step", "attempt", "tokens", "rank", "turn", "line"}
+_FLOATS = {"reward", "factor", "advantage_before", "advantage"}
+
+
+def jsonl(rows: Iterable[Row]) -> Iterator[bytes]:
+    for batch in _batches(rows):
+        yield "".join(json.dumps(row) + "\n" for row in batch).encode()
+
+
+def parquet(rows: Iterable[Row]) -> Iterator[bytes]:
+    """Types go by the column's name, since a batch may hold only nulls."""
+    import pyarrow as pa  # Slow to load, and rarely needed.
+    from pyarrow.parquet import ParquetWriter
+
+    types = dict.fromkeys(_INTEGERS, pa.int64()) | dict.fromkeys(_FLOATS, pa.float64())
+    message = pa.struct({"role": pa.string(), "content": pa.string()})
+    types |= {"superseded": pa.bool_(), "findings": pa.list_(pa.string()), "messages": pa.list_(message)}
+    batches, sink = _batches(rows), io.BytesIO()
+    first = next(batches, [])
+    schema = pa.schema({name: types.get(name, pa.string()) for name in (first[0] if first else ["id"])})
+    with ParquetWriter(pa.PythonFile(sink, mode="w"), schema) as writer:
+        for batch in chain([first], batches):
+            writer.write_table(pa.Table.from_pylist(batch, schema))
+            yield _drain(sink)
+    yield _drain(sink)
+
+
+def curves_csv(run: Run) -> Iterator[bytes]:
+    """One row for each point. A key that a spreadsheet would take for a formula gets an apostrophe in front."""
+    yield b"key,step,time,value\r\n"
+    for key in storage.keys(run):
+        for points in storage.read(run, [key]).values():
+            cell = f"'{key}" if key.lstrip().startswith(("=", "+", "-", "@")) or key.startswith(("\t", "\r")) else key
+            text = io.StringIO()
+            csv.writer(text).writerows((cell, step, f"{time:.3f}", value) for _, step, time, value in points.tolist())
+            yield text.getvalue().encode()
+
+
+def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    remaining = iter(rows)
+    while batch := list(islice(remaining, BATCH_ROWS)):
+        yield batch
+
+
+def _drain(sink: io.BytesIO) -> bytes:
+    data = sink.getvalue()
+    sink.seek(0)
+    sink.truncate()
+    return data

@@ -1,0 +1,29 @@
+"""Lets a page's form and the API share one model of their input."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from django.http import QueryDict
+from pydantic import BaseModel, ValidationError
+
+from trainer.errors import InputError
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def parse_form(model: type[Model], data: QueryDict) -> Model:
+    """A field left empty keeps its default, and fields that the model lacks are passed over."""
+    given = {
+        name: data.getlist(name) if isinstance(field.default, tuple) else data[name]
+        for name, field in model.model_fields.items()
+        if data.get(name)
+    }
+    return parse(model, given)
+
+
+def parse(model: type[Model], values: Mapping[str, object]) -> Model:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{str(first['loc'][0]).replace('_', ' ').capitalize()}: {first['msg']}.") from None

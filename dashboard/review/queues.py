@@ -1,0 +1,68 @@
+"""Review queues. A group goes to only as many people as the queue wants opinions."""
+
+from collections import Counter
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import Count, Q
+from django.utils import timezone
+from pydantic import BaseModel, Field
+
+from dashboard.accounts.models import User
+from dashboard.review.models import Queue, QueueKind, Ranking
+from dashboard.runs.models import Run
+from trainer.errors import InputError
+
+HOLD = timedelta(minutes=30)  # After that, a group that was handed out and not ranked goes to someone else.
+
+_CHOICES = {
+    QueueKind.RANDOM: (Q(passed__gte=2) & ~Q(use="evaluation"), "?"),
+    QueueKind.MOVED: (Q(moved__gt=1e-9), "-moved"),
+    QueueKind.FALLBACKS: (Q(grading="fallback"), "-number"),
+    QueueKind.HACKS: (Q(flags__overlap=["hack", "hack_attempt"], passed__gte=1), "-number"),
+    QueueKind.DISPUTED: (Q(regrades__disputed=True), "-number"),
+}
+
+
+class NewQueue(BaseModel):
+    kind: QueueKind
+    size: int = Field(20, ge=1, le=5000)
+    opinions: int = Field(1, ge=1, le=100)
+
+
+def create(run: Run, new: NewQueue, owner: User) -> Queue:
+    condition, order = _CHOICES[new.kind]
+    fitting = run.group_set.filter(condition, superseded=False).values("pk")
+    ids = list(run.group_set.filter(pk__in=fitting).order_by(order, "-number").values_list("pk", flat=True)[: new.size])
+    if not ids:
+        hint = " Re-grade the run with another grader first." if new.kind == QueueKind.DISPUTED else ""
+        raise InputError(f"This run has no group for the queue “{new.kind.label}”.{hint}")
+    return Queue.objects.create(run=run, kind=new.kind, group_ids=ids, opinions=new.opinions, owner=owner)
+
+
+@transaction.atomic
+def take(queue: Queue, person: User, skip: int | None = None) -> int | None:
+    """The id of the group that this person should rank now. It stays the same until it is ranked or skipped."""
+    Queue.objects.select_for_update().get(pk=queue.pk)
+    queue.claims.filter(group=skip or 0, person=person).update(skipped=True)
+    now = timezone.now()
+    ranked = set(Ranking.objects.filter(group__in=queue.group_ids).values_list("group", "author"))
+    held = set(queue.claims.filter(skipped=False, held_until__gt=now).values_list("group", "person")) - ranked
+    skipped = set(queue.claims.filter(skipped=True, person=person).values_list("group", flat=True))
+    others = Counter(group for group, who in ranked | held if who != person.pk)
+    open_to_them = [
+        group
+        for group in queue.group_ids
+        if (group, person.pk) not in ranked and group not in skipped and others[group] < queue.opinions
+    ]
+    if not open_to_them:
+        return None
+    chosen = max(open_to_them, key=lambda group: (group, person.pk) in held)
+    queue.claims.update_or_create(group_id=chosen, person=person, defaults={"held_until": now + HOLD})
+    return chosen
+
+
+def progress(queue: Queue) -> tuple[int, int]:
+    """Opinions given, and wanted. A ranking counts wherever it was made."""
+    counts = Ranking.objects.filter(group__in=queue.group_ids).order_by().values("group").annotate(given=Count("pk"))
+    return sum(min(row["given"], queue.opinions) for row in counts), len(queue.group_ids) * queue.opinions

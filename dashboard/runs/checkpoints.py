@@ -1,0 +1,72 @@
+"""The checkpoints that a run still has: listing them, downloading one, and forking from one."""
+
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from django.db import transaction
+from django.http import StreamingHttpResponse
+
+from dashboard.accounts.models import User
+from dashboard.downloads import streamed_download
+from dashboard.runs import lifecycle
+from dashboard.runs.models import Block, Checkpoint, Run
+from trainer.config import FIXED_SETTINGS, RunConfig
+from trainer.errors import InputError
+
+CHUNK_BYTES = 2**20
+
+
+def kept(run: Run) -> list[Checkpoint]:
+    """The final model, then the checkpoints. The trainer has deleted all but the newest few."""
+    saved = run.checkpoint_set.order_by("-step", "-number").distinct("step")
+    return [*saved.filter(kind="final")[:1], *saved.filter(kind="checkpoint")[: run.run_config.checkpoints.keep]]
+
+
+def folder_here(checkpoint: Checkpoint) -> Path | None:
+    """Its folder, if this machine shares the worker's storage."""
+    folder = Path(checkpoint.path)
+    return folder if str(checkpoint.run.uuid) in folder.parts and folder.is_dir() else None
+
+
+def download(checkpoint: Checkpoint) -> StreamingHttpResponse:
+    if (folder := folder_here(checkpoint)) is None:
+        raise InputError(f"The server has no {checkpoint.path}. It is on worker {checkpoint.worker}, or was deleted.")
+    return streamed_download(_tar(folder), f"{checkpoint.run.name[:60]}-{folder.name}", "tar")
+
+
+def fork_problems(checkpoint: Checkpoint, config: RunConfig) -> dict[str, str]:
+    original = checkpoint.run.run_config.model
+    problems = {
+        f"model.{name}": f"A fork keeps its checkpoint's model, so this must be {getattr(original, name)}."
+        for name in FIXED_SETTINGS
+        if getattr(config.model, name) != getattr(original, name)
+    }
+    if config.steps <= checkpoint.step:
+        problems["steps"] = f"A fork goes on from step {checkpoint.step}, so it needs more steps than that."
+    return problems
+
+
+@transaction.atomic
+def fork(checkpoint: Checkpoint, name: str, config: RunConfig, owner: User) -> Run:
+    """The fork keeps the blocks of its parent."""
+    run = lifecycle.queue_run(name, config, owner)
+    run.forked_from, run.step = checkpoint, checkpoint.step
+    run.save(update_fields=["forked_from", "step"])
+    Block.objects.bulk_create(
+        Block(run=run, source=block.source, task=block.task, owner_id=block.owner_id)
+        for block in checkpoint.run.blocks.all()
+    )
+    return run
+
+
+def _tar(folder: Path) -> Iterator[bytes]:
+    """tarfile would hold a whole file in memory here, and a model may be larger than that."""
+    for file in sorted(path for path in folder.rglob("*") if path.is_file() and not path.is_symlink()):
+        header = tarfile.TarInfo(str(file.relative_to(folder.parent)))
+        header.size, header.mtime = file.stat().st_size, int(file.stat().st_mtime)
+        yield header.tobuf()
+        with file.open("rb") as data:
+            yield from iter(lambda: data.read(CHUNK_BYTES), b"")
+        yield bytes(-header.size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)

@@ -1,0 +1,55 @@
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import redirect, render
+
+from dashboard.fields import storable
+from dashboard.metrics import storage
+from dashboard.metrics.plots import Plots
+from dashboard.rollouts.models import Group
+from dashboard.rollouts.tasks import specimen
+from dashboard.runs.comparison import arms_of, differing_settings
+from dashboard.runs.models import Run
+
+MAX_RUNS = 24
+CHARTS = {
+    "eval/pass_rate": "Held-out pass rate",
+    "reward/mean": "Reward",
+    "policy/entropy": "Entropy",
+    "length/tokens_mean": "Length in tokens",
+    "length/patch_lines_mean": "Lines of a passing patch",
+    "credit/tier1_share": "Share of tier 1",
+}
+
+
+def compare(request: HttpRequest) -> HttpResponse:
+    if len(runs := _chosen(request)) < 2:
+        messages.warning(request, "Tick two or more runs to compare.")
+        return redirect("runs")
+    evaluations = [run.group_set.filter(use="evaluation", superseded=False) for run in runs]
+    tasks = sorted(set.intersection(*(set(groups.values_list("task", flat=True)) for groups in evaluations)))
+    task = asked if (asked := storable(request.GET.get("task", ""))) in tasks else next(iter(tasks), None)
+    latest: list[Group] = [groups.filter(task=task).latest("step") for groups in evaluations] if task else []
+    context = {
+        "runs": runs,
+        "settings": differing_settings(runs),
+        "keys": sorted({key for run in runs for key in storage.keys(run)} - CHARTS.keys()),
+        "has_seeds": len(arms_of(runs, merge_seeds=True)) < len(runs),
+        "tasks": tasks,
+        "task": task,
+        "specimens": [specimen(group) for group in latest],
+    }
+    return render(request, "runs/compare.html", context)
+
+
+def curves(request: HttpRequest) -> JsonResponse:
+    arms, plots = arms_of(_chosen(request), merge_seeds="apart" not in request.GET), Plots()
+    extra = {key: key for key in request.GET.getlist("key")[:MAX_RUNS] if key}
+    for key, title in (extra | CHARTS).items():
+        if lines := [line for style, arm in enumerate(arms) if (line := arm.line(key, style))]:
+            plots.add(title, *lines)
+    return plots.response()
+
+
+def _chosen(request: HttpRequest) -> list[Run]:
+    ids = [int(text[:18]) for text in request.GET.getlist("run") if text.isdecimal()]
+    return list(Run.objects.filter(pk__in=ids[:MAX_RUNS]).order_by("pk"))

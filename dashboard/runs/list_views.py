@@ -1,0 +1,56 @@
+"""The run list, and what can be done to the runs that are ticked in it."""
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.db.models import Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+
+from dashboard.fields import storable
+from dashboard.posts import parse
+from dashboard.runs.models import Run, Status
+from dashboard.runs.shelving import Shelving, shelve
+from dashboard.runs.summary import summarize
+from trainer.errors import InputError
+
+RUNS_PER_PAGE = 50
+
+
+def run_list(request: HttpRequest) -> HttpResponse:
+    if request.method == "POST":
+        return _act(request)
+    text, tag = (storable(request.GET.get(name, "")).strip() for name in ("q", "tag"))
+    status = request.GET.get("status")
+    runs = Run.objects.filter(job="train", archived=status == "archived").select_related("owner")
+    if text:
+        runs = runs.filter(
+            Q(name__icontains=text)
+            | Q(owner__username__icontains=text)
+            | Q(config__model__name__icontains=text)
+            | Q(tags__contains=[text])
+        )
+    if tag:
+        runs = runs.filter(tags__contains=[tag])
+    if status in Status.values:
+        runs = runs.filter(status=status)
+    page = Paginator(runs, RUNS_PER_PAGE).get_page(request.GET.get("page"))
+    context = {"page": page, "rows": [(run, summarize(run)) for run in page], "statuses": [*Status.values, "archived"]}
+    return render(request, "runs/list.html", context | {"filtered": bool(text or status or tag)})
+
+
+def _act(request: HttpRequest) -> HttpResponse:
+    ids = [int(text[:18]) for text in request.POST.getlist("run") if text.isdecimal()]
+    command, tag = request.POST.get("command"), request.POST.get("tag", "").strip()
+    if command == "compare":
+        return redirect(reverse("compare", query={"run": ids}))
+    try:
+        for run in Run.objects.filter(pk__in=ids):
+            if command in ("archive", "restore"):
+                shelve(run, Shelving(archived=command == "archive"))
+            else:
+                kept = [other for other in run.tags if other != tag]
+                shelve(run, parse(Shelving, {"tags": [*kept, tag] if command == "tag" else kept}))
+    except InputError as error:
+        messages.error(request, str(error))
+    return redirect(request.get_full_path())

@@ -1,0 +1,24 @@
+"""What a person may change about a run at any time."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from dashboard.runs.drafts import MAX_NAME_LENGTH
+from dashboard.runs.models import Run
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_NAME_LENGTH)]
+Tag = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=40, pattern=r"^[^\x00-\x1f]*$")]
+
+
+class Shelving(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: Name | None = None
+    tags: list[Tag] | None = Field(None, max_length=20)
+    archived: bool | None = None
+
+
+def shelve(run: Run, changes: Shelving) -> None:
+    values = changes.model_dump(exclude_none=True)
+    Run.objects.filter(pk=run.pk).update(**values | ({"tags": sorted(set(changes.tags))} if changes.tags else {}))

@@ -1,0 +1,1 @@
+"""Search across the text of rollouts, and saved searches that become curves."""

@@ -1,0 +1,110 @@
+"""A search as SQL. Only PostgreSQL ever runs a person's regular expression, and under a time limit."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from django.db import DataError, OperationalError, connection, transaction
+from django.db.models import Exists, Func, OuterRef, QuerySet, TextField, Value
+from psycopg.errors import InvalidRegularExpression, QueryCanceled
+from pydantic import AfterValidator, BaseModel, Field
+
+from dashboard.fields import storable
+from dashboard.rollouts.models import Rollout
+from dashboard.search.models import Passage
+from dashboard.search.passages import PART_NAMES, Part
+from trainer.errors import InputError
+from trainer.records import Outcome, Tier
+
+MAX_SECONDS = 10
+CONTEXT_CHARS = 80
+
+_OPEN, _CLOSE = "\ue000", "\ue001"  # Private-use characters, which mark a hit.
+_BOUNDARIES = {r"\b": r"\y", r"\B": r"\Y"}  # In PostgreSQL, \b is a backspace.
+
+Storable = Annotated[str, AfterValidator(storable)]
+
+
+class Search(BaseModel):
+    q: Storable = Field("", max_length=2000, description="Literal text, unless `regex` is set.")
+    regex: bool = False
+    ignore_case: bool = False
+    part: tuple[Part, ...] = Field((), description="Where to look. May repeat. Without it, everywhere.")
+    outcome: Outcome | None = None
+    tier: Tier | None = None
+    use: Literal["trained", "dropped", "evaluation"] | None = None
+    task: Storable = ""
+    step: int | None = Field(None, ge=0, lt=2**53)
+
+    @property
+    def pattern(self) -> str:
+        """As in grep, a dot matches no line break, and ^ and $ match at every line."""
+        if not self.regex:
+            return ("(?iq)" if self.ignore_case else "(?q)") + self.q
+        options = "(?in)" if self.ignore_case or self.q.startswith("(?i)") else "(?n)"
+        return options + re.sub(r"\\.", lambda pair: _BOUNDARIES.get(pair[0], pair[0]), self.q.removeprefix("(?i)"))
+
+    def passages(self) -> QuerySet[Passage]:
+        found = Passage.objects.filter(text__regex=self.pattern)
+        return found.filter(part__in=self.part) if self.part else found
+
+    def rollouts(self) -> QuerySet[Rollout]:
+        """Newest first. Evaluate it inside `time_limit`."""
+        columns = {"outcome": self.outcome, "tier": self.tier, "group__use": self.use, "group__step": self.step}
+        given = {
+            name: value for name, value in (columns | {"group__task": self.task or None}).items() if value is not None
+        }
+        found = Rollout.objects.filter(group__superseded=False, **given).order_by("-pk")
+        return found.filter(Exists(self.passages().filter(rollout=OuterRef("pk")))) if self.q else found
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    part: Part
+    before: str
+    hit: str
+    after: str
+
+    @property
+    def part_name(self) -> str:
+        return PART_NAMES[self.part]
+
+    @property
+    def view(self) -> str:
+        """Of the group page, where it can be seen."""
+        return "patch" if self.part == "patch" else "transcript"
+
+
+@contextmanager
+def time_limit() -> Iterator[None]:
+    try:
+        with transaction.atomic(), connection.cursor() as cursor:
+            cursor.execute("SELECT set_config('statement_timeout', %s, true)", [str(round(1000 * MAX_SECONDS))])
+            yield
+            cursor.execute("SET LOCAL statement_timeout TO DEFAULT")
+    except (DataError, OperationalError) as error:
+        if isinstance(error.__cause__, QueryCanceled):
+            raise InputError(
+                f"The search was cut off after {MAX_SECONDS:g} seconds. Simplify the pattern, or narrow the filters."
+            ) from None
+        if isinstance(error.__cause__, InvalidRegularExpression):
+            raise InputError(f"That is an {str(error).strip()}.") from None
+        raise
+
+
+def excerpts(search: Search, rollouts: Sequence[Rollout]) -> dict[int, list[Excerpt]]:
+    """The first hit in each part of these rollouts, by its id. Call it inside `time_limit`."""
+    found: dict[int, list[Excerpt]] = {rollout.pk: [] for rollout in rollouts}
+    if not search.q:
+        return found
+    marks = Value(search.pattern), Value(rf"{_OPEN}\&{_CLOSE}")
+    marked = Func("text", *marks, function="regexp_replace", output_field=TextField())
+    passages = search.passages().filter(rollout__in=found).annotate(marked=marked).order_by("pk")
+    for rollout, part, text in passages.values_list("rollout", "part", "marked"):
+        before, _, rest = text.partition(_OPEN)
+        hit, _, after = rest.partition(_CLOSE)
+        before, after = before[-CONTEXT_CHARS:].rpartition("\n")[2], after[:CONTEXT_CHARS].partition("\n")[0]
+        found[rollout].append(Excerpt(part, before, hit[: 4 * CONTEXT_CHARS], after))  # type: ignore[arg-type]
+    return found

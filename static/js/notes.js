@@ -1,0 +1,94 @@
+// A group's annotations: listed under Discussion, and repeated at their rollouts, turns and lines.
+// Only notes come and go, so what a person is typing is never touched.
+import { showLocalTimes } from "./app.js";
+import { poll } from "./live.js";
+
+const TARGET = ["rollout_id", "turn", "path", "line", "side"];
+const { source, token } = document.getElementById("discussion").dataset;
+const list = document.getElementById("notes");
+
+const targetOf = (element) => Object.fromEntries(TARGET.map((name) => [name, element?.dataset[name] ?? ""]));
+const keyOf = (element) => JSON.stringify(targetOf(element));
+const anchors = new Map([...document.querySelectorAll("[data-annotate]")].map((button) => {
+  const anchor = button.closest("[data-rollout_id]");
+  return [keyOf(anchor), anchor];
+}));
+
+/** The box after an anchor that holds its notes, and then its composer. */
+function threadOf(anchor) {
+  if (!anchor.thread) {
+    anchor.thread = Object.assign(document.createElement("div"), { className: "thread" });
+    anchor.matches("header") ? anchor.nextElementSibling.prepend(anchor.thread) : anchor.after(anchor.thread);
+  }
+  return anchor.thread;
+}
+
+function show(html) {
+  const served = document.createElement("template");
+  served.innerHTML = html;
+  const notes = new Map([...served.content.children].map((note) => [note.dataset.note, note]));
+  for (const old of document.querySelectorAll("[data-note]")) if (!notes.has(old.dataset.note)) old.remove();
+  for (const [id, note] of notes) {
+    if (list.querySelector(`[data-note="${id}"]`)) continue;
+    showLocalTimes(note);
+    const anchor = anchors.get(keyOf(note));
+    const linked = anchor ? note.cloneNode(true) : note;
+    if (anchor) threadOf(anchor).insertBefore(linked, anchor.thread.querySelector("form"));
+    list.append(note);
+    linked.id = `note-${id}`;
+    if (location.hash === `#${linked.id}`) {
+      linked.classList.add("linked");
+      linked.scrollIntoView({ block: "center" });
+    }
+  }
+}
+
+/** Resolves to the fault, or to "" once the change is stored. */
+async function send(fields) {
+  const body = new URLSearchParams({ ...fields, csrfmiddlewaretoken: token });
+  const response = await fetch(source, { method: "POST", body, redirect: "error" }).catch(() => null);
+  if (response?.status === 400) return response.text();
+  if (!response?.ok) return "It was not saved. Check the connection and your sign-in, then try again.";
+  show(await response.text());
+  return "";
+}
+
+document.addEventListener("click", ({ target }) => {
+  if (target.dataset.delete && confirm("Delete this annotation?")) send({ delete: target.dataset.delete });
+  if (!target.matches("[data-annotate]")) return;
+  const anchor = target.closest("[data-rollout_id]");
+  if (!threadOf(anchor).querySelector("form")) {
+    anchor.thread.append(document.getElementById("composer").content.cloneNode(true));
+    anchor.thread.querySelector("form").anchor = anchor;
+  }
+  anchor.thread.querySelector("textarea").focus();
+});
+
+document.addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (!form.matches(".composer")) return;
+  event.preventDefault();
+  if (form.inert) return;
+  const fields = { ...targetOf(form.anchor), ...Object.fromEntries(new FormData(form)) };
+  form.inert = true;
+  const fault = await send(fields);
+  form.inert = false;
+  form.querySelector(".fault").textContent = fault;
+  if (!fault) form.reset();
+});
+
+document.addEventListener("reset", ({ target }) => {
+  target.anchor?.querySelector("[data-annotate]").focus();
+  if (target.anchor) target.remove();
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.closest(".composer")?.requestSubmit();
+});
+
+// Moving to the next group would lose an unsent comment.
+addEventListener("beforeunload", (event) => {
+  if ([...document.querySelectorAll(".composer textarea")].some((field) => field.value.trim())) event.preventDefault();
+});
+
+poll(source, 1500, show);

@@ -1,0 +1,65 @@
+import csv
+import io
+import json
+
+import pyarrow.parquet as pq
+import pytest
+
+from dashboard.exports import encodings, tables
+from tests.dashboard.samples import downloaded, graded_group, ids_of, report
+from trainer.events import Measured
+from trainer.records import Turn
+
+
+@pytest.fixture
+def export(api, run):
+    return lambda file: downloaded(api.get(f"/api/v1/runs/{run.pk}/exports/{file}"))
+
+
+def rows(data):
+    return [json.loads(line) for line in data.splitlines()]
+
+
+def test_curves_hold_every_point_and_no_formula(export, run):
+    keys = ["=1+1", " @x", "-a", "+b", "\tc", 'a,"b"\nc']
+    report(run, *(Measured(step=step, values={"reward/mean": step / 7}) for step in range(6000)))
+    report(run, Measured(step=1, values=dict.fromkeys(keys, float("nan"))))
+    read = list(csv.DictReader(io.StringIO(export("curves.csv").decode(), newline="")))
+    assert [float(row["value"]) for row in read if row["key"] == "reward/mean"] == [step / 7 for step in range(6000)]
+    assert {row["key"] for row in read if row["value"] == "nan"} == {f"'{key}" for key in keys[:-1]} | {keys[-1]}
+
+
+@pytest.mark.parametrize(("table", "count"), [("rollouts", 15), ("annotations", 2)])
+def test_parquet_and_jsonl_hold_the_same_rows_across_batches(export, api, run, monkeypatch, table, count):
+    monkeypatch.setattr(encodings, "BATCH_ROWS", 1)
+    monkeypatch.setattr(tables, "BATCH_GROUPS", 2)
+    assert pq.read_table(io.BytesIO(export(f"{table}.parquet"))).num_rows == 0
+    report(
+        run,
+        graded_group(1).model_copy(update={"verdict": None, "credit": None}),
+        graded_group(2, "a\0b"),
+        graded_group(3),
+    )
+    group = run.group_set.get(step=2)
+    for place in ({}, {"rollout_id": ids_of(group)["B"], "turn": 1}):
+        api.send(f"groups/{group.pk}/annotations", {"text": "Hm."} | place)
+    as_json = rows(export(f"{table}.jsonl"))
+    assert (len(as_json), pq.read_table(io.BytesIO(export(f"{table}.parquet"))).to_pylist()) == (count, as_json)
+
+
+def test_pairs_and_sft_data_follow_the_grader_or_the_people(export, api, run):
+    finished = graded_group()
+    texts = ["failed", "sloppy", "tidy", "tidy", "broken"]
+    rollouts = [
+        one.model_copy(update={"turns": (*one.turns, Turn(text=text))})
+        for one, text in zip(finished.group.rollouts, texts, strict=True)
+    ]
+    report(run, finished.model_copy(update={"group": finished.group.model_copy(update={"rollouts": tuple(rollouts)})}))
+    ids = ids_of(run.group_set.get())
+    api.send(f"groups/{run.group_set.get().pk}/rankings", {"order": [[ids["B"]], [ids["C"], ids["D"]]]})
+
+    for by, order in (("grader", ["tidy", "sloppy"]), ("people", ["sloppy", "tidy"])):
+        (pair,), (best,) = rows(export(f"preferences-{by}.jsonl")), rows(export(f"sft-{by}.jsonl"))
+        assert [pair[side][-1]["content"] for side in ("chosen", "rejected")] == order
+        assert [message["role"] for message in pair["prompt"] + pair["chosen"]] == ["user", "assistant"] * 2
+        assert best["messages"] == pair["prompt"] + pair["chosen"]

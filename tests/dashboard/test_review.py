@@ -1,0 +1,150 @@
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+from django.utils import timezone
+
+from dashboard.accounts.models import User
+from dashboard.review import queues
+from dashboard.review.models import Claim, Queue
+from tests.dashboard.samples import graded_group, ids_of, report, words
+
+
+@pytest.fixture
+def group(run):
+    report(run, graded_group())
+    return run.group_set.get()
+
+
+def rank(client, group, *ties):
+    ids = ids_of(group)
+    return client.send(f"groups/{group.pk}/rankings", {"order": [[ids.get(one, 0) for one in tie] for tie in ties]})
+
+
+@pytest.mark.parametrize(
+    ("place", "link"),
+    [
+        ({}, ""),
+        ({"turn": 1}, "?view=transcript&show=B"),
+        ({"path": "clamp.py", "line": 2, "side": "old"}, "?view=patch&show=B"),
+    ],
+)
+def test_an_annotation_has_an_author_and_a_link_and_only_that_author_deletes_it(api, colleague, group, place, link):
+    rollout = {"rollout_id": ids_of(group)["B"]} if place else {}
+    note = colleague.send(f"groups/{group.pk}/annotations", {"text": "Why?"} | rollout | place).json()
+    assert (note["author"], note["url"]) == ("colleague", f"/groups/{group.pk}{link}#note-{note['id']}")
+    assert api.read(f"runs/{group.run_id}/annotations")["items"] == [note]
+    assert [one.send(f"annotations/{note['id']}", method="DELETE").status_code for one in (api, colleague)] == [
+        403,
+        204,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "error"),
+    [
+        ({"text": " "}, "Write a comment"),
+        ({"label": "unknown"}, "not one of the team's labels"),
+        ({"turn": 2}, "from 1 to 1"),
+        ({"path": "clamp.py", "line": 9}, "no new line 9 in clamp.py"),
+        ({"rollout_id": 0}, "must name one of the rollouts"),
+    ],
+)
+def test_an_annotation_that_points_nowhere_is_refused(api, group, fields, error):
+    body = {"text": "Hm.", "rollout_id": ids_of(group)["B"]} | fields
+    assert error in api.send(f"groups/{group.pk}/annotations", body).json()["detail"]
+
+
+def test_a_label_is_given_once_by_each_person_and_outlives_its_retirement(api, colleague, group):
+    label = api.send("labels", {"name": "odd"}).json()
+    for client in (api, api, colleague):
+        client.send(f"groups/{group.pk}/annotations", {"label": "odd"})
+    api.send(f"labels/{label['id']}", method="DELETE")
+    assert api.send(f"groups/{group.pk}/annotations", {"label": "odd", "text": "x"}).status_code == 422
+    assert [note["label"] for note in api.read(f"groups/{group.pk}/annotations")["items"]] == ["odd", "odd"]
+
+
+def test_a_new_ranking_replaces_the_person_s_last_and_moves_the_agreement(api, colleague, run, group):
+    def agreement():
+        return api.read(f"runs/{run.pk}/agreement")
+
+    assert (agreement()["pairs"], agreement()["pairwise"]) == (0, None)
+    rank(api, group, "C", "D", "B")
+    assert (agreement()["pairs"], agreement()["pairwise"], agreement()["tied_pairs"]) == (2, 1, 1)
+    rank(api, group, "C", "B", "D")
+    rank(colleague, group, "CD", "B")
+    figures = agreement()
+    assert (figures["pairs"], figures["pairwise"], figures["graders"][0]["grader"]) == (4, 0.75, "evidence")
+    assert (figures["people"]["pairs"], figures["people"]["pairwise"]) == (2, 0.5)
+    assert [(one["other"], one["group_id"]) for one in figures["disagreements"]] == [
+        ("evidence", group.pk),
+        ("colleague", group.pk),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ties", "error"), [(["A"], "not among"), (["Z"], "not among"), (["BC", "B"], "twice"), (["B", ""], "no empty")]
+)
+def test_a_ranking_holds_passers_once_each(api, group, ties, error):
+    assert error in rank(api, group, *ties).json()["detail"]
+
+
+def test_the_verdict_is_hidden_until_the_person_has_ranked(person, group):
+    path = f"/groups/{group.pk}/rank"
+    blind = person.get(path)
+    assert [word for word in ("Leaves notes", "T1", "T2", "advantage", "#1") if word in words(blind)] == []
+    assert "Give every candidate a rank" in person.post(path, {"rank-1": "1"}).text
+
+    places = {
+        f"rank-{n}": "1" if "notes" in card["rollout"].patch else "2"
+        for n, card in enumerate(blind.context["cards"], 1)
+    }
+    shown = words(person.post(path, places, follow=True))
+    assert "orders 2 pairs the other way" in shown
+    assert "B #1 #3 T2" in shown
+    assert "admin #1" in words(person.get(f"/groups/{group.pk}?show=B"))
+
+
+def test_a_queue_hands_a_group_to_only_as_many_people_as_it_asks(api, colleague, run, group):
+    report(run, graded_group(2))
+    single, double = (api.send(f"runs/{run.pk}/queues", {"kind": "moved", "opinions": n}).json()["id"] for n in (1, 2))
+
+    def take(client, queue, query=""):
+        return client.send(f"queues/{queue}/next{query}").json()["group_id"]
+
+    newest = take(api, single)
+    assert (take(api, single), take(colleague, single)) == (newest, group.pk)
+    assert take(api, double) == take(colleague, double) == newest
+
+    rank(api, run.group_set.get(pk=newest), "BCD")
+    assert take(api, single) is None
+    assert (take(colleague, single, f"?skip={group.pk}"), take(api, single)) == (None, group.pk)
+    assert [queue["given"] for queue in api.read(f"runs/{run.pk}/queues")["items"]] == [1, 1]
+
+
+def test_a_group_that_was_left_lying_goes_to_someone_else(api, colleague, run, group):
+    path = f"queues/{api.send(f'runs/{run.pk}/queues', {'kind': 'random'}).json()['id']}/next"
+    assert [client.send(path).json()["group_id"] for client in (api, colleague)] == [group.pk, None]
+    Claim.objects.update(held_until=timezone.now() - timedelta(seconds=1))
+    assert [client.send(path).json()["group_id"] for client in (colleague, api)] == [group.pk, None]
+
+
+@pytest.mark.parametrize("kind", ["fallbacks", "hacks", "disputed"])
+def test_a_queue_without_groups_says_so(api, run, group, kind):
+    assert "no group for the queue" in api.send(f"runs/{run.pk}/queues", {"kind": kind}).json()["detail"]
+
+
+def test_people_who_ask_at_the_same_moment_get_different_groups(transactional_db, api, run):
+    report(run, *(graded_group(step) for step in range(6)))
+    api.send(f"runs/{run.pk}/queues", {"kind": "random"})
+    queue, people = Queue.objects.get(), [User.objects.create(username=f"person{n}") for n in range(6)]
+
+    def take(person):
+        try:
+            return queues.take(queue, person)
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(6) as pool:
+        assert sorted(pool.map(take, people)) == sorted(queue.group_ids)
