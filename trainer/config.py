@@ -320,8 +320,10 @@ class RunConfig(Section):
 
 # Where the form that teaches a grader starts: sized for a small model on a CPU.
 TEACHING_START = RunConfig(
-    steps=60,
-    grader=GraderConfig(kind="agentic", model=ModelConfig().name, max_turns=6, max_turn_tokens=768),
+    steps=80,
+    grader=GraderConfig(kind="agentic", model=ModelConfig().name, max_turns=4, max_turn_tokens=512),
+    grading=GradingConfig(concurrency=30),
+    teaching=TeachingConfig(batch_size=6, held_out_groups=60),
     update=UpdateConfig(micro_batch_tokens=2048),
     evaluation=EvaluationConfig(every=1000),
 )
