@@ -1,4 +1,4 @@
-"""Lets a page's form and the API share one model of their input."""
+"""Reads what a page sends, by the same models as the API."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -9,6 +9,10 @@ from pydantic import BaseModel, ValidationError
 from trainer.errors import InputError
 
 Model = TypeVar("Model", bound=BaseModel)
+
+
+def id_of(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() and len(text) < 19 else None
 
 
 def parse_form(model: type[Model], data: QueryDict) -> Model:

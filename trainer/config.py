@@ -244,7 +244,7 @@ class TeachingConfig(Section):
     teacher: Literal["evidence", "stored"] = "evidence"
     """Learn from transcripts scripted from the evidence grader, or from an agentic grader's stored ones."""
     people: Literal["correct", "filter", "ignore"] = "correct"
-    """Where people ranked a group otherwise than the teacher: take their order, leave the group out, or do neither."""
+    """For a group that people ranked otherwise: take their order if the tiers allow it, leave it out, or neither."""
     batch_size: int = Field(8, ge=1)
     """Transcripts in one update."""
     learning_rate: float = Field(1e-3, gt=0, le=1)

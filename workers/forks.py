@@ -22,7 +22,9 @@ def prepare_fork(run: Run, folder: Path, worker: str) -> bool:
         with FileLock(folder / "fork.lock"):
             if not (folder / "checkpoints").is_dir():
                 copy_checkpoint(source, folder / "checkpoints")
-    except (OSError, StorageError):
-        lifecycle.refuse(run.pk, f"The checkpoint {source} is gone or damaged. Fork from a newer one.")
+    except (OSError, StorageError) as error:
+        if run.forked_from.worker == worker:
+            cause = f"cannot be copied. {error}" if source.is_dir() else "is gone. Fork from a newer one."
+            lifecycle.refuse(run.pk, f"The checkpoint {source} {cause}")
         return False
     return True

@@ -29,13 +29,12 @@ def trends(curves: Mapping[str, Points]) -> Iterator[tuple[str, str]]:
     latest = {key: float(series[-WINDOW:].mean()) for key, series in values.items() if len(series) >= WINDOW}
     first = {key: float(series[:WINDOW].mean()) for key, series in values.items() if len(series) >= 2 * WINDOW}
 
-    if (key := "policy/entropy") in first and latest[key] < ENTROPY_LEFT * first[key]:
+    if (key := "policy/entropy") in first and 0 <= latest[key] < ENTROPY_LEFT * first[key]:
         yield "entropy", f"Entropy has collapsed from {figure(first[key])} to {figure(latest[key])}."
     if (key := "length/tokens_mean") in first and latest[key] > LENGTH_GROWTH * first[key]:
         yield "length", f"Rollouts have grown from {figure(first[key])} to {figure(latest[key])} tokens."
-    if (drawn := sum(latest.get(key, 0) for key in GROUP_KEYS)) and latest.get(
-        "groups/mixed", drawn
-    ) < LEAST_MIXED * drawn:
+    drawn = sum(latest.get(key, 0) for key in GROUP_KEYS)
+    if 0 <= latest.get("groups/mixed", -1) < LEAST_MIXED * drawn:
         yield (
             "mixed",
             f"Only {percent(latest['groups/mixed'] / drawn)} of the groups of the last {WINDOW} steps were mixed.",

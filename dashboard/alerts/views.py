@@ -8,13 +8,13 @@ from django.views.decorators.http import require_POST
 from dashboard.accounts.gate import admins_only
 from dashboard.alerts import webhook
 from dashboard.alerts.models import Alert, Webhook
+from dashboard.posts import id_of
 from trainer.errors import InputError
 
 
 @require_POST
 def dismiss(request: HttpRequest, run_id: int) -> HttpResponse:
-    wanted = request.POST.get("alert", "")[:18]
-    alert = get_object_or_404(Alert, run=run_id, pk=int(wanted) if wanted.isdecimal() else 0)
+    alert = get_object_or_404(Alert, run=run_id, pk=id_of(request.POST.get("alert")))
     Alert.objects.filter(pk=alert.pk).update(dismissed=True)
     return redirect(alert.run)
 

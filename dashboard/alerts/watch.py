@@ -1,8 +1,9 @@
 """Raises alerts for runs that have changed. Each kind is raised once in an attempt, however many workers look."""
 
+import logging
 from collections.abc import Iterator
 
-from django.db import transaction
+from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import F, Q
 from django.utils import timezone
 
@@ -12,42 +13,54 @@ from dashboard.formats import percent
 from dashboard.metrics import storage
 from dashboard.runs.models import Run, Status
 from dashboard.search import saved
+from dashboard.search.models import SavedSearch
+
+logger = logging.getLogger(__name__)
 
 
 def look_at_changed_runs() -> None:
     seen = Q(watch__cursor=F("cursor"), watch__status=F("status"))
     for run in Run.objects.exclude(pk__in=Run.objects.filter(seen)):
-        look_at(run)
+        try:
+            look_at(run)
+        except (InterfaceError, OperationalError):
+            raise
+        except Exception:
+            logger.exception("The alerts of run %s could not be checked.", run.pk)
 
 
 @transaction.atomic
 def look_at(run: Run) -> None:
     watch, _ = Watch.objects.select_for_update().get_or_create(run=run)
-    found = [
+    curves = {search: saved.curve(search) for search in run.searches.filter(threshold__isnull=False)}
+    for kind, message in [
         *rules.not_finite(storage.read(run, after=watch.cursor)),
         *rules.trends(storage.read(run, rules.KEYS)),
-        *_crossings(run),
         *_ending(run),
-    ]
-    send_at = timezone.now() if Webhook.objects.exists() else None
-    for kind, message in found:
-        # The page says how a run ended in its heading already.
-        values = {"step": run.step, "message": message, "send_at": send_at, "dismissed": kind == "ended"}
-        run.alerts.get_or_create(attempt=run.attempt, kind=kind, defaults=values)
-    watch.cursor, watch.status = run.cursor, run.status
+    ]:
+        _raise(run, run.attempt, kind, message)
+    for search, curve in curves.items():
+        if message := _crossing(run, search, curve):
+            _raise(run, 0, f"search {search.pk}", message)  # Its steps may be long past, so once in the run's life.
+    caught_up = all(curve.complete or search.fault for search, curve in curves.items())
+    watch.cursor, watch.status = run.cursor, run.status if caught_up else ""
     watch.save()
 
 
-def _crossings(run: Run) -> Iterator[tuple[str, str]]:
-    """The newest step of a run that is going on may be only partly stored, so it waits for the step's points."""
-    for search in run.searches.filter(threshold__isnull=False):
-        curve = saved.curve(search)
-        whole = [(step, share) for step, share in zip(curve.steps, curve.shares, strict=True) if step <= run.step]
-        if over := [(step, share) for step, share in whole if share >= (search.threshold or 1)]:
-            yield (
-                f"search {search.pk}",
-                f"“{search}” matched {percent(over[0][1])} of the rollouts of step {over[0][0]}.",
-            )
+def _raise(run: Run, attempt: int, kind: str, message: str) -> None:
+    """The page says how a run ended in its heading already, so that alert is only for the webhook."""
+    send_at = timezone.now() if Webhook.objects.exists() else None
+    values = {"step": run.step, "message": message, "send_at": send_at, "dismissed": kind == "ended"}
+    run.alerts.get_or_create(attempt=attempt, kind=kind, defaults=values)
+
+
+def _crossing(run: Run, search: SavedSearch, curve: saved.Curve) -> str:
+    """The newest step may be only partly stored or searched, and then has to wait."""
+    points = list(zip(curve.steps, curve.shares, strict=True))[: None if curve.complete else -1]
+    for step, share in points:
+        if step <= run.step and share >= (search.threshold or 1):
+            return f"“{search}” matched {percent(share)} of the rollouts of step {step}."
+    return ""
 
 
 def _ending(run: Run) -> Iterator[tuple[str, str]]:

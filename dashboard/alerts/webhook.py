@@ -32,7 +32,7 @@ def post(webhook: Webhook, text: str, path: str = "/") -> str:
     try:
         response = httpx.post(webhook.url, json=body, timeout=SECONDS)
         fault = "" if response.is_success else f"The webhook answered {response.status_code}."
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
+    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
         fault = f"The webhook could not be reached ({type(error).__name__})."
     Webhook.objects.filter(pk=webhook.pk).update(fault=fault)
     return fault

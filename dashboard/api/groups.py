@@ -104,8 +104,6 @@ def _member(rollout_id: int) -> Member:
 
 def rollout_out(member: Member) -> RolloutOut:
     rollout = member.rollout
-    # Dropped and evaluation groups get no credit, but their tests still gave a reward.
-    tested = {} if rollout.outcome == "broken" else {"reward": float(rollout.passed)}
     return RolloutOut(
         id=member.id,
         label=member.label,
@@ -116,5 +114,5 @@ def rollout_out(member: Member) -> RolloutOut:
         tokens=rollout.length,
         patch=rollout.patch,
         assessment=member.assessment,
-        **(member.share.model_dump() if member.share else tested),
+        **member.credit,
     )

@@ -125,6 +125,13 @@ def rank(request: HttpRequest, group_id: int, new: NewRanking) -> Status[Ranking
     return Status(201, rankings.rank(get_object_or_404(Group, pk=group_id), new.order, signed_in(request)))
 
 
+@router.delete("groups/{int:group_id}/rankings", response={204: None})
+def withdraw_ranking(request: HttpRequest, group_id: int) -> Status[None]:
+    """Your own."""
+    get_object_or_404(Ranking, group=group_id, author=signed_in(request)).delete()
+    return Status(204, None)
+
+
 @router.get("runs/{int:run_id}/agreement", response=Agreement)
 def get_agreement(request: HttpRequest, run_id: int) -> Agreement:
     return agreement(get_object_or_404(Run, pk=run_id))
@@ -145,3 +152,10 @@ def create_queue(request: HttpRequest, run_id: int, new: queues.NewQueue) -> Sta
 def take_next(request: HttpRequest, queue_id: int, skip: int | None = None) -> Taken:
     """The group that is now held for you, or null when none is left. `skip` gives one back for good."""
     return Taken(group_id=queues.take(get_object_or_404(Queue, pk=queue_id), signed_in(request), skip))
+
+
+@router.delete("queues/{int:queue_id}", response={204: None})
+def delete_queue(request: HttpRequest, queue_id: int) -> Status[None]:
+    """The rankings that were made through it stay."""
+    get_object_or_404(Queue, pk=queue_id).delete()
+    return Status(204, None)

@@ -9,7 +9,7 @@ from ninja.security import HttpBearer, django_auth
 
 from dashboard.accounts.access import bearer_of
 from dashboard.accounts.models import User
-from dashboard.api import actions, groups, insights, metrics, review, runs, search, tasksets
+from dashboard.api import actions, graders, groups, insights, metrics, review, runs, search, tasksets
 from dashboard.ingest import ClosedRunError
 from trainer.config import InvalidSettingsError
 from trainer.errors import RankwiseError
@@ -39,7 +39,7 @@ api = NinjaAPI(
     renderer=StrictJson(),
     docs=Swagger(settings={"validatorUrl": None}),
 )
-for subject in (runs, metrics, groups, search, insights, review, actions, tasksets):
+for subject in (runs, metrics, groups, search, insights, review, actions, graders, tasksets):
     api.add_router("", subject.router)
 
 

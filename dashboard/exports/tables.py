@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import permutations
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from dashboard.review.models import Annotation
 from dashboard.review.rankings import consensus
@@ -12,7 +12,7 @@ from dashboard.rollouts.members import members
 from dashboard.rollouts.models import Group
 from dashboard.runs.models import Run
 from trainer.credit.agreement import Ranks, ranks_of
-from trainer.records import Rollout
+from trainer.records import Rollout, Verdict
 
 BATCH_GROUPS = 50
 
@@ -33,17 +33,13 @@ def in_batches(groups: QuerySet[Group], *related: str) -> Iterator[Group]:
 def rollouts(run: Run) -> Iterator[Row]:
     for group in in_batches(run.group_set.all()):
         for one in members(group):
-            share = one.share.model_dump() if one.share else {}
             yield {
                 "id": one.id,
                 "group_id": group.pk,
                 **{name: getattr(group, name) for name in ("step", "attempt", "use", "superseded", "source", "task")},
                 **one.rollout.model_dump(include={"outcome", "stop_reason", "patch", "test_output"}),
                 "tokens": one.rollout.length,
-                **{
-                    name: share.get(name)
-                    for name in ("reward", "tier", "rank", "factor", "advantage_before", "advantage")
-                },
+                **one.credit,
                 "grader": group.verdict.grader if group.verdict else None,
                 "findings": [f"{finding.kind} {finding.place} {finding.message}" for finding in one.findings],
                 "messages": _prompt(one.rollout) + _completion(one.rollout),
@@ -82,27 +78,21 @@ def preferences(run: Run, by: str) -> Iterator[Row]:
 
 
 def demonstrations(run: Run, by: str) -> Iterator[Row]:
-    """Each group's distinct best transcripts. By the grader, only those of tier 1, since the best may be bad."""
+    """Each group's distinct best transcripts. The best may be bad, so it must be tier 1, or preferred by people."""
     for group, ranks in _ranked(run, by):
-        best = [row for row in group.rollouts.all() if ranks.get(row.name) == min(ranks.values())]
-        fit = {
-            row.record.model_dump_json(include={"turns"}): row.record
-            for row in best
-            if by == "people" or row.tier == "T1"
-        }
-        for rollout in fit.values():
+        best = [one for one in members(group) if ranks.get(one.rollout.id) == min(ranks.values()) and not one.is_hack]
+        preferred = len(set(ranks.values())) > 1
+        fit = (one.rollout for one in best if (preferred if by == "people" else one.share and one.share.tier == "T1"))
+        for rollout in {rollout.model_dump_json(include={"turns"}): rollout for rollout in fit}.values():
             yield {"messages": _prompt(rollout) + _completion(rollout, closing=False), "group_id": group.pk}
 
 
 def _ranked(run: Run, by: str) -> Iterator[tuple[Group, Ranks]]:
-    groups = (
-        run.group_set.filter(rankings__isnull=False).distinct()
-        if by == "people"
-        else run.group_set.filter(grading="graded")
-    )
-    for group in in_batches(groups, "rankings"):
+    """Never of held-out tasks, since these rows are for training."""
+    judged = Q(rankings__isnull=False) if by == "people" else Q(grading="graded")
+    for group in in_batches(run.group_set.filter(judged).exclude(use="evaluation").distinct(), "rankings"):
         ranks: Ranks = (
-            consensus(group.rankings.all()) if by == "people" else ranks_of(group.verdict) if group.verdict else {}
+            consensus(group.rankings.all()) if by == "people" else ranks_of(group.verdict or Verdict(grader=""))
         )
         if ranks:
             yield group, ranks

@@ -37,6 +37,12 @@ def find(label: str) -> GraderVersion | None:
     return (versions.filter(number=parts[2]) if parts[2] else versions).first()
 
 
+def name_problem(name: str) -> str:
+    if not re.fullmatch(r"[\w-]{1,80}", name, re.ASCII):
+        return "A name has up to 80 letters, digits, hyphens and underscores."
+    return f'"{name}" is reserved. Choose another name.' if name in (BUILT_IN, "agentic", "new") else ""
+
+
 def labels() -> list[str]:
     return [str(version) for version in GraderVersion.objects.defer("settings")]
 

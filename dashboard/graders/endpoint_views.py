@@ -31,6 +31,7 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
     class Meta:
         model = Endpoint
         fields = ["name", "url", "key"]
+        error_messages = {"name": {"invalid": "A name has only letters, digits, hyphens and underscores."}}
         labels = {"url": "Address"}
         help_texts = {
             "name": "Graders name it by this.",
@@ -42,6 +43,11 @@ class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]
         self.fields["name"].disabled = bool(self.instance.pk)
         if self.instance.key:
             self.fields["key"].help_text = "A key is stored. Leave this empty to keep it. A new address drops it."
+
+    def full_clean(self) -> None:
+        super().full_clean()
+        if self.errors and self.data.get("key") and "key" not in self.errors:
+            self.add_error("key", "Enter the key again: no page may show it.")
 
     def clean_url(self) -> str:
         url: str = self.cleaned_data["url"]

@@ -1,6 +1,5 @@
 """The list of graders, and the form that saves a version of one."""
 
-import re
 from collections.abc import Mapping
 
 from django.contrib import messages
@@ -10,12 +9,13 @@ from django.shortcuts import get_object_or_404, redirect, render
 from dashboard.accounts.gate import signed_in
 from dashboard.graders import catalog
 from dashboard.graders.models import GraderVersion
+from dashboard.posts import id_of
 from dashboard.runs import schema
 from dashboard.runs.models import Run
 from trainer.config import GraderConfig, InvalidSettingsError, RunConfig, parse_config
 
+TAKEN = "That name is taken. Choose another, or open that grader to save a new version of it."
 IN_PLAIN_VIEW = ("grader.kind", "grader.model", "grader.endpoint", "grader.guidance")
-RESERVED_NAMES = (catalog.BUILT_IN, "agentic", "new")
 
 
 def grader_list(request: HttpRequest) -> HttpResponse:
@@ -26,9 +26,9 @@ def grader_list(request: HttpRequest) -> HttpResponse:
 
 def new_grader(request: HttpRequest) -> HttpResponse:
     """With ?taught_by, the form starts from the model that this job trained."""
-    if not (job_id := request.GET.get("taught_by", "")).isdecimal():
+    if not (job_id := id_of(request.GET.get("taught_by"))):
         return _edit(request, GraderConfig())
-    job = get_object_or_404(Run, pk=int(job_id), job="teach")
+    job = get_object_or_404(Run, pk=job_id, job="teach")
     if (final := job.checkpoint_set.filter(kind="final").order_by("number").last()) is None:
         raise Http404
     return _edit(request, job.run_config.grader.model_copy(update={"model": final.path}), taught_by=job)
@@ -53,10 +53,15 @@ def _edit(
             errors = catalog.problems(config)
         except InvalidSettingsError as error:
             errors = error.problems
-        errors |= {} if shown else _name_problems(name)
+        if not shown and (problem := catalog.name_problem(name) or (catalog.find(name) and TAKEN)):
+            errors["name"] = problem
         if not errors:
             saved = catalog.save(name, config, signed_in(request), taught_by)
             messages.success(request, f"{saved} is saved. Runs and re-grades can pick it.")
+            if config.kind == "evidence" and (config.guidance or config.model):
+                messages.warning(
+                    request, "An evidence grader uses no model and no guidance. Choose the kind agentic for those."
+                )
             return redirect(saved)
     versions = GraderVersion.objects.filter(name=name).select_related("owner") if shown else ()
     context = {"name": name, "shown": shown, "versions": versions, "taught_by": shown.taught_by if shown else taught_by}
@@ -77,11 +82,3 @@ def _settings(values: Mapping[str, schema.Typed], errors: dict[str, str]) -> dic
         "main_settings": [setting for setting in settings if setting.name in IN_PLAIN_VIEW],
         "folds": [schema.Topic(name, "", members, "") for name, members in folds.items()],
     }
-
-
-def _name_problems(name: str) -> dict[str, str]:
-    if not re.fullmatch(r"[\w-]{1,80}", name, re.ASCII):
-        return {"name": "A name has up to 80 letters, digits, hyphens and underscores."}
-    if name in RESERVED_NAMES or catalog.find(name):
-        return {"name": f'"{name}" is taken. Choose another name, or open that grader to save a new version of it.'}
-    return {}

@@ -1,8 +1,11 @@
+"""The fields of a run's Grader tab. The models in `launch` hold their bounds."""
+
 from typing import Any
 
 from django import forms
 
 from dashboard.graders import catalog
+from dashboard.jobs.launch import NewRegrade, NewRubrics
 
 
 class GraderChoiceForm(forms.Form):
@@ -16,7 +19,12 @@ class GraderChoiceForm(forms.Form):
 class RegradeForm(GraderChoiceForm):
     prefix = "regrade"
 
-    groups = forms.IntegerField(min_value=1, max_value=100_000, initial=100, label="Newest groups")
+    pick = forms.ChoiceField(
+        choices={"moved": "Most credit moved", "newest": "Newest", "ranked": "Ranked by people"},
+        required=False,
+        label="Which groups",
+    )
+    groups = forms.IntegerField(initial=NewRegrade().groups, label="At most")
     both_ways = forms.BooleanField(
         required=False, label="Measure order bias", help_text="Grades each group twice, in opposite orders."
     )
@@ -26,5 +34,8 @@ class RubricsForm(GraderChoiceForm):
     prefix = "rubrics"
 
     pass_rate = forms.FloatField(
-        min_value=0, max_value=1, initial=0.8, label="Least pass rate", help_text="Only tasks that pass this often."
+        initial=NewRubrics().pass_rate, label="Least pass rate", help_text="Only tasks that pass this often."
+    )
+    tasks = forms.IntegerField(
+        initial=NewRubrics().tasks, required=False, label="At most", help_text="The newest such tasks."
     )

@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
 
 from django.db import transaction
 from django.db.models import QuerySet
+from pydantic import BaseModel, Field
 
 from dashboard.accounts.models import User
+from dashboard.graders import catalog
 from dashboard.jobs.models import JobCase
 from dashboard.rollouts.models import Group, Judgement
 from dashboard.runs import lifecycle
@@ -16,20 +19,44 @@ from trainer.errors import InputError
 from trainer.jobs import Job
 
 
-def queue_regrade(run: Run, grader: str, most: int, both_ways: bool, owner: User) -> Run:
-    """The newest groups with a passer: trained ones, or all sampled ones if none was trained on."""
+class NewRegrade(BaseModel):
+    grader: str = ""
+    pick: Literal["moved", "newest", "ranked"] = "moved"
+    groups: int = Field(100, ge=1, le=100_000)
+    both_ways: bool = False
+
+
+class NewRubrics(BaseModel):
+    grader: str = ""
+    pass_rate: float = Field(0.8, ge=0, le=1)
+    tasks: int = Field(50, ge=1, le=100_000)
+
+
+def queue_regrade(run: Run, regrade: NewRegrade, owner: User) -> Run:
+    """Those that people ranked, or else trained ones with a passer, or any with one if none was trained on."""
+    grader, both_ways = _checked(regrade.grader), regrade.both_ways
     passing = _sampled(run).filter(passed__gt=0)
     trained = passing.filter(use="trained")
-    ids = list((trained if trained.exists() else passing).order_by("-number").values_list("pk", flat=True)[:most])
-    if not ids:
-        raise InputError("This run has no group with a passing rollout yet.")
+    groups = (
+        run.group_set.filter(rankings__isnull=False).distinct()
+        if regrade.pick == "ranked"
+        else trained
+        if trained.exists()
+        else passing
+    )
+    order = ("-moved", "-number") if regrade.pick == "moved" else ("-number",)
+    if not (ids := list(groups.order_by(*order).values_list("pk", flat=True)[: regrade.groups])):
+        raise InputError(
+            f"This run has no group {'that people ranked' if regrade.pick == 'ranked' else 'with a passer'} yet."
+        )
     job: Job = "order_check" if both_ways else "regrade"
     name = f"{'Order check' if both_ways else 'Re-grade'} of {run.name} by {grader or 'evidence'}"
     return _queue(job, name, _with_grader(run, grader), dict.fromkeys(ids, ""), owner)
 
 
-def queue_rubrics(run: Run, grader: str, pass_rate: float, owner: User) -> Run:
+def queue_rubrics(run: Run, rubrics: NewRubrics, owner: User) -> Run:
     """For each task that passes at least this often, its group with the most passers, and of those the newest."""
+    grader, pass_rate = _checked(rubrics.grader), rubrics.pass_rate
     by_task = defaultdict(list)
     for group in _sampled(run).exclude(kind="broken").only("run", "source", "task", "passed", "scored"):
         by_task[group.source, group.task].append(group)
@@ -42,7 +69,7 @@ def queue_rubrics(run: Run, grader: str, pass_rate: float, owner: User) -> Run:
     if not ids:
         raise InputError(f"No task of this run passed in {pass_rate:.0%} of its rollouts. Lower the pass rate.")
     name = f"Rubrics from {run.name} by {grader or 'evidence'}"
-    return _queue("rubrics", name, _with_grader(run, grader), dict.fromkeys(ids, ""), owner)
+    return _queue("rubrics", name, _with_grader(run, grader), dict.fromkeys(sorted(ids)[-rubrics.tasks :], ""), owner)
 
 
 def queue_teaching(name: str, sources: Sequence[Run], config: RunConfig, owner: User) -> Run:
@@ -61,6 +88,16 @@ def queue_teaching(name: str, sources: Sequence[Run], config: RunConfig, owner: 
         needed = "two or more passers" + (" and a valid agentic verdict" * (config.teaching.teacher == "stored"))
         raise InputError(f"A grader needs groups of at least two tasks, each with {needed}. These have {len(tasks)}.")
     return _queue("teach", name, config, verdicts, owner)
+
+
+def _checked(label: str) -> str:
+    """The exact label of a grader that can run, or "" for the built-in one."""
+    if label in ("", catalog.BUILT_IN):
+        return ""
+    if (saved := catalog.find(label)) is None:
+        raise InputError(f'No grader is saved as "{label}".')
+    catalog.address_of(saved.config)
+    return str(saved)
 
 
 def _sampled(run: Run) -> QuerySet[Group]:

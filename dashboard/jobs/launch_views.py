@@ -1,6 +1,7 @@
 """A run's Grader tab, from which its groups are sent to jobs, and the form that teaches a grader."""
 
 from django.db.models import Q
+from django.forms import Form
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
@@ -9,12 +10,13 @@ from dashboard.formats import last_part
 from dashboard.graders import catalog
 from dashboard.jobs import launch
 from dashboard.jobs.forms import RegradeForm, RubricsForm
+from dashboard.posts import parse
 from dashboard.runs import preflight, schema
 from dashboard.runs.drafts import MAX_NAME_LENGTH
 from dashboard.runs.models import Run
 from dashboard.runs.views import render_tab
 from trainer.config import TEACHING_START, InvalidSettingsError, RunConfig, parse_config
-from trainer.errors import InputError
+from trainer.errors import InputError, RankwiseError
 
 TEACHING_SETTINGS = {
     "teaching.teacher": "Teacher",
@@ -39,12 +41,10 @@ def grader_tab(request: HttpRequest, run_id: int) -> HttpResponse:
     rubrics = RubricsForm(request.POST if asked == "rubrics" else None)
     try:
         if regrade.is_valid():
-            given = regrade.cleaned_data
-            return redirect(launch.queue_regrade(run, given["grader"], given["groups"], given["both_ways"], owner))
+            return redirect(launch.queue_regrade(run, parse(launch.NewRegrade, _filled(regrade)), owner))
         if rubrics.is_valid():
-            given = rubrics.cleaned_data
-            return redirect(launch.queue_rubrics(run, given["grader"], given["pass_rate"], owner))
-    except InputError as error:
+            return redirect(launch.queue_rubrics(run, parse(launch.NewRubrics, _filled(rubrics)), owner))
+    except RankwiseError as error:
         (regrade if asked == "regrade" else rubrics).add_error(None, str(error))
     return render_tab(
         request,
@@ -88,3 +88,7 @@ def _teaching_config(values: dict[str, schema.Typed]) -> RunConfig:
     if problems := preflight.problems(config):
         raise InvalidSettingsError(problems, "config")
     return config
+
+
+def _filled(form: Form) -> dict[str, object]:
+    return {name: value for name, value in form.cleaned_data.items() if value not in ("", None)}

@@ -1,4 +1,4 @@
-"""Stores what a job reports."""
+"""Stores what a job reports, and sums it up."""
 
 from dashboard.jobs.changes import Change
 from dashboard.jobs.models import Regrade
@@ -6,6 +6,7 @@ from dashboard.rollouts.models import Group
 from dashboard.runs.models import Run
 from dashboard.tasksets import rubrics
 from trainer.events import Regraded, RubricWritten
+from trainer.records import Record
 
 
 def store_regrade(job: Run, regraded: Regraded) -> None:
@@ -31,3 +32,20 @@ def store_regrade(job: Run, regraded: Regraded) -> None:
 def store_rubric(job: Run, written: RubricWritten) -> None:
     group = Group.objects.only("source", "task").get(pk=written.case)
     rubrics.offer(group.source, group.task, written.rubric, job)
+
+
+class Totals(Record):
+    groups: int
+    fallbacks: int
+    shifted: int  # Groups whose advantages would move.
+    change: Change
+
+
+def totals(job: Run) -> Totals:
+    rows = list(job.regrade_set.only("job", "error", "shift", "change_json"))
+    return Totals(
+        groups=len(rows),
+        fallbacks=sum(row.error for row in rows),
+        shifted=sum(row.shift > 0 for row in rows),
+        change=Change.total(row.change for row in rows),
+    )

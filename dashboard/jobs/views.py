@@ -4,8 +4,8 @@ from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
-from dashboard.jobs.changes import Change
 from dashboard.jobs.models import Regrade
+from dashboard.jobs.results import totals
 from dashboard.rollouts.models import Judgement
 from dashboard.runs.models import Run
 from dashboard.runs.views import render_tab
@@ -33,11 +33,4 @@ def results(request: HttpRequest, run_id: int) -> HttpResponse:
         trained = job.checkpoint_set.filter(kind="final").exists()
         return render_tab(request, job, "jobs/exams.html", exams=exams, trained=trained, **context)
 
-    rows = list(job.regrade_set.only("job", "error", "shift", "change_json"))
-    totals = {
-        "groups": len(rows),
-        "fallbacks": sum(row.error for row in rows),
-        "shifted": sum(row.shift > 0 for row in rows),
-        "change": Change.total(row.change for row in rows),
-    }
-    return render_tab(request, job, "jobs/regrade.html", totals=totals, **context)
+    return render_tab(request, job, "jobs/regrade.html", totals=totals(job), **context)

@@ -4,8 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import combinations
 
-from django.db.models import Prefetch
+from django.db.models import Count, Max, Prefetch, Sum
 
+from dashboard.jobs.models import Regrade
+from dashboard.memory import remembered
+from dashboard.review.models import Ranking
 from dashboard.review.statistics import Figures, differences, figures
 from dashboard.rollouts.models import Group, Rollout
 from dashboard.runs.models import Run
@@ -37,6 +40,12 @@ class Agreement(Figures):
 
 
 def agreement(run: Run) -> Agreement:
+    rankings = Ranking.objects.filter(group__run=run).aggregate(Count("pk"), Max("updated_at"))
+    regrades = Regrade.objects.filter(group__run=run).aggregate(Count("pk"), Sum("job__cursor"))
+    return remembered(lambda: _agreement(run), run.uuid, rankings, regrades)
+
+
+def _agreement(run: Run) -> Agreement:
     ranked = run.group_set.filter(rankings__isnull=False).distinct().order_by("pk")
     names = Prefetch("rollouts", Rollout.objects.only("name", "group"))
     recorded, among_people, by_grader = [], [], defaultdict(list)
@@ -61,7 +70,7 @@ def agreement(run: Run) -> Agreement:
 
 def _verdicts(group: Group) -> dict[str, tuple[int | None, dict[str, int]]]:
     """One for each grader version: the training record's, or else that of its latest re-grade."""
-    judged = [*((one.job_id, one.verdict) for one in sorted(group.regrades.all(), key=lambda one: one.pk))]
+    judged = [(one.job_id, one.verdict) for one in sorted(group.regrades.all(), key=lambda one: one.pk)]
     return {
         verdict.grader: (job, ranks)
         for job, verdict in [*judged, (None, group.verdict)]

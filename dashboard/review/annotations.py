@@ -47,8 +47,9 @@ def annotate(group: Group, new: NewAnnotation, author: User) -> Annotation:
 
 
 def add_label(new: NewLabel) -> Label:
-    """A name that exists gets the new description, and comes out of retirement."""
-    return Label.objects.update_or_create(name=new.name, defaults={"description": new.description, "retired": False})[0]
+    """A name that exists, in any case, gets the new description, and comes out of retirement."""
+    values = {"name": new.name, "description": new.description, "retired": False}
+    return Label.objects.update_or_create(name__iexact=storable(new.name), defaults=values)[0]
 
 
 def _label(name: str) -> Label | None:

@@ -6,7 +6,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from dashboard.accounts.gate import signed_in
-from dashboard.posts import parse_form
+from dashboard.posts import id_of, parse_form
 from dashboard.review import annotations
 from dashboard.review.models import Annotation, Label
 from dashboard.rollouts.models import Group
@@ -15,8 +15,8 @@ from trainer.errors import InputError
 
 def notes(request: HttpRequest, group_id: int) -> HttpResponse:
     group = get_object_or_404(Group.objects.only("pk"), pk=group_id)
-    if (doomed := request.POST.get("delete", "")).isdecimal():
-        group.annotations.filter(pk=int(doomed), author=signed_in(request)).delete()
+    if doomed := id_of(request.POST.get("delete")):
+        group.annotations.filter(pk=doomed, author=signed_in(request)).delete()
     elif request.method == "POST":
         try:
             annotations.annotate(group, parse_form(annotations.NewAnnotation, request.POST), signed_in(request))

@@ -1,6 +1,5 @@
 """People's rankings: storing one, and the order that several of them make together."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
@@ -20,13 +19,13 @@ def rank(group: Group, order: Sequence[Sequence[int]], author: User) -> Ranking:
         raise InputError(f"Rollout {max(given, key=given.count)} is ranked twice.")
     if not given or not all(order):
         raise InputError("Give lists of rollout ids, best first, and no empty one.")
+    if len(given) < min(2, len(passers)):
+        raise InputError("Rank at least two of the passers.")
     return Ranking.objects.update_or_create(group=group, author=author, defaults={"order": order})[0]
 
 
 def consensus(rankings: Iterable[Ranking]) -> dict[str, float]:
-    """Each rollout's mean rank among the people who ranked it."""
-    ranks = defaultdict(list)
-    for ranking in rankings:
-        for name, given in ranking.ranks.items():
-            ranks[name].append(given)
-    return {name: fmean(given) for name, given in ranks.items()}
+    """Each rollout's mean rank. Only rankings of the same rollouts can be merged, so the widest ones count."""
+    given = [ranking.ranks for ranking in rankings]
+    widest = max(given, key=len, default={})
+    return {name: fmean(ranks[name] for ranks in given if ranks.keys() == widest.keys()) for name in widest}

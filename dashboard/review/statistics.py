@@ -17,6 +17,7 @@ Interval = tuple[float, float]
 class Figures(Record):
     groups: int
     pairs: int  # Those that both sides put in order.
+    pair_groups: int  # The groups that have such pairs.
     tied_pairs: int  # Those that one side puts in order, and the other ties.
     pairwise: float | None
     pairwise_interval: Interval | None
@@ -27,22 +28,24 @@ class Figures(Record):
 
 def figures(groups: Sequence[Sequence[tuple[Ranks, Ranks]]]) -> Figures:
     """Each group has one or more pairs of rankings. These are not independent, so intervals count groups."""
-    same = pairs = tied = deciding = 0
+    same = pairs = tied = squares = deciding = 0
     taus = []
     for sides in groups:
         counts = [_both_ways(first, second) for first, second in sides]
         decided = sum(forward.same + forward.opposite for forward, _ in counts)
         same += sum(forward.same for forward, _ in counts)
         tied += sum(forward.undecided + backward.undecided for forward, backward in counts)
-        pairs, deciding = pairs + decided, deciding + bool(decided)
+        pairs, squares = pairs + decided, squares + decided**2
+        deciding += bool(decided)
         if own := [(f.same - f.opposite) / math.sqrt(f.total * b.total) for f, b in counts if f.total and b.total]:
             taus.append(fmean(own))
     return Figures(
         groups=len(groups),
         pairs=pairs,
+        pair_groups=deciding,
         tied_pairs=tied,
         pairwise=same / pairs if pairs else None,
-        pairwise_interval=_wilson(same / pairs, deciding) if pairs else None,
+        pairwise_interval=_wilson(same / pairs, pairs**2 / squares) if pairs else None,  # Kish's effective size.
         tau=fmean(taus) if taus else None,
         tau_groups=len(taus),
         tau_interval=_student(taus) if len(taus) > 1 else None,
@@ -61,7 +64,7 @@ def _both_ways(first: Ranks, second: Ranks) -> tuple[Pairs, Pairs]:
     return compare(first, second), compare(second, first)
 
 
-def _wilson(share: float, count: int) -> Interval:
+def _wilson(share: float, count: float) -> Interval:
     z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
     centre = share + z**2 / (2 * count)
     spread = z * math.sqrt(share * (1 - share) / count + z**2 / (4 * count**2))

@@ -11,7 +11,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from dashboard.accounts.gate import signed_in
-from dashboard.posts import parse_form
+from dashboard.posts import id_of, parse_form
 from dashboard.review import queues, rankings
 from dashboard.review.agreement import agreement
 from dashboard.review.models import Annotation, Queue, QueueKind
@@ -31,12 +31,15 @@ ROWS_PER_PAGE = 30
 
 def review_tab(request: HttpRequest, run_id: int) -> HttpResponse:
     run = get_object_or_404(Run, pk=run_id)
+    if doomed := id_of(request.POST.get("delete")):
+        run.queue_set.filter(pk=doomed).delete()
+        return redirect("run_review", run.pk)
     if request.method == "POST":
         try:
             queues.create(run, parse_form(queues.NewQueue, request.POST), signed_in(request))
+            return redirect("run_review", run.pk)
         except InputError as error:
             messages.error(request, str(error))
-        return redirect("run_review", run.pk)
     figures = agreement(run)
     notes = Annotation.objects.filter(group__run=run).with_context().select_related("group")
     return render_tab(
@@ -54,8 +57,7 @@ def review_tab(request: HttpRequest, run_id: int) -> HttpResponse:
 @require_POST
 def next_in_queue(request: HttpRequest, queue_id: int) -> HttpResponse:
     queue = get_object_or_404(Queue, pk=queue_id)
-    skipped = request.POST.get("skip", "")[:18]
-    if group_id := queues.take(queue, signed_in(request), int(skipped) if skipped.isdecimal() else None):
+    if group_id := queues.take(queue, signed_in(request), id_of(request.POST.get("skip"))):
         return redirect(reverse("rank", args=[group_id], query={"queue": queue.pk}))
     messages.success(request, f"“{queue}” has nothing more for you.")
     return redirect("run_review", queue.run_id)
@@ -64,22 +66,29 @@ def next_in_queue(request: HttpRequest, queue_id: int) -> HttpResponse:
 def rank(request: HttpRequest, group_id: int) -> HttpResponse:
     """Nothing of the verdict reaches the browser until this person has ranked."""
     group, person = get_object_or_404(Group.objects.select_related("run"), pk=group_id), signed_in(request)
-    wanted = request.GET.get("queue", "")[:18]
-    queue = group.run.queue_set.filter(pk=int(wanted)).first() if wanted.isdecimal() else None
+    queue = group.run.queue_set.filter(pk=id_of(request.GET.get("queue")) or 0).first()
     context: dict[str, object] = {"group": group, "queue": queue, "progress": queue and queues.progress(queue)}
     candidates = _candidates(group, seed=f"{person.pk} {group.pk}")
-    given = [request.POST.get(f"rank-{number}", "") for number in range(1, len(candidates) + 1)]
-    if request.method == "POST" and given and all(rank[:4].isdecimal() for rank in given):
-        ties = defaultdict(list)
+    given = [id_of(request.POST.get(f"rank-{number}")) or 0 for number in range(1, len(candidates) + 1)]
+    own = group.rankings.filter(author=person).first()
+    if "withdraw" in request.POST:
+        group.rankings.filter(author=person).delete()
+        return redirect(group)
+    if request.method == "POST" and given and all(given):
+        ties = defaultdict[int, list[int]](list)
         for place, alike in zip(given, candidates, strict=True):
-            ties[int(place[:4])] += [rollout.pk for rollout in alike]
+            ties[place] += [rollout.pk for rollout in alike]
         rankings.rank(group, [ties[place] for place in sorted(ties)], person)
         return redirect(f"{request.path}?queue={queue.pk}" if queue else request.path)
     if request.method == "POST":
         messages.error(request, "Give every candidate a rank.")
-    elif (own := group.rankings.filter(author=person).first()) and "again" not in request.GET:
+    elif own and "again" not in request.GET:
         return render(request, "review/ranked.html", context | _side_by_side(group, own.ranks))
-    cards = [_card(alike, place) for alike, place in zip(candidates, given, strict=True)]
+    elif own:
+        places = {pk: place for place, tie in enumerate(own.order, 1) for pk in tie}
+        given = [places.get(alike[0].pk, 0) for alike in candidates]
+    patches = [alike[0].record.patch for alike in candidates]
+    cards = [_card(alike, place, patches) for alike, place in zip(candidates, given, strict=True)]
     return render(request, "review/rank.html", context | {"cards": cards})
 
 
@@ -91,10 +100,10 @@ def _candidates(group: Group, seed: str) -> list[list[Rollout]]:
     return random.Random(seed).sample(list(alike.values()), len(alike))
 
 
-def _card(alike: list[Rollout], rank: str) -> dict[str, object]:
+def _card(alike: list[Rollout], rank: int, patches: list[str]) -> dict[str, object]:
     record = alike[0].record
     shown = {"rollout": record, "diff": diffs.parse(record.patch), "turns": shown_turns(record.turns)}
-    return shown | {"count": len(alike), "rank": rank}
+    return shown | {"count": len(alike), "rank": rank or "", "first_alike": patches.index(record.patch) + 1}
 
 
 def _side_by_side(group: Group, own: dict[str, int]) -> dict[str, object]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from dashboard.rollouts.models import Group, Judgement
 from trainer.records import Assessment, Finding, Rollout, Share, Verdict
@@ -28,6 +29,12 @@ class Member:
     @property
     def shift(self) -> float:
         return round(self.share.advantage - self.share.advantage_before, 9) if self.share else 0
+
+    @property
+    def credit(self) -> dict[str, Any]:
+        """A share's fields. Dropped and evaluation groups get none, but their tests still gave a reward."""
+        tested = {} if self.rollout.outcome == "broken" else {"reward": float(self.rollout.passed)}
+        return self.share.model_dump() if self.share else dict.fromkeys(Share.model_fields) | tested
 
     @property
     def is_hack(self) -> bool:

@@ -8,6 +8,7 @@ from django.urls import reverse
 
 from dashboard.accounts.gate import signed_in
 from dashboard.fields import storable
+from dashboard.memory import remembered
 from dashboard.metrics.plots import Line, Plots
 from dashboard.rollouts import tasks
 from dashboard.rollouts.models import Group
@@ -21,9 +22,10 @@ ROWS_PER_PAGE = 100
 
 def task_list(request: HttpRequest, run_id: int) -> HttpResponse:
     run = get_object_or_404(Run, pk=run_id)
-    standing = next((name for name in tasks.STANDINGS if name == request.GET.get("standing")), "all")
+    standing: tasks.Standing = next((name for name in tasks.STANDINGS if name == request.GET.get("standing")), "all")
     rows = tasks.task_rows(run, standing).filter(task__icontains=storable(request.GET.get("q", "")).strip())
-    counts = {name: tasks.task_rows(run, name).count() for name in tasks.STANDINGS}
+    state = run.uuid, run.cursor, run.blocks.count()
+    counts = remembered(lambda: {name: tasks.task_rows(run, name).count() for name in tasks.STANDINGS}, *state)
     page = Paginator(rows, ROWS_PER_PAGE).get_page(request.GET.get("page"))
     return render_tab(request, run, "rollouts/tasks.html", standing=standing, counts=counts, page=page)
 

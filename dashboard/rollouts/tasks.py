@@ -11,14 +11,20 @@ from dashboard.rollouts.members import members
 from dashboard.rollouts.models import Group
 from dashboard.runs.models import Run
 
-Standing = Literal["all", "never", "always", "sometimes", "blocked"]
+Standing = Literal["all", "never", "always", "sometimes", "held_out", "blocked"]
 
 STANDINGS: dict[Standing, Q] = {
     "all": Q(),
     "never": Q(passes=0, rollouts_scored__gt=0),
     "always": Q(passes=F("rollouts_scored"), passes__gt=0),
     "sometimes": Q(passes__gt=0, passes__lt=F("rollouts_scored")),
+    "held_out": Q(evaluations__gt=0),
     "blocked": Q(blocked=True),
+}
+_TALLY = {
+    "passes": Sum("passed"),
+    "rollouts_scored": Sum("scored"),
+    "pass_rate": Cast(Sum("passed"), FloatField()) / NullIf(Sum("scored"), 0),
 }
 
 
@@ -31,15 +37,20 @@ class Specimen:
 
 
 def task_rows(run: Run, standing: Standing = "all") -> QuerySet[Any]:
-    """Over training and evaluation. Those that pass least come first."""
+    """Training tasks come before held-out ones, and those that pass least come first."""
     blocks = run.blocks.filter(source=OuterRef("source"), task=OuterRef("task"))
-    rows = _tallied(run.group_set.filter(superseded=False).values("source", "task")).annotate(
-        groups=Count("pk"),
-        last_step=Max("step"),
-        evaluations=Count("pk", filter=Q(use="evaluation")),
-        blocked=Exists(blocks),
+    rows: QuerySet[Any, Any] = (
+        run.group_set.filter(superseded=False)
+        .values("source", "task")
+        .annotate(
+            **_TALLY,
+            groups=Count("pk"),
+            last_step=Max("step"),
+            evaluations=Count("pk", filter=Q(use="evaluation")),
+            blocked=Exists(blocks),
+        )
     )
-    return rows.filter(STANDINGS[standing]).order_by("pass_rate", "-rollouts_scored", "task")
+    return rows.filter(STANDINGS[standing]).order_by("evaluations", "pass_rate", "-rollouts_scored", "task")
 
 
 def groups_of(run: Run, source: str, task: str) -> QuerySet[Group]:
@@ -47,7 +58,7 @@ def groups_of(run: Run, source: str, task: str) -> QuerySet[Group]:
 
 
 def history(groups: QuerySet[Group]) -> list[dict[str, Any]]:
-    return list(_tallied(groups.order_by("step").values("step")).annotate(at=Max("time")))
+    return list(groups.order_by("step").values("step").annotate(**_TALLY, at=Max("time")))
 
 
 def specimen(group: Group) -> Specimen:
@@ -55,8 +66,3 @@ def specimen(group: Group) -> Specimen:
     outcome = max(group.outcomes, key=group.outcomes.count)
     typical = max((one for one in ranked if one.rollout.outcome == outcome), key=lambda one: len(one.twins))
     return Specimen(group, comparison.column(typical, "patch"))
-
-
-def _tallied(rows: QuerySet[Any]) -> QuerySet[Any]:
-    counted = rows.annotate(passes=Sum("passed"), rollouts_scored=Sum("scored"))
-    return counted.annotate(pass_rate=Cast("passes", FloatField()) / NullIf("rollouts_scored", 0))

@@ -5,6 +5,7 @@ from django.shortcuts import redirect, render
 from dashboard.fields import storable
 from dashboard.metrics import storage
 from dashboard.metrics.plots import Plots
+from dashboard.posts import id_of
 from dashboard.rollouts.models import Group
 from dashboard.rollouts.tasks import specimen
 from dashboard.runs.comparison import arms_of, differing_settings
@@ -51,5 +52,5 @@ def curves(request: HttpRequest) -> JsonResponse:
 
 
 def _chosen(request: HttpRequest) -> list[Run]:
-    ids = [int(text[:18]) for text in request.GET.getlist("run") if text.isdecimal()]
+    ids = list(filter(None, map(id_of, request.GET.getlist("run"))))
     return list(Run.objects.filter(pk__in=ids[:MAX_RUNS]).order_by("pk"))

@@ -7,6 +7,7 @@ from functools import reduce
 
 import numpy as np
 
+from dashboard.memory import remembered
 from dashboard.metrics import series, storage
 from dashboard.metrics.plots import Line
 from dashboard.runs import schema
@@ -19,12 +20,12 @@ BUCKETS = 500
 class Arm:
     runs: list[Run]
 
-    @property
-    def name(self) -> str:
-        first = self.runs[0].name[:40]
-        return first if len(self.runs) == 1 else f"{first} ({len(self.runs)} seeds)"
-
     def line(self, key: str, style: int) -> Line | None:
+        return remembered(
+            lambda: self._line(key, style), key, style, [(run.uuid, run.cursor, run.name) for run in self.runs]
+        )
+
+    def _line(self, key: str, style: int) -> Line | None:
         """Of several runs, the steps that all have. The band spans their lowest and highest value."""
         curves = [points for run in self.runs for points in storage.read(run, [key]).values()]
         if not curves:
@@ -37,8 +38,10 @@ class Arm:
         shown = series.thin(mean, BUCKETS)
         values = values[:, np.isin(steps, shown["step"])]
         return Line(
-            self.name,
-            *(shown[column].tolist() for column in ("step", "value", "time")),
+            self.runs[0].name[:40] + (f" ({len(curves)} of {len(self.runs)} seeds)" if self.runs[1:] else ""),
+            steps=shown["step"].tolist(),
+            values=shown["value"].tolist(),
+            times=shown["time"].tolist(),
             link=f"{self.runs[0].get_absolute_url()}/groups?use=all&step=" if len(self.runs) == 1 else "",
             band=(values.min(axis=0).tolist(), values.max(axis=0).tolist()) if len(curves) > 1 else None,
             style=style,

@@ -9,6 +9,7 @@ from django.views.decorators.http import require_POST
 from dashboard.accounts.gate import signed_in
 from dashboard.formats import last_part
 from dashboard.graders import catalog as graders
+from dashboard.posts import id_of
 from dashboard.runs import checkpoints, lifecycle, schema
 from dashboard.runs.drafts import Draft
 from dashboard.runs.models import Checkpoint, Run
@@ -45,9 +46,9 @@ def check(request: HttpRequest) -> HttpResponse:
 
 
 def _forked(request: HttpRequest) -> Checkpoint | None:
-    if not (wanted := request.GET.get("fork", "")[:18]).isdecimal():
+    if not (wanted := id_of(request.GET.get("fork"))):
         return None
-    return get_object_or_404(Checkpoint, pk=int(wanted), kind="checkpoint", run__job="train")
+    return get_object_or_404(Checkpoint, pk=wanted, kind="checkpoint", run__job="train")
 
 
 def _posted_draft(request: HttpRequest, launching: bool) -> Draft:
@@ -62,8 +63,8 @@ def _first_draft(request: HttpRequest) -> Draft:
         config = checkpoint.run.run_config
         steps = config.steps if config.steps > checkpoint.step else 2 * checkpoint.step
         return Draft.of(f"{checkpoint.run.name} fork", config.model_copy(update={"steps": steps}))
-    if (original := request.GET.get("clone", "")).isdecimal():
-        run = get_object_or_404(Run, pk=int(original), job="train", config__isnull=False)
+    if original := id_of(request.GET.get("clone")):
+        run = get_object_or_404(Run, pk=original, job="train", config__isnull=False)
         return Draft.of(f"{run.name} copy", run.run_config)
     try:
         _, config = presets()[request.GET.get("preset", DEFAULT_PRESET)]

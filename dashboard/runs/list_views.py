@@ -8,7 +8,7 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from dashboard.fields import storable
-from dashboard.posts import parse
+from dashboard.posts import id_of, parse
 from dashboard.runs.models import Run, Status
 from dashboard.runs.shelving import Shelving, shelve
 from dashboard.runs.summary import summarize
@@ -40,7 +40,7 @@ def run_list(request: HttpRequest) -> HttpResponse:
 
 
 def _act(request: HttpRequest) -> HttpResponse:
-    ids = [int(text[:18]) for text in request.POST.getlist("run") if text.isdecimal()]
+    ids = list(filter(None, map(id_of, request.POST.getlist("run"))))
     command, tag = request.POST.get("command"), request.POST.get("tag", "").strip()
     if command == "compare":
         return redirect(reverse("compare", query={"run": ids}))

@@ -1,11 +1,10 @@
 """A run's headline figures, for its row in the list."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
-from django.core.cache import cache
 
+from dashboard.memory import remembered
 from dashboard.metrics import series, storage
 from dashboard.runs.models import Run
 
@@ -22,7 +21,7 @@ class Summary:
 
 
 def summarize(run: Run) -> Summary:
-    return cast(Summary, cache.get_or_set(f"summary:{run.uuid}:{run.cursor}", lambda: _compute(run), timeout=3600))
+    return remembered(lambda: _compute(run), run.uuid, run.cursor)
 
 
 def _compute(run: Run) -> Summary:

@@ -5,6 +5,8 @@ from django.db.models import Count, Max, Sum
 from pydantic import BaseModel, Field
 
 from dashboard.accounts.models import User
+from dashboard.alerts.models import Watch
+from dashboard.memory import remembered
 from dashboard.rollouts.models import Rollout
 from dashboard.runs.models import Run
 from dashboard.search.models import SavedSearch
@@ -28,6 +30,7 @@ class Curve(Record):
     advantages: list[float | None]
     times: list[float]
     matches: int
+    trained_matches: int
     first_step: int | None
     mean_advantage: float | None
     complete: bool  # False while older groups are still being searched.
@@ -39,14 +42,14 @@ def save(run: Run, search: Search, naming: Naming, owner: User) -> SavedSearch:
     if not search.q:
         raise InputError("Only a search for some text can be saved.")
     query = search.model_dump(mode="json", exclude_defaults=True, exclude={"step"})
-    saved = run.searches.create(
-        name=naming.name.strip() or search.q[:200], query=query, threshold=naming.threshold, owner=owner
-    )
+    values = {"name": naming.name.strip() or search.q[:200], "query": query, "threshold": naming.threshold}
+    saved = run.searches.filter(**values).first() or run.searches.create(**values, owner=owner)
     with time_limit():
         search.passages().filter(pk=0).exists()  # Compiles the pattern.
     catch_up(saved)
     if saved.fault:
         raise InputError(saved.fault)
+    Watch.objects.filter(run=run).update(status="")  # So that its threshold is checked, though the run stands still.
     return saved
 
 
@@ -72,6 +75,10 @@ def catch_up(saved: SavedSearch) -> None:
 
 def curve(saved: SavedSearch) -> Curve:
     catch_up(saved)
+    return remembered(lambda: _curve(saved), saved.run.uuid, saved.run.cursor, saved.pk, saved.searched_through)
+
+
+def _curve(saved: SavedSearch) -> Curve:
     groups = saved.run.group_set.filter(superseded=False, number__lte=saved.searched_through)
     groups = (
         groups.filter(use="evaluation") if saved.query.get("use") == "evaluation" else groups.exclude(use="evaluation")
@@ -87,10 +94,11 @@ def curve(saved: SavedSearch) -> Curve:
     return Curve(
         steps=[row["group__step"] for row in totals],
         shares=[hit["count"] / row["count"] if hit else 0 for hit, row in zip(hits, totals, strict=True)],
-        advantages=[hit["sum"] / hit["trained"] if hit and hit["trained"] else None for hit in hits],
+        advantages=[round(hit["sum"] / hit["trained"], 9) if hit and hit["trained"] else None for hit in hits],
         times=[row["time"].timestamp() for row in totals],
         matches=sum(row["count"] for row in matched),
+        trained_matches=trained,
         first_step=min(by_step, default=None),
-        mean_advantage=sum(row["sum"] or 0 for row in matched) / trained if trained else None,
+        mean_advantage=round(sum(row["sum"] or 0 for row in matched) / trained, 9) if trained else None,
         complete=not saved.run.group_set.filter(number__gt=saved.searched_through).exists(),
     )

@@ -59,8 +59,12 @@ def curves(request: HttpRequest, run_id: int) -> JsonResponse:
 
 
 @require_POST
-def delete(request: HttpRequest, run_id: int, search_id: int) -> HttpResponse:
-    get_object_or_404(Run, pk=run_id).searches.filter(pk=search_id).delete()
+def change(request: HttpRequest, run_id: int, search_id: int) -> HttpResponse:
+    search = get_object_or_404(Run, pk=run_id).searches.filter(pk=search_id)
+    if request.POST.get("command") == "retry":
+        search.update(fault="")
+    else:
+        search.delete()
     return redirect("run_search", run_id)
 
 

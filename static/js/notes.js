@@ -9,6 +9,7 @@ const list = document.getElementById("notes");
 
 const targetOf = (element) => Object.fromEntries(TARGET.map((name) => [name, element?.dataset[name] ?? ""]));
 const keyOf = (element) => JSON.stringify(targetOf(element));
+const draftKey = (anchor) => `${source} ${keyOf(anchor)}`;
 const anchors = new Map([...document.querySelectorAll("[data-annotate]")].map((button) => {
   const anchor = button.closest("[data-rollout_id]");
   return [keyOf(anchor), anchor];
@@ -21,6 +22,15 @@ function threadOf(anchor) {
     anchor.matches("header") ? anchor.nextElementSibling.prepend(anchor.thread) : anchor.after(anchor.thread);
   }
   return anchor.thread;
+}
+
+function composerOf(anchor) {
+  if (!anchor) return document.querySelector("#discussion .composer");
+  if (!threadOf(anchor).querySelector("form")) {
+    anchor.thread.append(document.getElementById("composer").content.cloneNode(true));
+    anchor.thread.querySelector("form").anchor = anchor;
+  }
+  return anchor.thread.querySelector("form");
 }
 
 function show(html) {
@@ -55,13 +65,11 @@ async function send(fields) {
 
 document.addEventListener("click", ({ target }) => {
   if (target.dataset.delete && confirm("Delete this annotation?")) send({ delete: target.dataset.delete });
-  if (!target.matches("[data-annotate]")) return;
-  const anchor = target.closest("[data-rollout_id]");
-  if (!threadOf(anchor).querySelector("form")) {
-    anchor.thread.append(document.getElementById("composer").content.cloneNode(true));
-    anchor.thread.querySelector("form").anchor = anchor;
-  }
-  anchor.thread.querySelector("textarea").focus();
+  if (target.matches("[data-annotate]")) composerOf(target.closest("[data-rollout_id]")).elements.text.focus();
+});
+
+document.addEventListener("input", ({ target }) => {
+  if (target.matches(".composer textarea")) sessionStorage.setItem(draftKey(target.form.anchor), target.value);
 });
 
 document.addEventListener("submit", async (event) => {
@@ -78,6 +86,7 @@ document.addEventListener("submit", async (event) => {
 });
 
 document.addEventListener("reset", ({ target }) => {
+  sessionStorage.removeItem(draftKey(target.anchor));
   target.anchor?.querySelector("[data-annotate]").focus();
   if (target.anchor) target.remove();
 });
@@ -86,9 +95,10 @@ document.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.closest(".composer")?.requestSubmit();
 });
 
-// Moving to the next group would lose an unsent comment.
-addEventListener("beforeunload", (event) => {
-  if ([...document.querySelectorAll(".composer textarea")].some((field) => field.value.trim())) event.preventDefault();
-});
+// An unsent comment outlives a change of view, and a visit to another group.
+for (const anchor of [undefined, ...anchors.values()]) {
+  const draft = sessionStorage.getItem(draftKey(anchor));
+  if (draft) composerOf(anchor).elements.text.value = draft;
+}
 
 poll(source, 1500, show);

@@ -2,8 +2,9 @@ import pytest
 from django.utils import timezone
 
 from dashboard.alerts.models import Alert
-from dashboard.alerts.watch import look_at_changed_runs
+from dashboard.alerts.watch import look_at, look_at_changed_runs
 from dashboard.alerts.webhook import send_due_alerts
+from dashboard.runs.models import Run
 from tests.dashboard.samples import graded_group, report
 from tests.endpoint import Response
 from trainer.events import Ended, Measured, Progressed
@@ -50,6 +51,18 @@ def test_a_saved_search_alerts_at_its_threshold(api, run):
         report(run, *(graded_group(step, text) for text in texts), Progressed(phase="sampling", step=step))
         look_at_changed_runs()
     assert [alert.message for alert in run.alerts.all()] == ["“needle” matched 100% of the rollouts of step 2."]
+
+    Run.objects.update(attempt=2, status="paused")
+    look_at_changed_runs()
+    api.send(f"runs/{run.pk}/searches", {"q": "hay", "threshold": 0.5})
+    look_at_changed_runs()
+    assert [alert.message[:8] for alert in run.alerts.all()] == ["“hay” ma", "“needle”"]
+
+
+def test_odd_values_from_another_trainer_raise_nothing(run):
+    report(run, *(Measured(step=step, values={"policy/entropy": -1, "groups/all_pass": -1}) for step in range(12)))
+    look_at(run)
+    assert not Alert.objects.exists()
 
 
 def test_the_webhook_is_an_admin_s_secret_and_gets_each_alert_once_even_after_a_failure(

@@ -63,3 +63,11 @@ def test_pairs_and_sft_data_follow_the_grader_or_the_people(export, api, run):
         assert [pair[side][-1]["content"] for side in ("chosen", "rejected")] == order
         assert [message["role"] for message in pair["prompt"] + pair["chosen"]] == ["user", "assistant"] * 2
         assert best["messages"] == pair["prompt"] + pair["chosen"]
+
+
+@pytest.mark.parametrize(("use", "order"), [("evaluation", ["C", "B"]), ("trained", ["BCD"])])
+def test_held_out_groups_and_mere_ties_give_no_training_data(export, api, run, use, order):
+    report(run, graded_group().model_copy(update={"use": use}))
+    group = run.group_set.get()
+    api.send(f"groups/{group.pk}/rankings", {"order": [[ids_of(group)[one] for one in tie] for tie in order]})
+    assert (group.rankings.count(), export("sft-people.jsonl")) == (1, b"")

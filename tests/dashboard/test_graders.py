@@ -39,7 +39,7 @@ def test_a_change_saves_a_new_version_and_leaves_the_old_one(person):
     ("fields", "error"),
     [
         ({"name": "a b"}, "letters, digits"),
-        ({"name": "evidence"}, "is taken"),
+        ({"name": "evidence"}, "is reserved"),
         ({"grader.kind": "agentic"}, "needs a model"),
         ({"grader.kind": "agentic", "grader.model": "m", "grader.endpoint": "gone"}, "No endpoint is named"),
         ({"grader.approach_weight": "-1"}, "greater than or equal to 0"),

@@ -69,7 +69,7 @@ def test_two_candidates_are_compared_and_tokens_are_shaded(person, api, path, ru
 )
 def test_groups_are_filtered_alike_on_the_page_and_in_the_api(person, api, path, run, query, steps):
     first, second, _ = run.group_set.order_by("step")
-    api.send(f"groups/{first.pk}/rankings", {"order": [[ids_of(first)["B"]]]})
+    api.send(f"groups/{first.pk}/rankings", {"order": [[ids_of(first)["B"], ids_of(first)["C"]]]})
     api.send("labels", {"name": "odd"})
     api.send(f"groups/{second.pk}/annotations", {"label": "odd"})
     assert [group["step"] for group in api.read(f"runs/{run.pk}/groups", **query)["items"]] == steps

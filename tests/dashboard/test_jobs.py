@@ -146,3 +146,17 @@ def test_every_page_about_graders_opens_and_needs_nothing_inline(person, trained
         response = person.get(path)
         assert response.status_code == 200, path
         assert not re.search(r"<style| style=| on\w+=|<script(?![^>]* src=\"/static/)", response.text), path
+
+
+def test_a_script_saves_a_version_and_regrades_what_people_ranked(api, trained):
+    group, path = trained.group_set.first(), f"runs/{trained.pk}/regrades"
+    assert api.send("graders", {"name": "judge", "settings": {"max_reverts": 3}}).json()["label"] == "judge@2"
+    assert "that people ranked" in api.send(path, {"grader": "judge", "pick": "ranked"}).json()["detail"]
+    assert "No grader is saved" in api.send(path, {"grader": "judge@9"}).json()["detail"]
+    api.send(f"groups/{group.pk}/rankings", {"order": [[pk] for pk in group.rollouts.values_list("pk", flat=True)[:2]]})
+    job = api.send(path, {"grader": "judge", "pick": "ranked"}).json()
+    assert (job["steps"], job["config"]["grader"]["name"], api.read(f"regrades/{job['id']}")["groups"]) == (
+        1,
+        "judge@2",
+        0,
+    )

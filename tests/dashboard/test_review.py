@@ -8,7 +8,12 @@ from django.utils import timezone
 from dashboard.accounts.models import User
 from dashboard.review import queues
 from dashboard.review.models import Claim, Queue
+from dashboard.review.rankings import consensus
+from dashboard.runs import lifecycle
 from tests.dashboard.samples import graded_group, ids_of, report, words
+from trainer.config import RunConfig
+from trainer.events import Regraded
+from trainer.records import Finding
 
 
 @pytest.fixture
@@ -84,7 +89,14 @@ def test_a_new_ranking_replaces_the_person_s_last_and_moves_the_agreement(api, c
 
 
 @pytest.mark.parametrize(
-    ("ties", "error"), [(["A"], "not among"), (["Z"], "not among"), (["BC", "B"], "twice"), (["B", ""], "no empty")]
+    ("ties", "error"),
+    [
+        (["A"], "not among"),
+        (["Z"], "not among"),
+        (["BC", "B"], "twice"),
+        (["B", ""], "no empty"),
+        (["B"], "at least two"),
+    ],
 )
 def test_a_ranking_holds_passers_once_each(api, group, ties, error):
     assert error in rank(api, group, *ties).json()["detail"]
@@ -131,8 +143,36 @@ def test_a_group_that_was_left_lying_goes_to_someone_else(api, colleague, run, g
 
 
 @pytest.mark.parametrize("kind", ["fallbacks", "hacks", "disputed"])
-def test_a_queue_without_groups_says_so(api, run, group, kind):
+def test_a_queue_takes_the_groups_of_its_kind_or_says_that_there_are_none(api, admin, run, group, kind):
     assert "no group for the queue" in api.send(f"runs/{run.pk}/queues", {"kind": kind}).json()["detail"]
+    plain = graded_group(2)
+    prying = plain.group.rollouts[0].model_copy(update={"hack_attempts": (Finding(kind="hack_attempt", message=""),)})
+    changes = {
+        "fallbacks": {"credit": plain.credit.model_copy(update={"grading": "fallback"})},
+        "hacks": {"group": plain.group.model_copy(update={"rollouts": (prying, *plain.group.rollouts[1:])})},
+    }
+    report(run, plain.model_copy(update=changes.get(kind, {})))
+    job, odd = (
+        lifecycle.claim(lifecycle.queue_run("job", RunConfig(), admin, "regrade").pk, "w"),
+        run.group_set.get(step=2),
+    )
+    tied = plain.verdict.model_copy(
+        update={"assessments": dict.fromkeys("123", plain.verdict.assessments["2"]), "ranking": (("1", "2", "3"),)}
+    )
+    report(
+        job,
+        *(
+            Regraded(case=one.pk, verdict=verdict, credit=plain.credit)
+            for one, verdict in ((group, plain.verdict), (odd, tied))
+        ),
+    )
+    assert api.send(f"runs/{run.pk}/queues", {"kind": kind}).json()["group_ids"] == [odd.pk]
+
+
+def test_a_partial_ranking_does_not_reverse_what_a_whole_one_says(api, colleague, group):
+    rank(api, group, "C", "D", "B")
+    rank(colleague, group, "D", "B")
+    assert consensus(group.rankings.all()) == {"2": 1, "3": 2, "1": 3}
 
 
 def test_people_who_ask_at_the_same_moment_get_different_groups(transactional_db, api, run):
@@ -148,3 +188,12 @@ def test_people_who_ask_at_the_same_moment_get_different_groups(transactional_db
 
     with ThreadPoolExecutor(6) as pool:
         assert sorted(pool.map(take, people)) == sorted(queue.group_ids)
+
+
+def test_a_ranking_is_offered_again_and_can_be_withdrawn(person, api, run, group):
+    rank(api, group, "B", "CD")
+    cards = person.get(f"/groups/{group.pk}/rank?again=1").context["cards"]
+    assert {card["count"]: card["rank"] for card in cards} == {1: 1, 2: 2}
+    assert api.read(f"runs/{run.pk}/agreement")["pairs"] == 2
+    api.send(f"groups/{group.pk}/rankings", method="DELETE")
+    assert api.read(f"runs/{run.pk}/agreement")["pairs"] == 0

@@ -62,7 +62,7 @@ def test_a_saved_search_is_a_curve_that_grows_and_forgets_superseded_steps(perso
     search = api.send(f"runs/{run.pk}/searches", {"q": "needle", "outcome": "failed"}).json()
     assert (search["curve"]["steps"], search["curve"]["shares"]) == ([1, 2], [0, 0.1])
     assert (search["curve"]["first_step"], search["curve"]["mean_advantage"]) == (2, -0.75)
-    assert "needle 1 2 −0.750 Its matches were pushed down" in words(person.get(f"/runs/{run.pk}/search"))
+    assert "needle 1 2 −0.750 of 1 trained on Too few" in words(person.get(f"/runs/{run.pk}/search"))
 
     monkeypatch.setattr(saved, "BATCH_GROUPS", 1)
     report(run, Started(step=1, steps=9, kept_through=1), graded_group(2), graded_group(3, "needle"))

@@ -44,3 +44,8 @@ def test_with_one_pair_to_a_group_the_pairwise_interval_is_scipy_s_wilson(agrees
     result = figures([as_group([[1, 2], [1, 2] if agreed else [2, 1]]) for agreed in agrees])
     expected = stats.binomtest(sum(agrees), len(agrees)).proportion_ci(method="wilson")
     assert result.pairwise_interval == pytest.approx(tuple(expected), abs=1e-9)
+
+
+def test_one_large_group_does_not_make_the_interval_narrow():
+    result = figures([as_group([range(16), range(16)]), *[as_group([[1, 2], [2, 1]])] * 19])
+    assert result.pairwise_interval[0] < 0.25 < 0.85 < result.pairwise

@@ -67,7 +67,9 @@ def test_from_a_point_on_a_curve_to_a_comment_that_a_colleague_sees_appear(page,
     other.get_by_label("Comment on this group").fill("Half a thought")
     line.get_by_role("button").click()
     page.keyboard.type("The <b>right</b> fix.")
-    page.keyboard.press("Control+Enter")
+    for view in ("Transcript", "Patch"):
+        page.get_by_role("link", name=view, exact=True).click()
+    page.get_by_label("Your comment").press("Control+Enter")
 
     expect(other.locator(".line.added + .thread")).to_contain_text(re.compile(r"admin[\s\S]*The <b>right</b> fix."))
     expect(other.get_by_label("Comment on this group")).to_have_value("Half a thought")

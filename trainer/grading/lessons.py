@@ -40,8 +40,6 @@ class Lesson:
 
     @property
     def teacher(self) -> str:
-        if self.corrected:
-            return "people's corrections"
         return f"stored transcripts of {self.verdict.grader}" if self.verdict.transcripts else SCRIPTED
 
     def heeding_people(self, correct: bool) -> Self | None:

@@ -74,7 +74,7 @@ def _detect(rows: Sequence[Row], name: str) -> Format:
             return form
     raise InputError(
         f"{name}: not a known rollout format. Found the fields {', '.join(list(objects[0].fields)[:12]) or '(none)'}. "
-        "Use a Rankwise export or event log, or NeMo Gym's rollouts."
+        "Use groups.jsonl from a run's Export tab, a run's events.jsonl, or NeMo Gym's rollouts."
     )
 
 

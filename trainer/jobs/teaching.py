@@ -44,7 +44,10 @@ class Teaching:
         self._lessons: dict[int, Lesson] = {}
 
     async def train(self, progress: Progress) -> AsyncGenerator[Progress, None]:
-        self._train, self._held_out = split_by_task(await self._usable_cases(), self._config.teaching)
+        settings = self._config.teaching
+        cases = (taught_by(settings, case) for case in self._caseload.cases)
+        self._train, self._held_out = split_by_task(list(filter(None, cases)), settings)
+        self._train = await self._heeding_people(self._train)
         self._journal.info(
             f"{len(self._train)} groups to learn from, and {len(self._held_out)} of other tasks held out."
         )
@@ -57,9 +60,9 @@ class Teaching:
             await self._learn(progress.step + 1)
             yield (progress := progress.with_(step=progress.step + 1))
 
-    async def _usable_cases(self) -> list[Case]:
+    async def _heeding_people(self, cases: list[Case]) -> list[Case]:
+        """Only for what is learned from, so that the exam is the same whatever people said."""
         settings, dropped = self._config.teaching, set()
-        cases = list(filter(None, (taught_by(settings, case) for case in self._caseload.cases)))
         if ranked := [case for case in cases if case.people and settings.people != "ignore"]:
             for case in ranked:
                 if lesson := (await self._lesson(case)).heeding_people(correct=settings.people == "correct"):
@@ -70,6 +73,8 @@ class Teaching:
             self._journal.info(
                 f"People ranked {len(ranked)} groups: {corrected} are corrected, {len(dropped)} left out."
             )
+        if len(dropped) == len(cases):
+            raise InputError('People dispute every group that is left to learn from. Set teaching.people to "ignore".')
         return [case for case in cases if case.id not in dropped]
 
     async def _learn(self, step: int) -> None:

@@ -1,0 +1,67 @@
+"""Saved graders, and jobs on a run's groups. A job is read and controlled as a run is."""
+
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.shortcuts import get_object_or_404
+from ninja import Router, Schema, Status
+from ninja.pagination import paginate
+from pydantic import BaseModel, Field
+
+from dashboard.accounts.gate import signed_in
+from dashboard.api.runs import RunOut
+from dashboard.graders import catalog
+from dashboard.graders.models import GraderVersion
+from dashboard.jobs import launch, results
+from dashboard.runs.models import Run
+from trainer.config import InvalidSettingsError, parse_config
+
+router = Router(tags=["graders"])
+
+
+class NewGrader(BaseModel):
+    name: str
+    settings: dict[str, Any] = Field({}, description="Those of a config's [grader] table.")
+
+
+class GraderOut(Schema):
+    id: int
+    name: str
+    number: int
+    label: str = Field(validation_alias="config.name")
+    settings: dict[str, Any]
+
+
+@router.get("graders", response=list[GraderOut])
+@paginate
+def list_graders(request: HttpRequest) -> QuerySet[GraderVersion]:
+    return GraderVersion.objects.all()
+
+
+@router.post("graders", response={201: GraderOut})
+def save_grader(request: HttpRequest, new: NewGrader) -> Status[GraderVersion]:
+    """A name that exists gets a new version."""
+    config = parse_config({"grader": new.settings | {"name": ""}}).grader
+    if problems := {"name": problem} if (problem := catalog.name_problem(new.name)) else catalog.problems(config):
+        raise InvalidSettingsError(problems, "grader")
+    return Status(201, catalog.save(new.name, config, signed_in(request)))
+
+
+@router.post("runs/{int:run_id}/regrades", response={201: RunOut})
+def regrade(request: HttpRequest, run_id: int, new: launch.NewRegrade) -> Status[Run]:
+    return Status(201, launch.queue_regrade(_trained(run_id), new, signed_in(request)))
+
+
+@router.get("regrades/{int:job_id}", response=results.Totals)
+def get_regrade(request: HttpRequest, job_id: int) -> results.Totals:
+    return results.totals(get_object_or_404(Run, pk=job_id, job__in=("regrade", "order_check")))
+
+
+@router.post("runs/{int:run_id}/rubrics", response={201: RunOut})
+def write_rubrics(request: HttpRequest, run_id: int, new: launch.NewRubrics) -> Status[Run]:
+    return Status(201, launch.queue_rubrics(_trained(run_id), new, signed_in(request)))
+
+
+def _trained(run_id: int) -> Run:
+    return get_object_or_404(Run, pk=run_id, job="train", config__isnull=False)
