@@ -58,7 +58,7 @@ def groups_of(run: Run, source: str, task: str) -> QuerySet[Group]:
 
 
 def history(groups: QuerySet[Group]) -> list[dict[str, Any]]:
-    return list(groups.order_by("step").values("step").annotate(**_TALLY, at=Max("time")))
+    return [dict(row) for row in groups.order_by("step").values("step").annotate(**_TALLY, at=Max("time"))]
 
 
 def specimen(group: Group) -> Specimen:

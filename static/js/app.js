@@ -10,6 +10,14 @@ export function showLocalTimes(root) {
   for (const time of root.querySelectorAll("time")) time.textContent = CLOCK.format(new Date(time.dateTime));
 }
 
+/** Turns that are out of sight have only an estimated height, so it takes a few frames to land on one. */
+export async function land(element) {
+  for (let frame = 0; element && frame < 6; frame++) {
+    element.scrollIntoView({ block: "center" });
+    await new Promise(requestAnimationFrame);
+  }
+}
+
 async function copy(button) {
   const source = document.getElementById(button.dataset.copy);
   if (navigator.clipboard) {
@@ -24,6 +32,7 @@ async function copy(button) {
 }
 
 showLocalTimes(document);
+land(document.getElementById(location.hash.slice(1)));
 document.addEventListener("htmx:oobAfterSwap", (event) => showLocalTimes(event.target));
 document.addEventListener("click", (event) => event.target.dataset.copy && copy(event.target));
 document.addEventListener("change", ({ target }) => target.closest("[data-submit-on-change]") && target.form.requestSubmit());

@@ -1,6 +1,6 @@
 // A group's annotations: listed under Discussion, and repeated at their rollouts, turns and lines.
 // Only notes come and go, so what a person is typing is never touched.
-import { showLocalTimes } from "./app.js";
+import { land, showLocalTimes } from "./app.js";
 import { poll } from "./live.js";
 
 const TARGET = ["rollout_id", "turn", "path", "line", "side"];
@@ -48,7 +48,7 @@ function show(html) {
     linked.id = `note-${id}`;
     if (location.hash === `#${linked.id}`) {
       linked.classList.add("linked");
-      linked.scrollIntoView({ block: "center" });
+      land(linked);
     }
   }
 }
