@@ -77,6 +77,7 @@ def teach(request: HttpRequest) -> HttpResponse:
         "name": name,
         "sources": [(source, source in chosen) for source in sources],
         "errors": errors,
+        "without_defaults": True,  # The form starts from other values than a run does.
         "main_settings": [(label, settings[key]) for key, label in TEACHING_SETTINGS.items()],
         "more": schema.Topic("More settings", "", [settings[key] for key in MORE_TEACHING_SETTINGS], ""),
     }
