@@ -87,7 +87,7 @@ def test_the_trainer_gets_its_config_and_tasks_but_no_secret(trainer, admin):
     trainer.start("(folder / 'environment').write_text(json.dumps(dict(os.environ)))", config)
     trainer.result()
     assert load_config(trainer.folder / "config.toml") == config
-    assert [read_tasks(path).tasks for path in (trainer.folder / "tasks").iterdir()] == [(TASK,)]
+    assert [read_tasks(path).tasks for path in (trainer.folder / "tasks").glob("*.jsonl")] == [(TASK,)]
     environment = json.loads((trainer.folder / "environment").read_text())
     assert environment["PYTHONSAFEPATH"] == "1"
     assert not environment.keys() & SECRETS
