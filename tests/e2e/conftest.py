@@ -17,8 +17,11 @@ def up(tmp_path, server_programs) -> Iterator[Up]:
 
 
 @pytest.fixture
-def page() -> Iterator[Page]:
-    """A page on which an error in the console, or a request to another host, fails the test."""
+def page(up: Up) -> Iterator[Page]:
+    """A page on which an error in the console, or a request to another host, fails the test.
+
+    It closes before the server does, or its polling would log errors.
+    """
     chromium = find_chromium()
     if not chromium:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(MISSING)
