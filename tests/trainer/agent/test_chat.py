@@ -48,7 +48,7 @@ def test_a_turn_ends_at_the_templates_token_even_if_that_is_no_eos(sandbox):
 
 
 def test_asking_for_tools_of_a_template_that_has_none_names_the_fix(sandbox):
-    with pytest.raises(ModelError, match=r"agent\.tool_syntax"):
+    with pytest.raises(ModelError, match='Set tool_syntax to "text"'):
         scripted_agent(sandbox, agent={"tool_syntax": "template"})
 
 
