@@ -1,6 +1,7 @@
 """Whole runs of a tiny model, through the real sampler, sandbox, grader and learner."""
 
 import asyncio
+from statistics import fmean
 
 import pytest
 import torch
@@ -38,7 +39,11 @@ def weights(folder):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
-    ended = run_attempt(tiny_run(folder, steps=12, update={"learning_rate": 5e-4}, evaluation={"samples": 32}), folder)
+    warm_start = {"steps": 160, "learning_rate": 4e-3}  # Long enough to learn the sloppy habit too.
+    config = tiny_run(
+        folder, steps=12, warm_start=warm_start, update={"learning_rate": 5e-4}, evaluation={"samples": 32}
+    )
+    ended = run_attempt(config, folder)
     assert ended.status == "finished", ended
     return folder
 
@@ -63,11 +68,15 @@ def warm_run(tmp_path, warm_model):
     return config
 
 
-def test_the_held_out_pass_rate_rises_and_patches_shrink(trained):
-    pass_rate, patch_lines = curve(trained, "eval/pass_rate"), curve(trained, "length/patch_lines_mean")
+def test_the_held_out_pass_rate_rises_and_fewer_passers_leave_notes(trained):
+    def sloppy_share(step):
+        groups = [body.group for body in bodies(trained, "group") if (body.use, body.step) == ("evaluation", step)]
+        return fmean("NOTES" in passer.patch for group in groups for passer in group.passers)
+
+    pass_rate = curve(trained, "eval/pass_rate")
     assert list(pass_rate) == [0, 10, 12]
     assert pass_rate[12] > pass_rate[0] + 0.1
-    assert patch_lines[12] < patch_lines[1]
+    assert sloppy_share(12) < sloppy_share(0)
 
 
 def test_credit_moves_from_sloppy_passers_to_tidy_ones(trained):
