@@ -15,7 +15,7 @@ def test_a_preset_survives_toml(name, with_defaults):
     ("text", "message"),
     [
         ("[agent]\nmax_turn = 3", "agent.max_turn: no such setting. Did you mean agent.max_turns?"),
-        ("temperature = 1", "Did you mean sampling.temperature?"),
+        ("temperature = 1", "Did you mean sampling.temperature or grader.temperature?"),
         ("steps = 0", "steps: Input should be greater than or equal to 1"),
         ("[update]\nlearning_rate = nan", "update.learning_rate: Input should be a finite number"),
         ('[tasks]\ntrain = "a.jsonl"', "tasks.train: must be a list"),

@@ -19,7 +19,7 @@ from trainer.events import read_events
 from trainer.grading.evidence import EvidenceGrader
 from trainer.learning.checkpoints import copy_checkpoint
 from trainer.learning.learner import Learner
-from trainer.records import Criterion, Rubric
+from trainer.rubrics import parse_rubric
 from trainer.tasks import dump_tasks
 
 
@@ -282,12 +282,13 @@ def test_a_group_is_graded_while_the_next_is_still_sampled(tmp_path, warm_run, m
 
 
 def test_under_rubrics_an_all_pass_group_gives_a_gradient(tmp_path, warm_run):
-    rubric = Rubric(solution=[Criterion(text="Leaves no notes.", habit="stray_file"), Criterion(text="Adds.")])
-    tasks = [tiny_task(n, hidden_tests={"test_more.py": "def test():\n    pass\n"}, rubric=rubric) for n in range(8)]
+    rubric = parse_rubric("solution:\n- [stray_file] Leaves no notes.\nbehaviour:\n- [wasted_turn] Wastes no turn.")
+    always_passes = {"test_more.py": "def test_nothing():\n    pass\n"}
+    tasks = [tiny_task(number, hidden_tests=always_passes, rubric=rubric) for number in range(8)]
     assert run_attempt(warm_run(steps=1, tasks=tasks, grading={"rubrics": True}), tmp_path).status == "finished"
     trained = [body for body in bodies(tmp_path, "group") if body.use == "trained"]
     assert {body.group.kind for body in trained} == {"all_pass"}
-    assert {share.reward for body in trained for share in body.credit.shares.values()} == {0.5, 1}
+    assert {share.reward for body in trained for share in body.credit.shares.values()} == {0, 1}
     assert curve(tmp_path, "policy/grad_norm")[1] > 0
 
 

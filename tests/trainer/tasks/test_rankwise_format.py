@@ -63,7 +63,7 @@ def test_a_dump_reads_back_exactly(name, text, flag, reference):
         ({"target": "other.py"}, 'the target "other.py" is not in "files"'),
         ({"faulty_lines": {"other.py": [1]}}, 'names "other.py"'),
         ({"faulty_lines": {"calc.py": [2]}}, "between 1 and 1"),
-        (demonstrating(calls=[{"name": "bash"}]), 'calls "bash". The tools are run, read'),
+        (demonstrating(calls=[{"name": "bash"}]), 'calls "bash". The tools are read, edit'),
         (demonstrating(calls=[{"name": "edit", "arguments": {"path": "a"}}]), "Write edit(path, old, new)"),
         ({"demonstrations": [{"messages": ["hello"]}]}, "not in OpenAI's chat format"),
         ({"demonstrations": [{"messages": [{"role": "user"}]}]}, 'no turn with the role "assistant"'),
