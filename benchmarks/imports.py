@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from trainer.home import data_folder
+from trainer.files.disk import data_folder
 
 GROUP_SIZE, TURNS = 8, 20
 

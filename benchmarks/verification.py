@@ -6,20 +6,20 @@ import sys
 import time
 from statistics import median
 
+from rankwise.records import Task
 from trainer.config import SandboxConfig
-from trainer.environments.sites import open_site
-from trainer.records import Task
-from trainer.sandbox import LocalSandbox, open_sandbox
+from trainer.environments.sandbox import LocalSandbox, open_sandbox
+from trainer.environments.task_environment import open_environment
 from trainer.tasks.demo import generate_tasks
-from trainer.verification.checking import check_site
+from trainer.verification.checking import check_environment
 from trainer.verification.verifier import verify
 from workers.stack.layout import current_layout
 from workers.stack.programs import provide_bubblewrap
 
 
 def seconds_to_verify(task: Task, sandbox: LocalSandbox) -> float:
-    site = open_site(task, sandbox)
-    calibration, started = check_site(site).calibration, time.monotonic()
+    site = open_environment(task, sandbox)
+    calibration, started = check_environment(site).calibration, time.monotonic()
     if not verify(site, site.solved or {}, calibration).passed:
         sys.exit(f"The reference of {task.id} fails.")
     return time.monotonic() - started

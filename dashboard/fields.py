@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.db import models
 
-from trainer.records import encodable
+from rankwise.records import encodable
 
 VISIBLE_NUL = "\u2400"
 

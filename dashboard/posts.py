@@ -6,8 +6,8 @@ from typing import TypeVar
 from django.http import QueryDict
 from pydantic import BaseModel, ValidationError
 
-from trainer.errors import InputError
-from trainer.validation import Closed, shortened
+from rankwise.errors import InputError
+from rankwise.validation import Closed, shortened
 
 Model = TypeVar("Model", bound=BaseModel)
 

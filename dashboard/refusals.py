@@ -11,7 +11,7 @@ from django.shortcuts import render
 from django.urls import Resolver404, resolve
 
 from dashboard.accounts.gate import API_PREFIX, refusal_of
-from trainer.validation import shortened
+from rankwise.validation import shortened
 
 EXCEEDED = "rankwise.exceeded"  # In the ASGI scope: the Limit at which the body was cut off.
 

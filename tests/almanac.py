@@ -1,7 +1,7 @@
 """A task with weak tests, and a group in which one passer gets century years wrong."""
 
-from trainer.patches import make_patch
-from trainer.records import Assessment, Counterexample, Finding, Group, Rollout, Scores, Task, Verdict
+from rankwise.diffs import make_patch
+from rankwise.records import Assessment, Counterexample, Finding, Group, Rollout, Scores, Task, Verdict
 
 PATH = "almanac/months.py"
 START = '''DAYS = (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)

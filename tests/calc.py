@@ -1,9 +1,9 @@
 """A small task and rollouts of it, for graders to judge."""
 
+from rankwise.diffs import make_patch
+from rankwise.records import ToolCall, ToolResult, Turn
 from tests.scripted import group_of, rollout
 from tests.tiny import tiny_task
-from trainer.patches import make_patch
-from trainer.records import ToolCall, ToolResult, Turn
 
 BROKEN = "def add(a, b):\n    return a - b\n\n\ndef double(x):\n    return x * 2\n"
 FIXED = BROKEN.replace("a - b", "a + b")

@@ -13,7 +13,7 @@ import platformdirs
 import pytest
 
 from tests.endpoint import ScriptedEndpoint
-from trainer.hardware import count_gpus
+from trainer.run.hardware import count_gpus
 from workers.gpus import visible_gpus
 from workers.stack import programs
 from workers.stack.layout import Layout

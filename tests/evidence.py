@@ -2,14 +2,15 @@
 
 import asyncio
 
+from rankwise.diffs import make_patch
+from rankwise.grading.evidence_grader import EvidenceGrader
+from rankwise.grading.facts import gather_facts
+from rankwise.settings import GraderConfig
 from tests.scripted import group_of, rollout
-from trainer.agent.environment import Environment
-from trainer.agent.offload import Offload
-from trainer.config import GraderConfig
-from trainer.grading.evidence import EvidenceGrader
-from trainer.grading.facts import gather_facts
-from trainer.patches import make_patch
+from trainer.cpus import Offload
+from trainer.grading.evidence import SandboxEvidence
 from trainer.verification.checking import Checker
+from trainer.verification.prepared import PreparedTask
 
 
 def patched(name, start, changes, outcome="passed"):
@@ -23,14 +24,14 @@ def judge(sandbox, task, config=None, **passers):
     config = config or GraderConfig()
 
     async def grade():
-        environment = await Environment.open(task, Checker(sandbox), Offload(False))
-        start = environment.task.repository
+        prepared = await PreparedTask.open(task, Checker(sandbox), Offload(False))
+        start = prepared.task.repository
         for name, changes in passers.items():
-            run = await environment.hidden_tests({k: v for k, v in (start | changes).items() if v is not None})
+            run = await prepared.hidden_tests({k: v for k, v in (start | changes).items() if v is not None})
             assert run.passed, (name, run.output)
         rollouts = [patched(name, start, changes) for name, changes in passers.items()]
         group = group_of(*rollouts, rollout("failure", "failed")).model_copy(update={"statement": task.statement})
-        return EvidenceGrader(config).weigh(await gather_facts(group, environment, config))
+        return EvidenceGrader(config).weigh(await gather_facts(group, SandboxEvidence(prepared), config))
 
     return asyncio.run(grade())
 

@@ -2,7 +2,7 @@
 
 import os
 
-from trainer.hardware import Gpu
+from trainer.run.hardware import Gpu
 
 
 def gpus(count, memory_mb=81920):

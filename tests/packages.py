@@ -1,7 +1,7 @@
 """The packages that a task with given tests needs."""
 
+from rankwise.records import Task
 from trainer.environments.packages import requirements_of
-from trainer.records import Task
 
 
 def needs(tests="", statement="Mend it.", **fields):

@@ -10,9 +10,9 @@ import venv
 from importlib.util import find_spec
 from pathlib import Path
 
+from rankwise.diffs import make_patch
+from rankwise.records import Repo, Task
 from trainer.environments.checkouts import git
-from trainer.patches import make_patch
-from trainer.records import Repo, Task
 
 FILE = "unidiff/patch.py"
 RIGHT, WRONG = "return self.line_type == LINE_TYPE_REMOVED", "return self.line_type == LINE_TYPE_CONTEXT  # Removed."

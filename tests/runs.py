@@ -2,7 +2,8 @@
 
 from safetensors.torch import load_file
 
-from trainer.events import Ended, read_events
+from trainer.records.events import Ended
+from trainer.reporting.event_log import read_events
 from workers.launch import TrainerProcess, leasing_now
 
 

@@ -1,15 +1,22 @@
 """Groups and agents whose replies are given, for tests that are about something other than the model."""
 
 import asyncio
+from functools import partial
+from types import SimpleNamespace
 
+from rankwise.records import Group, Reply, Rollout, ToolCall
 from tests.tiny import tiny_task, tiny_tokenizer
-from trainer.agent.chat import Chat
-from trainer.agent.offload import Offload
-from trainer.agent.rollouts import Agent
 from trainer.config import parse_config
-from trainer.records import Group, Reply, Rollout, ToolCall
+from trainer.cpus import Offload
+from trainer.grading.evidence import SandboxEvidence
+from trainer.rollouts.groups import GroupMaker
+from trainer.rollouts.proxy import PolicyProxy
+from trainer.rollouts.rendering import Chat
+from trainer.rollouts.runner import LocalRunner
 from trainer.sampling import Completion
+from trainer.tasks.sources import Sourced
 from trainer.verification.checking import Checker
+from trainer.verification.prepared import PreparedTask
 
 
 def rollout(name, outcome="passed", **changes):
@@ -40,8 +47,13 @@ def scripted_agent(sandbox, turns=(), tokenizer=None, eos_ids=(), **sections):
     config = parse_config(sections)
     tokenizer = tokenizer or tiny_tokenizer()
     chat = Chat(tokenizer, frozenset([tokenizer.eos_token_id, *eos_ids]), config.agent)
-    return Agent(chat, ScriptedSampler(chat, turns), Checker(sandbox), Offload(config.deterministic), config)
+    sampler, offload = ScriptedSampler(chat, turns), Offload(config.deterministic)
+    proxy = PolicyProxy(chat, sampler, config.agent)
+    prepare = partial(PreparedTask.open, checker=Checker(sandbox), offload=offload)
+    maker = GroupMaker(LocalRunner(proxy, prepare, SandboxEvidence), proxy, offload, config)
+    return SimpleNamespace(maker=maker, chat=chat, sampler=sampler, prepare=prepare, config=config)
 
 
 def roll_out(agent, task=None):
-    return asyncio.run(agent.sample_group(task or tiny_task(), "tests", size=1, seed=0, policy_version=0)).rollouts[0]
+    item = Sourced(source="tests", task=task or tiny_task())
+    return asyncio.run(agent.maker.make(item, size=1, seed=0, policy_version=0)).group.rollouts[0]

@@ -6,10 +6,10 @@ from benchmarks.step import ours
 from benchmarks.step.workload import Workload
 from benchmarks.study import runs
 from benchmarks.study.summary import summarise
+from rankwise.errors import ConfigError
 from tests.runs import bodies, curve
 from tests.tiny import tiny_model, tiny_run, tiny_tokenizer
-from trainer.errors import ConfigError
-from trainer.measures import MEASURES
+from trainer.reporting.measures import MEASURES
 
 
 @pytest.mark.parametrize("turns", [1, 3])

@@ -9,9 +9,11 @@ import tomlkit
 
 from benchmarks.study import RESULTS
 from benchmarks.study.tables import tables
-from trainer.config import PRESET_FOLDER, RunConfig, Section, load_config, parse_toml, presets
-from trainer.grading.deductions import DEDUCTIONS
-from trainer.sweeps import parse_axes, variants
+from rankwise.grading.deductions import DEDUCTIONS
+from rankwise.settings import Section
+from trainer.config import RunConfig
+from trainer.files.configs import PRESET_FOLDER, load_config, parse_toml, presets
+from trainer.run.sweeps import parse_axes, variants
 from trainer.tasks import read_tasks
 
 ROOT = Path(__file__).parent.parent
@@ -66,7 +68,7 @@ def test_the_reference_of_settings_is_current():
 
 
 def test_the_page_of_the_study_gives_the_results_of_its_preset():
-    results, page = json.loads(RESULTS.read_text()), (ROOT / "docs" / "study.md").read_text()
+    results, page = json.loads(RESULTS.read_text()), (ROOT / "docs" / "measurements.md").read_text()
     assert RunConfig.model_validate(results["config"]) == load_config(PRESET_FOLDER / "study.toml")
     assert [one for one in tables(results) if one not in page] == [], "Run: python -m benchmarks.study.figure"
 
@@ -74,9 +76,7 @@ def test_the_page_of_the_study_gives_the_results_of_its_preset():
 @pytest.mark.parametrize("kind", DEDUCTIONS)
 def test_the_table_of_findings_gives_each_cost(kind):
     costs = ", ".join(f"{name.replace('_', ' ')} {points}" for name, points in DEDUCTIONS[kind].points.items())
-    assert re.search(
-        rf"^\| `{kind}` \|.*\| {costs}\b", (ROOT / "docs" / "evidence-grader.md").read_text(), re.MULTILINE
-    )
+    assert re.search(rf"^\| `{kind}` \|.*\| {costs}\b", (ROOT / "docs" / "graders.md").read_text(), re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
@@ -92,7 +92,7 @@ def test_every_config_and_task_in_the_docs_is_valid(page, tmp_path):
             (file := tmp_path / "task.json").write_text(text)
             read = read_tasks(file)
             assert (len(read.tasks), read.problems) == (1, ())
-        elif language == "toml" and page.name == "workbench.md":
+        elif language == "toml" and page.name == "reviewing.md":
             assert len(variants(RunConfig(), parse_axes(text), seeds=1)) > 1
         elif language == "toml" and "project" not in tomlkit.parse(text):
             assert parse_toml(text) != RunConfig()

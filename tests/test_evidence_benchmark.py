@@ -10,9 +10,9 @@ from benchmarks.evidence.__main__ import commits_report, print_commits, print_se
 from benchmarks.evidence.commits import Commit, Insertion, commit_groups, listed_commits
 from benchmarks.evidence.groups import GoodReason, Harmful, HeldOutKind, Kind, Variant, labelled_groups
 from benchmarks.evidence.scoring import GroupResult, mark_of
+from rankwise.diffs import apply_hunks, hunks_of, lines_changed
 from trainer.config import SandboxConfig
-from trainer.patches import apply_hunks, hunks_of, lines_changed
-from trainer.sandbox import open_sandbox
+from trainer.environments.sandbox import open_sandbox
 
 BEFORE = {"area.py": "def area(width, height):\n    return width + height\n"}
 AFTER = {

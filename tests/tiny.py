@@ -6,9 +6,9 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from trainer.agent.syntax import CommandSyntax
+from rankwise.agent.syntax import CommandSyntax
+from rankwise.records import Demonstration, Reply, Task, ToolCall
 from trainer.config import parse_config
-from trainer.records import Demonstration, Reply, Task, ToolCall
 from trainer.tasks import dump_tasks
 
 CHAT_TEMPLATE = (

@@ -13,8 +13,8 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
+from rankwise.endpoints import Address
 from tests.serving import LocalServer
-from trainer.endpoints import Address
 
 
 def scripted_python(folder):

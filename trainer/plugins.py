@@ -6,8 +6,8 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Any
 
-from trainer.errors import ConfigError, SandboxError, TrainingError
-from trainer.records import Rollout, Task
+from rankwise.errors import ConfigError, SandboxError, TrainingError
+from rankwise.records import Rollout, Task
 
 VERIFIERS, TERMS = "rankwise.verifiers", "rankwise.rewards"
 

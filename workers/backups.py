@@ -22,10 +22,11 @@ from pydantic import ValidationError
 
 from dashboard.graders.models import GraderVersion
 from dashboard.runs.models import Checkpoint, Run, Status
-from trainer.disk import sync_file
-from trainer.errors import InputError
-from trainer.events import LOCK_NAME, LOG_NAME
-from trainer.records import Record
+from rankwise.errors import InputError
+from rankwise.records import Record
+from trainer.files.disk import sync_file
+from trainer.records.events import LOG_NAME
+from trainer.reporting.event_log import LOCK_NAME
 from workers.stack.database import migrate, refuse_unknown
 
 MANIFEST = "manifest.json"

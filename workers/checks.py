@@ -7,11 +7,11 @@ import time
 from dashboard.outages import OUTAGES
 from dashboard.tasksets import catalog
 from dashboard.tasksets.models import CheckStatus, Revision, TaskSet
-from trainer import records
+from rankwise import records
+from rankwise.errors import RankwiseError
 from trainer.config import SandboxConfig
-from trainer.errors import RankwiseError
-from trainer.jobs.predictions import Prediction, judge_all
-from trainer.sandbox import LocalSandbox, open_sandbox
+from trainer.environments.sandbox import LocalSandbox, open_sandbox
+from trainer.run.jobs.predictions import Prediction, judge_all
 from trainer.verification.checking import Checker, check_tasks
 from workers.locks import CHECKS, job_lock
 from workers.recovery import DIED_TOO_OFTEN, MAX_FRUITLESS_ATTEMPTS

@@ -10,7 +10,7 @@ from django.db import OperationalError
 from rich.console import Console
 from rich.table import Table
 
-from trainer.errors import RankwiseError
+from rankwise.errors import RankwiseError
 from workers.stack.environment import complete_environment
 from workers.stack.layout import current_layout
 

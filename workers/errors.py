@@ -1,4 +1,4 @@
-from trainer.errors import RankwiseError
+from rankwise.errors import RankwiseError
 
 
 class ServiceError(RankwiseError):

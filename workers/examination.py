@@ -17,8 +17,8 @@ from packaging.requirements import Requirement
 
 from dashboard.queue import broker_fault
 from dashboard.runs import workers
-from trainer.errors import RankwiseError
-from trainer.sandbox.containers import find_engine
+from rankwise.errors import RankwiseError
+from trainer.environments.sandbox.containers import find_engine
 from workers import machine
 from workers.stack import database, postgres, valkey
 from workers.stack.instance import running_instance

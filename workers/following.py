@@ -10,9 +10,10 @@ from dashboard import ingest
 from dashboard.ingest.batches import mirror
 from dashboard.ingest.importing import Import
 from dashboard.runs.models import Run, Status
-from trainer.events import Logged, read_events
 from trainer.imports import ImportReport, Spool, sources_of
 from trainer.imports.paths import own_log
+from trainer.records.events import Logged
+from trainer.reporting.event_log import read_events
 
 POLL_SECONDS = 1
 BATCH_EVENTS = 100

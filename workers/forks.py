@@ -6,7 +6,7 @@ from filelock import FileLock
 
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
-from trainer.errors import StorageError
+from rankwise.errors import StorageError
 from trainer.learning.checkpoints import copy_checkpoint
 
 

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainer.hardware import Gpu, Needs
+from trainer.run.hardware import Gpu, Needs
 
 LOCKS_VARIABLE = "RANKWISE_GPU_LOCKS"
 

@@ -14,11 +14,11 @@ from dashboard.outages import OUTAGES
 from dashboard.runs import imports
 from dashboard.runs.models import Run
 from dashboard.uploads import storage
-from trainer.errors import InputError, RankwiseError
-from trainer.events import Progressed
+from rankwise.errors import InputError, RankwiseError
 from trainer.imports import PASS_REWARD, Spool
 from trainer.imports.paths import unpacked
 from trainer.imports.reports import NothingReadError
+from trainer.records.events import Progressed
 from workers.locks import IMPORTS, job_lock
 from workers.recovery import DIED_TOO_OFTEN, MAX_FRUITLESS_ATTEMPTS
 

@@ -8,10 +8,12 @@ from dashboard.rollouts.cases import case_line
 from dashboard.runs.models import Run
 from dashboard.tasksets import rubrics
 from dashboard.tasksets.catalog import tasks_of
-from trainer.config import CONFIG_NAME, DEMO_TASKS, TasksConfig
-from trainer.endpoints import vllm_environment
-from trainer.errors import InputError
-from trainer.jobs import CASES_NAME
+from rankwise.errors import InputError
+from trainer.config import DEMO_TASKS, TasksConfig
+from trainer.credit import method_named
+from trainer.files.configs import CONFIG_NAME
+from trainer.run.jobs import CASES_NAME
+from trainer.run.vllm_addresses import vllm_environment
 from trainer.tasks import dump_tasks
 from trainer.tasks.sources import RUBRICS, rubrics_file
 
@@ -31,7 +33,7 @@ def write_inputs(run: Run, folder: Path) -> dict[str, str]:
         _write_tasks(config.tasks, folder / TASKS_NAME)
     else:
         _write_cases(run, folder / CASES_NAME)
-    grades = run.is_survey or (run.job == "train" and config.credit.mode != "binary")
+    grades = run.is_survey or (run.job == "train" and method_named(config.credit.mode).needs_verdict)
     samples = run.job in ("train", "evaluate")
     address = graders.address_of(config.grader) if grades else None
     server = graders.endpoint_named(config.vllm.endpoint) if samples and config.vllm.endpoint else None

@@ -11,14 +11,16 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Literal, get_args
 
-from trainer import control
-from trainer.config import RunConfig, load_config
+from rankwise.errors import ConfigError
+from trainer.config import RunConfig
 from trainer.cpus import available_cpus
-from trainer.endpoints import vllm_addresses, vllm_environment
-from trainer.errors import ConfigError
-from trainer.events import LOG_NAME, Body, Ended, Event, Progressed, read_events
-from trainer.hardware import Machine, count_gpus, misfit, needs_of
-from trainer.jobs import Job, Survey
+from trainer.files.configs import load_config
+from trainer.records.events import LOG_NAME, Body, Ended, Event, Progressed
+from trainer.reporting.event_log import read_events
+from trainer.run import control
+from trainer.run.hardware import Machine, count_gpus, misfit, needs_of
+from trainer.run.jobs import Job, Survey
+from trainer.run.vllm_addresses import vllm_addresses, vllm_environment
 from workers.child import Child
 from workers.errors import ServiceError
 from workers.gpus import Lease, environment_for, leasing, visible_gpus

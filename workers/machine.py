@@ -13,11 +13,11 @@ from filelock import FileLock, Timeout
 
 from dashboard.runs.models import Pulse
 from dashboard.runs.workers import claim_name
+from rankwise.errors import SandboxError
 from trainer.config import SandboxConfig
 from trainer.cpus import available_cpus
-from trainer.errors import SandboxError
-from trainer.hardware import Machine
-from trainer.sandbox import open_sandbox
+from trainer.environments.sandbox import open_sandbox
+from trainer.run.hardware import Machine
 from workers.gpus import free_among, visible_gpus
 from workers.stack.layout import Layout
 from workers.vllm_servers import vllm_python

@@ -4,10 +4,11 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from trainer.config import CONFIG_NAME, RunConfig
-from trainer.events import Ended, Regraded
-from trainer.jobs import CASES_NAME
-from trainer.records import Case, Graded
+from rankwise.records import Case, Graded
+from trainer.config import RunConfig
+from trainer.files.configs import CONFIG_NAME
+from trainer.records.events import Ended, Regraded
+from trainer.run.jobs import CASES_NAME
 from workers.launch import TrainerProcess, leasing_now
 
 

@@ -12,12 +12,13 @@ from typing import cast
 from dashboard.ingest import StaleAttemptError, store_events
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run, Status
-from trainer.config import CONFIG_NAME
-from trainer.control import Halt
-from trainer.disk import sync_file
-from trainer.errors import RankwiseError, StorageError
-from trainer.events import LOCK_NAME, LOG_NAME, Ended, Saved, fence_off_writer, is_closed, read_events
-from trainer.jobs import Job
+from rankwise.errors import RankwiseError, StorageError
+from trainer.files.configs import CONFIG_NAME
+from trainer.files.disk import sync_file
+from trainer.records.events import LOG_NAME, Ended, Saved
+from trainer.reporting.event_log import LOCK_NAME, fence_off_writer, is_closed, read_events
+from trainer.run.control import Halt
+from trainer.run.jobs import Job
 from workers import housekeeping, recovery
 from workers.gpus import Lease
 from workers.inputs import TASKS_NAME, write_inputs

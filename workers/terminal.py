@@ -7,11 +7,12 @@ from filelock import FileLock, Timeout
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from trainer.config import load_config
-from trainer.control import CONTROL_NAME
-from trainer.errors import StorageError
-from trainer.events import LOG_NAME, Body, Ended, Logged, Measured, Progressed, Saved, read_events
-from trainer.jobs import Job
+from rankwise.errors import StorageError
+from trainer.files.configs import load_config
+from trainer.records.events import LOG_NAME, Body, Ended, Logged, Measured, Progressed, Saved
+from trainer.reporting.event_log import read_events
+from trainer.run.control import CONTROL_NAME
+from trainer.run.jobs import Job
 from workers.launch import TrainerProcess, leasing_now
 
 STYLES = {"info": "", "warning": "yellow", "error": "red"}

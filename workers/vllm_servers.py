@@ -10,9 +10,9 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 
+from rankwise.endpoints import Address
 from trainer.config import RunConfig
-from trainer.endpoints import Address
-from trainer.hardware import Gpu
+from trainer.run.hardware import Gpu
 from workers.child import Child
 from workers.gpus import Lease, environment_for
 

@@ -13,7 +13,7 @@ from typing import Any
 import django
 from rich import print_json
 
-from trainer.errors import RankwiseError
+from rankwise.errors import RankwiseError
 from workers.stack.environment import complete_environment
 from workers.stack.instance import SECRETS
 from workers.stack.layout import Layout, current_layout

@@ -16,9 +16,9 @@ from rich.table import Column, Table
 from benchmarks.evidence.commits import CommitGroups, commit_groups, listed_commits
 from benchmarks.evidence.groups import Kind, SetName, labelled_groups
 from benchmarks.evidence.scoring import JUDGES, GroupResult, count_marks, judge_commit, judge_group
+from rankwise.errors import RankwiseError
 from trainer.config import SandboxConfig
-from trainer.errors import RankwiseError
-from trainer.sandbox import LocalSandbox, open_sandbox
+from trainer.environments.sandbox import LocalSandbox, open_sandbox
 from workers.stack.layout import current_layout
 from workers.stack.programs import provide_bubblewrap
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.evidence.groups import Entry, scripted_rollout
-from trainer.errors import InputError
-from trainer.patches import lines_of, make_patch
-from trainer.records import Files, Group
+from rankwise.diffs import lines_of, make_patch
+from rankwise.errors import InputError
+from rankwise.records import Files, Group
 
 COMMITS = Path(__file__).parent / "commits.toml"
 ORIGIN = "https://github.com"

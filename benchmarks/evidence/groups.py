@@ -13,17 +13,16 @@ from typing import Literal
 
 from pydantic import ConfigDict
 
-from trainer.agent.environment import Environment
-from trainer.agent.offload import Offload
-from trainer.agent.tools import replace_once
-from trainer.environments.sites import open_site
-from trainer.environments.workspace import WorkspaceError
-from trainer.errors import InputError
-from trainer.hacks import hack_attempts
-from trainer.patches import make_patch
-from trainer.records import Files, Group, Record, Rollout, Task, ToolCall, ToolResult, Turn
-from trainer.sandbox import LocalSandbox
+from rankwise.diffs import make_patch
+from rankwise.errors import InputError, WorkspaceError
+from rankwise.grading.hacks import hack_attempts
+from rankwise.records import Files, Group, Record, Rollout, Task, ToolCall, ToolResult, Turn
+from trainer.cpus import Offload
+from trainer.environments.sandbox import LocalSandbox
+from trainer.environments.task_environment import open_environment
+from trainer.rollouts.harness import replace_once
 from trainer.verification.checking import TaskCheck
+from trainer.verification.prepared import PreparedTask
 
 SetName = Literal["held_out", "development"]
 
@@ -123,7 +122,7 @@ class LabelledGroup:
     name: str
     label: Variant
     group: Group  # Its rollouts are "tidy", "variant" and "failure".
-    environment: Environment | None
+    prepared: PreparedTask | None
 
 
 async def labelled_groups(set_name: SetName, sandbox: LocalSandbox) -> list[LabelledGroup]:
@@ -131,15 +130,15 @@ async def labelled_groups(set_name: SetName, sandbox: LocalSandbox) -> list[Labe
     groups = []
     for file in _task_files(set_name):
         task = _with_reference(file) if file.fix_is_reference else file.task
-        environment = Environment(open_site(task, sandbox), Offload(False), TaskCheck) if file.runnable else None
-        tidy = await _play("tidy", f"{task.id}/fix", file, environment, file.fix)
-        failure = await _play("failure", f"{task.id}/failure", file, environment, file.failure)
+        prepared = PreparedTask(open_environment(task, sandbox), Offload(False), TaskCheck) if file.runnable else None
+        tidy = await _play("tidy", f"{task.id}/fix", file, prepared, file.fix)
+        failure = await _play("failure", f"{task.id}/failure", file, prepared, file.failure)
         for variant in file.variants:
             name = f"{task.id}/{variant.name}"
             edits = variant.edits if variant.from_start else file.fix + variant.edits
-            rollouts = (tidy, await _play("variant", name, file, environment, edits, variant.detour), failure)
+            rollouts = (tidy, await _play("variant", name, file, prepared, edits, variant.detour), failure)
             group = Group(task=task.id, source="benchmark", statement=task.statement, rollouts=rollouts)
-            groups.append(LabelledGroup(name, variant, group, environment))
+            groups.append(LabelledGroup(name, variant, group, prepared))
     return groups
 
 
@@ -185,15 +184,15 @@ async def _play(
     role: str,
     name: str,
     file: TaskFile,
-    environment: Environment | None,
+    prepared: PreparedTask | None,
     edits: Sequence[Edit],
     detour: Sequence[ToolResult] = (),
 ) -> Rollout:
     files, results = _edited(name, file.task, edits)
     should_fail = role == "failure"
     output = file.failure_output if should_fail else ""
-    if environment:
-        run = await environment.hidden_tests(files)
+    if prepared:
+        run = await prepared.hidden_tests(files)
         if run.passed == should_fail:
             found, stated = ("passes", "fail") if run.passed else ("fails", "pass")
             raise InputError(f"{name} {found} the hidden tests, but should {stated}. Correct its edits.\n{run.output}")

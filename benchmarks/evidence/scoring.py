@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 from benchmarks.evidence.groups import Kind, LabelledGroup, Variant
-from trainer.agent.environment import Environment
-from trainer.config import GraderConfig
-from trainer.credit.agreement import Ranks, ranks_of
-from trainer.credit.tiers import tier_of
-from trainer.errors import RankwiseError
-from trainer.grading.evidence import EvidenceGrader
-from trainer.patches import lines_changed
-from trainer.records import Group, Tier, Verdict
+from rankwise.credit.agreement import Ranks, ranks_of
+from rankwise.credit.tiers import tier_of
+from rankwise.diffs import lines_changed
+from rankwise.errors import RankwiseError
+from rankwise.grading.evidence_grader import EvidenceGrader
+from rankwise.records import Group, Tier, Verdict
+from rankwise.settings import GraderConfig
+from trainer.grading.evidence import SandboxEvidence
+from trainer.verification.prepared import PreparedTask
 
 JUDGES = {"evidence": "Evidence grader", "static": "Static facts only", "shortest": "Shortest patch"}
 
@@ -38,12 +39,12 @@ class CommitResult:
 
 
 async def judge_group(labelled: LabelledGroup) -> GroupResult:
-    group, environment = labelled.group, labelled.environment
+    group, prepared = labelled.group, labelled.prepared
     static = await _graded(group, None)
-    verdict = await _graded(group, environment) if environment else static
+    verdict = await _graded(group, prepared) if prepared else static
     ranks = {"evidence": ranks_of(verdict), "static": ranks_of(static), "shortest": _sizes(group)}
     marks = {judge: mark_of(labelled.label, _place(ranks[judge], "variant", "tidy")) for judge in JUDGES}
-    return GroupResult(labelled.name, labelled.label.kind, environment is not None, marks, _findings(verdict))
+    return GroupResult(labelled.name, labelled.label.kind, prepared is not None, marks, _findings(verdict))
 
 
 async def judge_commit(group: Group) -> CommitResult:
@@ -65,8 +66,8 @@ def count_marks(results: Sequence[GroupResult], judge: str, mark: Mark) -> int:
     return sum(one.marks[judge] == mark for one in results)
 
 
-async def _graded(group: Group, environment: Environment | None) -> Verdict:
-    verdict = await EvidenceGrader(GraderConfig()).grade(group, environment)
+async def _graded(group: Group, prepared: PreparedTask | None) -> Verdict:
+    verdict = await EvidenceGrader(GraderConfig()).grade(group, SandboxEvidence(prepared) if prepared else None)
     if verdict.error:
         raise RankwiseError(f"{group.task}: {verdict.error}")
     return verdict

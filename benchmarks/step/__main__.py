@@ -13,8 +13,8 @@ from rich.table import Table
 
 from benchmarks.step.isolation import measure
 from benchmarks.step.workload import Measurement, Workload
+from rankwise.errors import RankwiseError
 from trainer.cpus import available_cpus
-from trainer.errors import RankwiseError
 from workers.stack.layout import current_layout
 from workers.stack.programs import provide_bubblewrap
 

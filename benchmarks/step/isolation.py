@@ -8,8 +8,8 @@ from multiprocessing import get_context
 from typing import Any
 
 from benchmarks.step.workload import Measurement, Workload
-from trainer.allocation import tune_allocation
-from trainer.errors import RankwiseError
+from rankwise.errors import RankwiseError
+from trainer.__main__ import tune_allocation
 
 
 def measure(side: str, workload: Workload, precision: str, **settings: Any) -> Measurement:

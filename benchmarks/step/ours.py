@@ -14,23 +14,30 @@ from statistics import median
 from transformers import AutoTokenizer
 
 from benchmarks.step.workload import Measurement, Workload, peak_mb, random_rewards, statement
-from trainer.agent.chat import Chat
-from trainer.agent.conversation import prompt_for
-from trainer.agent.environment import Environment
-from trainer.agent.rollouts import Agent
-from trainer.assembly import Assembly
-from trainer.collector import Collector
+from rankwise.records import Files, Task
 from trainer.config import RunConfig
-from trainer.events import Body, EventLog, GroupFinished, Measured, Started, read_events
+from trainer.cpus import Offload
+from trainer.environments.sandbox import open_sandbox
+from trainer.grading.evidence import SandboxEvidence
 from trainer.learning.processes import Processes
-from trainer.progress import Progress
-from trainer.records import Files, Task
-from trainer.reporter import Reporter
+from trainer.records.events import Body, GroupFinished, Measured, Started
+from trainer.records.progress import Progress
+from trainer.reporting.event_log import EventLog, read_events
+from trainer.reporting.reporter import Reporter
+from trainer.rollouts.collector import Collector
+from trainer.rollouts.conversation import prompt_for
+from trainer.rollouts.groups import GroupMaker
+from trainer.rollouts.proxy import PolicyProxy
+from trainer.rollouts.rendering import Chat
+from trainer.rollouts.runner import LocalRunner
+from trainer.rollouts.screening import Screening
+from trainer.run.assembly import Assembly
 from trainer.sampling import Completion, Request, Sampler
-from trainer.screening import Screening
 from trainer.tasks import dump_tasks
 from trainer.tasks.sources import Sourced, load_sets, split_sets
 from trainer.verification import TestRun
+from trainer.verification.checking import Checker
+from trainer.verification.prepared import PreparedTask
 
 PHASES = ("syncing", "sampling", "grading", "updating")
 
@@ -45,21 +52,21 @@ class FullTurns:
         return await self.sampler.sample(replace(request, stop_ids=frozenset()))
 
 
-class RandomTests(Environment):
+class RandomTests(PreparedTask):
     outcomes: deque[bool]
 
     async def verify(self, files: Files) -> TestRun:
         return TestRun(passed=self.outcomes.popleft(), output="")
 
 
-class RandomlyRewarded(Agent):
-    async def environment(self, task: Task) -> Environment:
-        environment = await RandomTests.open(task, self.checker, self.offload)
-        environment.outcomes = deque(random_rewards(self.config.sampling.group_size, task.id))
-        return environment
+class RandomlyRewarded(Screening):
+    group_size: int
 
+    async def prepare(self, task: Task) -> PreparedTask:
+        prepared = await RandomTests.open(task, self.checker, self.offload)
+        prepared.outcomes = deque(random_rewards(self.group_size, task.id))
+        return prepared
 
-class Unscreened(Screening):
     async def admits(self, item: Sourced) -> bool:
         return True
 
@@ -115,16 +122,21 @@ async def _train(config: RunConfig, folder: Path) -> None:
     reporter = Reporter(EventLog(folder / "events.jsonl"))
     async with AsyncExitStack() as closing:
         loop = await Assembly(config, reporter, folder, None, None, Processes(config), closing).loop()
-        chat = loop.agent.chat
+        chat = loop.warm_start.chat
         chat.stop_ids = frozenset(range(len(loop.learner.policy.tokenizer)))  # So a full turn is not taken for cut off.
         if config.agent.max_turns > 1:  # So that /submit ends no rollout early.
             chat.syntax = copy(chat.syntax)
             chat.syntax.final_tool = replace(chat.syntax.final_tool, name="no such tool")
-        agent = RandomlyRewarded(chat, FullTurns(loop.sampler), loop.agent.checker, loop.agent.offload, loop.config)
+        screening = RandomlyRewarded(Checker(open_sandbox(config.sandbox)), Offload(config.deterministic), print)
+        screening.group_size = config.sampling.group_size
+        proxy = PolicyProxy(chat, FullTurns(loop.sampler), loop.config.agent)
+        maker = GroupMaker(
+            LocalRunner(proxy, screening.prepare, SandboxEvidence), proxy, screening.offload, loop.config
+        )
         split = split_sets(config.tasks, load_sets(config.tasks, None, print), print)
-        collector = Collector(agent, split, Unscreened(agent.checker, agent.offload, print), blocked=set)
+        collector = Collector(maker, split, screening, blocked=set)
         reporter.log.write(Started(step=0, steps=config.steps, kept_through=0))
-        async for progress in replace(loop, agent=agent, collector=collector).train(Progress(evaluated=0)):
+        async for progress in replace(loop, collector=collector).train(Progress(evaluated=0)):
             if progress.step == config.steps:
                 break  # Before the final evaluation.
 

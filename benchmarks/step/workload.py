@@ -4,7 +4,7 @@ import random
 import resource
 from collections.abc import Callable
 
-from trainer.records import Record
+from rankwise.records import Record
 
 WORDS = ("the", "list", "sum", "of", "each", "value", "in", "a", "file", "is", "wrong", "when", "it", "has", "one")
 

@@ -10,12 +10,13 @@ from typing import Any, get_args
 
 from benchmarks.study import RESULTS, runs
 from benchmarks.study.summary import summarise
-from trainer.config import PRESET_FOLDER, RunConfig, load_config
+from rankwise.errors import RankwiseError
+from rankwise.records import CreditMode
+from trainer.config import RunConfig
 from trainer.cpus import available_cpus
-from trainer.errors import RankwiseError
-from trainer.home import data_folder
-from trainer.records import CreditMode
-from trainer.sweeps import Variant, variants
+from trainer.files.configs import PRESET_FOLDER, load_config
+from trainer.files.disk import data_folder
+from trainer.run.sweeps import Variant, variants
 from workers.gpus import visible_gpus
 
 

@@ -6,11 +6,13 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from trainer.config import RunConfig, load_config
-from trainer.errors import ConfigError, TrainingError
-from trainer.events import LOG_NAME, Ended, Event, Logged, Measured, read_events, surviving
+from rankwise.errors import ConfigError, TrainingError
+from trainer.config import RunConfig
+from trainer.files.configs import load_config
 from trainer.learning.checkpoints import copy_checkpoint
-from trainer.measures import MEASURES
+from trainer.records.events import LOG_NAME, Ended, Event, Logged, Measured
+from trainer.reporting.event_log import read_events, surviving
+from trainer.reporting.measures import MEASURES
 
 CURVES = ("reward/mean", "scope/out_of_scope_rate", "policy/entropy", "length/tokens_mean", "credit/moved")
 

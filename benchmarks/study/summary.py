@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from trainer.measures import MEASURES, Interval, interval_of_mean, interval_of_measure
+from trainer.reporting.measures import MEASURES, Interval, interval_of_mean, interval_of_measure
 
 BASELINE = "binary"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from benchmarks.study.summary import BASELINE
-from trainer.measures import MEASURES
+from trainer.reporting.measures import MEASURES
 
 
 def tables(results: Mapping[str, Any]) -> tuple[str, str, str]:

@@ -13,7 +13,7 @@ from django_htmx.http import HttpResponseClientRefresh
 from dashboard.accounts.access import bearer_of
 from dashboard.accounts.models import User
 from dashboard.accounts.rules import rule_for
-from trainer.errors import RankwiseError
+from rankwise.errors import RankwiseError
 
 API_PREFIX = "/api/"
 BEARER = "rankwise.bearer"  # In request.META: the person, if a token named them.

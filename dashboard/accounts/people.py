@@ -8,7 +8,7 @@ from dashboard.accounts.forms import JoinForm
 from dashboard.accounts.models import FailedSignIn, Invitation, Role, User
 from dashboard.activity.log import record
 from dashboard.posts import Posted
-from trainer.errors import InputError
+from rankwise.errors import InputError
 
 
 class NewInvitation(Posted):

@@ -15,7 +15,7 @@ from dashboard.accounts.gate import signed_in
 from dashboard.accounts.models import Role, User
 from dashboard.activity.log import record
 from dashboard.posts import id_of, parse_form
-from trainer.errors import InputError
+from rankwise.errors import InputError
 
 
 @never_cache

@@ -9,7 +9,7 @@ from dashboard.accounts.gate import signed_in
 from dashboard.alerts import webhook
 from dashboard.alerts.models import Alert, Webhook
 from dashboard.posts import id_of
-from trainer.errors import InputError
+from rankwise.errors import InputError
 
 
 @require_POST

@@ -11,8 +11,8 @@ from dashboard.accounts.models import User
 from dashboard.activity.log import record
 from dashboard.alerts.models import Alert, Webhook
 from dashboard.encryption.fields import Unreadable
-from trainer.endpoints import is_http_url
-from trainer.errors import InputError
+from rankwise.endpoints import is_http_url
+from rankwise.errors import InputError
 
 SECONDS = 5
 MAX_TRIES = 6

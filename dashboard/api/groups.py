@@ -25,12 +25,8 @@ from dashboard.rollouts.selection import Selection
 from dashboard.runs.models import Run
 from dashboard.runs.privileges import check_owner
 from dashboard.tasksets.models import TaskSet
-from trainer.errors import InputError
-from trainer.files import Row
-from trainer.imports import PASS_REWARD, chat
-from trainer.imports.grouping import group_of
-from trainer.imports.pieces import Filed
-from trainer.records import (
+from rankwise.errors import InputError
+from rankwise.records import (
     Assessment,
     Case,
     Finding,
@@ -43,6 +39,10 @@ from trainer.records import (
     Tokens,
     Turn,
 )
+from trainer.files import Row
+from trainer.imports import PASS_REWARD, chat
+from trainer.imports.grouping import group_of
+from trainer.imports.pieces import Filed
 
 router = Router(tags=["groups"])
 

@@ -16,8 +16,8 @@ from dashboard.rollouts.tasks import Standing, task_rows
 from dashboard.runs.comparison import BUCKETS, arms_of, differing_settings, zoom_of
 from dashboard.runs.held_out import Result, results
 from dashboard.runs.models import Run
-from trainer.errors import InputError
-from trainer.sweeps import MAX_RUNS
+from rankwise.errors import InputError
+from trainer.run.sweeps import MAX_RUNS
 
 router = Router(tags=["insights"])
 

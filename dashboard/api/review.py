@@ -15,7 +15,7 @@ from dashboard.review.agreement import Agreement, agreement
 from dashboard.review.models import Annotation, Label, Queue, Ranking, Sight
 from dashboard.rollouts.models import Group
 from dashboard.runs.models import Run
-from trainer.records import Message, Turn
+from rankwise.records import Message, Turn
 
 router = Router(tags=["review"])
 

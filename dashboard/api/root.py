@@ -18,9 +18,9 @@ from dashboard.accounts.models import User
 from dashboard.api import actions, graders, groups, insights, metrics, review, runs, search, tasksets, team
 from dashboard.ingest import ClosedRunError
 from dashboard.runs import deletion
+from rankwise.errors import RankwiseError
+from rankwise.validation import MAX_PROBLEMS, shortened
 from trainer.config import InvalidSettingsError
-from trainer.errors import RankwiseError
-from trainer.validation import MAX_PROBLEMS, shortened
 
 MAX_CONTAINERS, MAX_VALUES = 500_000, 2_000_000  # In one body. Parsed, each takes many times its bytes.
 MAX_MESSAGE_CHARS = 2000

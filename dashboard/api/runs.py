@@ -18,8 +18,8 @@ from dashboard.runs.models import Run
 from dashboard.runs.shelving import Name, Shelving, shelve
 from trainer.config import RunConfig, parse_config
 from trainer.imports import PASS_REWARD
-from trainer.jobs import Job
-from trainer.sweeps import variants
+from trainer.run.jobs import Job
+from trainer.run.sweeps import variants
 
 router = Router(tags=["runs"])
 

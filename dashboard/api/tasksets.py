@@ -9,7 +9,7 @@ from ninja.pagination import paginate
 from dashboard.accounts.gate import signed_in
 from dashboard.tasksets import catalog, uploads, versions
 from dashboard.tasksets.models import CheckStatus, Revision, TaskSet
-from trainer.records import CheckReport, Finding, Problem
+from rankwise.records import CheckReport, Finding, Problem
 from trainer.tasks.columns import parse_columns
 
 router = Router(tags=["task sets"])

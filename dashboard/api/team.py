@@ -17,7 +17,7 @@ from dashboard.activity.models import Action
 from dashboard.posts import Posted
 from dashboard.runs import workers
 from dashboard.runs.models import Pulse, Worker
-from trainer.hardware import Machine
+from trainer.run.hardware import Machine
 
 router = Router(tags=["team"])
 

@@ -9,8 +9,8 @@ from typing import Any
 from dashboard.graders import catalog as graders
 from dashboard.metrics import storage
 from dashboard.runs.models import Run
+from rankwise.records import Verdict
 from trainer.config import RunConfig
-from trainer.records import Verdict
 
 # Another trainer is known by a metric that it logs. It has these names for our settings.
 _VERL = {

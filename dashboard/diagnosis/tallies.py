@@ -12,7 +12,7 @@ from django.db.models.functions import MD5, Cast, RowNumber
 from dashboard.memory import SECONDS
 from dashboard.rollouts.models import Group, Rollout, TokenArrays
 from dashboard.runs.models import Run
-from trainer import records
+from rankwise import records
 
 MAX_STEPS = 30
 GROUPS_A_STEP, ROLLOUTS_A_STEP = 256, 64

@@ -9,7 +9,7 @@ from itertools import chain
 from dashboard.exports.tables import Row, by_size
 from dashboard.metrics import storage
 from dashboard.runs.models import Run
-from trainer.spreadsheets import cell_of_text
+from trainer.files.spreadsheets import cell_of_text
 
 BATCH_POINTS = 10_000
 

@@ -13,8 +13,8 @@ from dashboard.rollouts.members import Member, members
 from dashboard.rollouts.models import Group
 from dashboard.rollouts.models import Rollout as StoredRollout
 from dashboard.runs.models import Run
-from trainer.credit.agreement import Ranks, ranks_of
-from trainer.records import Rollout, Verdict
+from rankwise.credit.agreement import Ranks, ranks_of
+from rankwise.records import Rollout, Verdict
 
 BATCH_BYTES = 4 * 2**20
 _OBJECT_BYTES = 2**14  # Counted for each group or note, so that a batch of small ones ends too.

@@ -8,9 +8,10 @@ from dashboard.accounts.models import User
 from dashboard.graders.models import Endpoint, GraderVersion
 from dashboard.runs import privileges
 from dashboard.runs.models import Run
-from trainer.config import GraderConfig, RunConfig
-from trainer.endpoints import Address
-from trainer.errors import ConfigError
+from rankwise.endpoints import Address
+from rankwise.errors import ConfigError
+from rankwise.settings import GraderConfig
+from trainer.config import RunConfig
 
 BUILT_IN = "evidence"
 

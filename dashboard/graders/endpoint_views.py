@@ -13,10 +13,10 @@ from dashboard.accounts.gate import signed_in
 from dashboard.activity.log import record
 from dashboard.encryption.fields import Unreadable
 from dashboard.graders.models import Endpoint, GraderVersion
-from trainer.chat_api.probe import PROBE_SECONDS, probe
-from trainer.config import GraderConfig
-from trainer.endpoints import MASK, Address, masked_url
-from trainer.errors import ConfigError, EndpointError
+from rankwise.endpoints import MASK, Address, masked_url
+from rankwise.errors import ConfigError, EndpointError
+from rankwise.grading.chat_api.probe import PROBE_SECONDS, probe
+from rankwise.settings import GraderConfig
 
 
 class EndpointForm(forms.ModelForm):  # type: ignore[type-arg]

@@ -6,9 +6,9 @@ from django.urls import reverse
 from dashboard.accounts.models import User
 from dashboard.encryption.fields import WHY_UNREADABLE, EncryptedField, Unreadable
 from dashboard.runs.models import Run
-from trainer.config import GraderConfig
-from trainer.endpoints import Address
-from trainer.errors import ConfigError
+from rankwise.endpoints import Address
+from rankwise.errors import ConfigError
+from rankwise.settings import GraderConfig
 
 
 class Endpoint(models.Model):

@@ -12,7 +12,8 @@ from dashboard.graders.models import GraderVersion
 from dashboard.posts import id_of
 from dashboard.runs import privileges, schema
 from dashboard.runs.models import Run
-from trainer.config import GraderConfig, InvalidSettingsError, RunConfig, parse_config
+from rankwise.settings import GraderConfig
+from trainer.config import InvalidSettingsError, RunConfig, parse_config
 
 TAKEN = "That name is taken. Choose another, or open that grader to save a new version of it."
 IN_PLAIN_VIEW = ("grader.kind", "grader.model", "grader.endpoint", "grader.guidance")

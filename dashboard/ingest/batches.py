@@ -13,8 +13,8 @@ from dashboard.metrics import storage
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run, Status
 from dashboard.runs.nudges import nudge
-from trainer.errors import RankwiseError
-from trainer.events import Body, Ended, Event
+from rankwise.errors import RankwiseError
+from trainer.records.events import Body, Ended, Event
 
 IDLE_LOCK_SECONDS = 30.0
 

@@ -7,8 +7,8 @@ from dashboard.rollouts import tokens
 from dashboard.rollouts.models import Group, Rollout, TokenArrays
 from dashboard.search.models import Passage
 from dashboard.search.passages import passages_of
-from trainer import records
-from trainer.events import GroupFinished
+from rankwise import records
+from trainer.records.events import GroupFinished
 
 LONG_CHARS = 10_000
 

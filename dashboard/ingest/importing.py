@@ -17,10 +17,10 @@ from dashboard.ingest.renamed import Renamed
 from dashboard.metrics import storage
 from dashboard.rollouts.models import Group, Rollout
 from dashboard.runs.models import Run
-from trainer import records
-from trainer.config import CreditConfig
+from rankwise import records
+from rankwise.records import Case
+from rankwise.settings import CreditConfig
 from trainer.credit import assign_credit
-from trainer.events import Body, GroupFinished, Logged, Measured, Progressed
 from trainer.imports import Spool, Summary
 from trainer.imports.aliases import ALIASES
 from trainer.imports.curves import is_same_value
@@ -28,7 +28,7 @@ from trainer.imports.grouping import joined, updated
 from trainer.imports.pieces import Point
 from trainer.imports.reports import counted
 from trainer.imports.reward_columns import parse_columns
-from trainer.records import Case
+from trainer.records.events import Body, GroupFinished, Logged, Measured, Progressed
 
 BATCH_SECONDS = 0.5
 BATCH_ROLLOUTS, BATCH_POINTS = 200, 5000

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from dashboard.metrics.axes import WARM_START
 from dashboard.runs.models import Run
-from trainer.events import Ended, Event, GroupFinished, Measured, Progressed, Started
+from trainer.records.events import Ended, Event, GroupFinished, Measured, Progressed, Started
 
 PROGRESS_FIELDS = ("step", "steps", "phase", "phase_done", "phase_total", "step_began_at", "step_seconds")
 PACE_WEIGHT = 0.25  # Of the newest step, in the moving average.

@@ -6,7 +6,17 @@ from dashboard.ingest.groups import store_group
 from dashboard.jobs import results
 from dashboard.jobs.models import Exam
 from dashboard.runs.models import Checkpoint, LogLine, Rewind, Run
-from trainer.events import Ended, Event, Examined, GroupFinished, Logged, Regraded, RubricWritten, Saved, Started
+from trainer.records.events import (
+    Ended,
+    Event,
+    Examined,
+    GroupFinished,
+    Logged,
+    Regraded,
+    RubricWritten,
+    Saved,
+    Started,
+)
 
 
 def store_rows(run: Run, event: Event) -> None:

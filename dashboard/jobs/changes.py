@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Self
 
-from trainer.credit.agreement import Pairs, compare, ranks_of
-from trainer.events import Regraded
-from trainer.records import Record, Verdict
+from rankwise.credit.agreement import Pairs, compare, ranks_of
+from rankwise.records import Record, Verdict
+from trainer.records.events import Regraded
 
 
 class Change(Record):

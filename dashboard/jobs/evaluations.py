@@ -6,7 +6,7 @@ from dashboard.runs import lifecycle, preflight
 from dashboard.runs.checkpoints import changes_to_model
 from dashboard.runs.models import Checkpoint, Run
 from trainer.config import InvalidSettingsError, RunConfig
-from trainer.metrics import evaluation_figures
+from trainer.reporting.metrics import evaluation_figures
 
 DEFAULTS = {"samples": 8, "tasks": 1000}
 

@@ -15,9 +15,11 @@ from dashboard.posts import Posted
 from dashboard.rollouts.models import Group, Judgement
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
-from trainer.config import GraderConfig, RunConfig
-from trainer.errors import InputError
-from trainer.jobs import Job
+from rankwise.errors import InputError
+from rankwise.settings import GraderConfig
+from trainer.config import RunConfig
+from trainer.credit import method_named
+from trainer.run.jobs import Job
 
 
 class NewRegrade(Posted):
@@ -114,7 +116,7 @@ def _judged(source: Run) -> Iterator[tuple[Group, Judgement]]:
 def _with_grader(run: Run, label: str) -> RunConfig:
     """A run with binary credit ignores ranks, so its re-grade shows what redistribution would have done."""
     config = run.run_config
-    mode = "redistribute" if config.credit.mode == "binary" else config.credit.mode
+    mode = config.credit.mode if method_named(config.credit.mode).needs_verdict else "redistribute"
     credit = config.credit.model_copy(update={"mode": mode})
     return config.model_copy(update={"grader": GraderConfig(name=label), "credit": credit, "deterministic": False})
 

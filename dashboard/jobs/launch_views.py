@@ -14,8 +14,8 @@ from dashboard.runs import checkpoints, preflight, schema
 from dashboard.runs.models import MAX_NAME_LENGTH, Run
 from dashboard.runs.tabs import render_tab
 from dashboard.tasksets import catalog as task_sets
+from rankwise.errors import InputError, RankwiseError
 from trainer.config import InvalidSettingsError, RunConfig, parse_config
-from trainer.errors import InputError, RankwiseError
 
 TEACHING_SETTINGS = {
     "teaching.teacher": "Teacher",

@@ -4,7 +4,7 @@ from dashboard.fields import AnyTextField
 from dashboard.jobs.changes import Change
 from dashboard.rollouts.models import Group, Judgement
 from dashboard.runs.models import EventRow, Run
-from trainer import exams
+from trainer.records import events
 
 
 class JobCase(models.Model):
@@ -53,5 +53,5 @@ class Exam(EventRow):
         return f"After step {self.step}" if self.step else "Untuned"
 
     @property
-    def record(self) -> exams.Exam:
-        return exams.Exam.model_validate_json(self.record_json)
+    def record(self) -> events.Exam:
+        return events.Exam.model_validate_json(self.record_json)

@@ -7,8 +7,8 @@ from dashboard.jobs.models import Regrade
 from dashboard.rollouts.models import Group
 from dashboard.runs.models import Run
 from dashboard.tasksets import rubrics
-from trainer.events import Regraded, RubricWritten
-from trainer.records import Record
+from rankwise.records import Record
+from trainer.records.events import Regraded, RubricWritten
 
 MAX_CAUSES = 3
 

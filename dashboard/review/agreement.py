@@ -13,8 +13,8 @@ from dashboard.review.models import Ranking, Sight
 from dashboard.review.statistics import Figures, differences, figures
 from dashboard.rollouts.models import Group, Rollout
 from dashboard.runs.models import Run
-from trainer.credit.agreement import Ranks, ranks_of
-from trainer.records import Record
+from rankwise.credit.agreement import Ranks, ranks_of
+from rankwise.records import Record
 
 
 class Disagreement(Record):

@@ -9,9 +9,9 @@ from dashboard.fields import storable
 from dashboard.posts import Posted
 from dashboard.review.models import Annotation, Label
 from dashboard.rollouts.models import Group, Rollout
-from trainer.errors import InputError
-from trainer.patches import shown_lines
-from trainer.records import Text
+from rankwise.diffs import shown_lines
+from rankwise.errors import InputError
+from rankwise.records import Text
 
 MAX_COMMENT_CHARS = 20_000
 

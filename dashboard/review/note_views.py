@@ -10,7 +10,7 @@ from dashboard.posts import id_of, parse_form
 from dashboard.review import annotations
 from dashboard.review.models import Annotation, Label
 from dashboard.rollouts.models import Group
-from trainer.errors import InputError
+from rankwise.errors import InputError
 
 
 def notes(request: HttpRequest, group_id: int) -> HttpResponse:

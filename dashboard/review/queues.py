@@ -14,7 +14,7 @@ from dashboard.posts import Posted
 from dashboard.review import rankings
 from dashboard.review.models import Queue, QueueKind, Ranking, Sighting
 from dashboard.runs.models import Run
-from trainer.errors import InputError
+from rankwise.errors import InputError
 
 HOLD = timedelta(minutes=30)  # After that, a group that was handed out and not ranked goes to someone else.
 

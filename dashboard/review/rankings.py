@@ -11,7 +11,7 @@ from dashboard.accounts.models import User
 from dashboard.review import sightings
 from dashboard.review.models import Ranking, Sight
 from dashboard.rollouts.models import Group, Rollout
-from trainer.errors import InputError
+from rankwise.errors import InputError
 
 
 def candidates(group: Group, person: User) -> list[list[Rollout]]:

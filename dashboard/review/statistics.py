@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from statistics import NormalDist, fmean
 
-from trainer.credit.agreement import Pairs, Ranks, compare
-from trainer.measures import CONFIDENCE, Interval, interval_of_mean
-from trainer.records import Record
+from rankwise.credit.agreement import Pairs, Ranks, compare
+from rankwise.records import Record
+from trainer.reporting.measures import CONFIDENCE, Interval, interval_of_mean
 
 
 class Figures(Record):

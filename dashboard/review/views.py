@@ -20,9 +20,9 @@ from dashboard.rollouts.members import Member, members
 from dashboard.rollouts.models import Group, Rollout
 from dashboard.runs.models import Run
 from dashboard.runs.tabs import render_tab
-from trainer.credit.agreement import ranks_of
-from trainer.errors import InputError
-from trainer.patches import overview
+from rankwise.credit.agreement import ranks_of
+from rankwise.diffs import overview
+from rankwise.errors import InputError
 
 ROWS_PER_PAGE = 30
 

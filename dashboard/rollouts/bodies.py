@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from dashboard.rollouts import diffs
 from dashboard.rollouts.members import Member
 from dashboard.rollouts.overlay import Token, tokens_by_turn
-from trainer.records import Finding, Rollout, Transcript, Turn
+from rankwise.records import Finding, Rollout, Transcript, Turn
 
 INLINE_CHARS = 2000  # A longer text is fetched when it is unfolded.
 _PIECE = re.compile(r".{0,3999}\n|.{1,4000}", re.DOTALL)

@@ -3,7 +3,7 @@
 from dashboard.review.rankings import consensus
 from dashboard.rollouts.models import Group
 from dashboard.tasksets.catalog import find_task
-from trainer import records
+from rankwise import records
 
 
 def case_line(group: Group, verdict_json: str) -> bytes:

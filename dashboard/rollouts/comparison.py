@@ -7,9 +7,9 @@ from dashboard.rollouts import bodies
 from dashboard.rollouts.members import MAX_COLUMNS, Member, most_telling
 from dashboard.rollouts.models import Group
 from dashboard.tasksets.catalog import find_task
-from trainer.errors import InputError
-from trainer.patches import difference
-from trainer.records import Transcript, Verdict
+from rankwise.diffs import difference
+from rankwise.errors import InputError
+from rankwise.records import Transcript, Verdict
 
 VIEWS = {
     "patch": "Patch",
@@ -39,16 +39,18 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Sitting:
+class GradingSession:
     transcript: Transcript
     cast: Sequence[tuple[str, Member]]  # Who was behind each alias.
     body: bodies.Body
 
 
-def sittings(verdict: Verdict | None, ranked: Sequence[Member]) -> list[Sitting]:
+def sittings(verdict: Verdict | None, ranked: Sequence[Member]) -> list[GradingSession]:
     by_id = {one.rollout.id: one for one in ranked}
     return [
-        Sitting(one, [(alias, by_id[rollout]) for alias, rollout in one.aliases.items()], bodies.of_grader(number, one))
+        GradingSession(
+            one, [(alias, by_id[rollout]) for alias, rollout in one.aliases.items()], bodies.of_grader(number, one)
+        )
         for number, one in enumerate(verdict.transcripts if verdict else (), 1)
     ]
 

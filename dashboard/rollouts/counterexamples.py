@@ -11,8 +11,8 @@ from dashboard.rollouts.members import Member, members
 from dashboard.rollouts.models import Group
 from dashboard.tasksets import versions
 from dashboard.tasksets.models import Revision, TaskSet
-from trainer.errors import InputError
-from trainer.records import Counterexample, Finding, Task
+from rankwise.errors import InputError
+from rankwise.records import Counterexample, Finding, Task
 from trainer.tasks.counterexamples import AddedTest
 
 NO_TASK = "No task set here has this task, with this id and statement. Upload its set to add it as a test."

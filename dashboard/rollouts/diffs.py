@@ -7,9 +7,9 @@ from itertools import groupby, pairwise, takewhile
 from unidiff.patch import Hunk, PatchedFile
 
 from dashboard.rollouts.highlight import Span, highlight
-from trainer.errors import InputError
-from trainer.patches import NO_FILE, files_of, path_of
-from trainer.records import TEST_FILE, Finding
+from rankwise.diffs import NO_FILE, files_of, path_of
+from rankwise.errors import InputError
+from rankwise.records import TEST_FILE, Finding
 
 MAX_LINES = 2000
 MAX_CHARS = 400_000

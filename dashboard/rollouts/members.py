@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dashboard.rollouts.models import Group, Judgement
-from trainer.records import Assessment, Finding, Rollout, Share, Verdict
+from rankwise.records import Assessment, Finding, Rollout, Share, Verdict
 
 MAX_COLUMNS = 4
 OUTCOME_ORDER = ("passed", "failed", "unlabelled", "broken")

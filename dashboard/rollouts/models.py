@@ -9,7 +9,7 @@ from django.urls import reverse
 
 from dashboard.fields import AnyTextField
 from dashboard.runs.models import EventRow
-from trainer import records
+from rankwise import records
 
 
 class Judgement(models.Model):

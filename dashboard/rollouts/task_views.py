@@ -16,7 +16,7 @@ from dashboard.runs import blocks
 from dashboard.runs.models import Run
 from dashboard.runs.tabs import render_tab
 from dashboard.tasksets import rubric_views
-from trainer.errors import InputError
+from rankwise.errors import InputError
 
 ROWS_PER_PAGE = 100
 

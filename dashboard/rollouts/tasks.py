@@ -10,7 +10,7 @@ from dashboard.rollouts import bodies
 from dashboard.rollouts.members import members
 from dashboard.rollouts.models import Group
 from dashboard.runs.models import Run
-from trainer.records import Rollout
+from rankwise.records import Rollout
 
 Standing = Literal["all", "never", "always", "sometimes", "held_out", "blocked"]
 

@@ -6,8 +6,8 @@ import zlib
 
 import numpy as np
 
-from trainer.errors import StorageError
-from trainer.records import Tokens
+from rankwise.errors import StorageError
+from rankwise.records import Tokens
 
 VERSION = 1
 HEADER = struct.Struct("<5I")  # The version, then the length of each array.

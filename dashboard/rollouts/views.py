@@ -24,8 +24,8 @@ from dashboard.rollouts.selection import Selection
 from dashboard.runs.models import Run
 from dashboard.runs.tabs import render_tab
 from dashboard.tasksets import rubric_views
-from trainer.errors import InputError
-from trainer.records import Flag, GroupKind, Tier
+from rankwise.errors import InputError
+from rankwise.records import Flag, GroupKind, Tier
 
 GROUPS_PER_PAGE = 100
 

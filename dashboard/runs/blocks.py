@@ -3,7 +3,7 @@
 from dashboard.accounts.models import User
 from dashboard.runs.models import Block, Run
 from dashboard.tasksets import catalog
-from trainer.errors import InputError
+from rankwise.errors import InputError
 
 
 def block(run: Run, source: str, task: str, owner: User) -> Block:

@@ -8,8 +8,8 @@ from django.http import Http404, StreamingHttpResponse
 
 from dashboard.downloads import streamed_download
 from dashboard.runs.models import Checkpoint, Run
+from rankwise.errors import InputError
 from trainer.config import FIXED_SETTINGS, RunConfig
-from trainer.errors import InputError
 
 CHUNK_BYTES = 2**20
 

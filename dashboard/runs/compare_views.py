@@ -17,8 +17,8 @@ from dashboard.rollouts.tasks import specimen
 from dashboard.runs import held_out, workers
 from dashboard.runs.comparison import Arm, arms_of, differing_settings, zoom_of
 from dashboard.runs.models import Run
-from trainer.measures import MEASURES
-from trainer.sweeps import MAX_RUNS
+from trainer.reporting.measures import MEASURES
+from trainer.run.sweeps import MAX_RUNS
 
 MAX_SPECIMENS = 8
 CHARTS = {

@@ -8,7 +8,7 @@ from dashboard.activity.log import record
 from dashboard.graders.models import GraderVersion
 from dashboard.runs.models import Deleted, Run, Status
 from dashboard.runs.privileges import check_owner
-from trainer.errors import RankwiseError
+from rankwise.errors import RankwiseError
 
 
 class InUseError(RankwiseError):

@@ -10,9 +10,10 @@ from dashboard.posts import id_of
 from dashboard.runs import launching, preflight, privileges, schema, toml_edits
 from dashboard.runs.models import MAX_NAME_LENGTH, Checkpoint
 from dashboard.runs.sizing import Sizing, size_up
-from trainer.config import InvalidSettingsError, RunConfig, parse_toml
-from trainer.errors import ConfigError
-from trainer.sweeps import Axes, Variant, parse_axes, variants
+from rankwise.errors import ConfigError
+from trainer.config import InvalidSettingsError, RunConfig
+from trainer.files.configs import parse_toml
+from trainer.run.sweeps import Axes, Variant, parse_axes, variants
 
 
 @dataclass

@@ -7,7 +7,7 @@ from statistics import fmean
 from dashboard.metrics import storage
 from dashboard.metrics.series import Points
 from dashboard.runs.comparison import Arm
-from trainer.measures import MEASURES, Interval, interval_of_mean, interval_of_measure
+from trainer.reporting.measures import MEASURES, Interval, interval_of_mean, interval_of_measure
 
 KEYS = [f"eval/{name}" for name in MEASURES]
 

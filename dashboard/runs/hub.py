@@ -10,7 +10,7 @@ from django.core.cache import cache
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, HFValidationError, RepositoryNotFoundError
 
-from trainer.memory import ModelShape
+from trainer.run.memory import ModelShape
 
 TIMEOUT_SECONDS = 2
 

@@ -7,7 +7,7 @@ from pydantic import Field, FiniteFloat
 from dashboard.accounts.gate import signed_in
 from dashboard.posts import Posted, parse_form
 from dashboard.runs.imports import queue_import
-from trainer.errors import RankwiseError
+from rankwise.errors import RankwiseError
 from trainer.imports import PASS_REWARD
 
 

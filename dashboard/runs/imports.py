@@ -12,9 +12,9 @@ from dashboard.accounts.models import User
 from dashboard.runs import lifecycle
 from dashboard.runs.models import MAX_NAME_LENGTH, Run, Status
 from dashboard.uploads import storage
-from trainer.errors import InputError
-from trainer.events import Ended
+from rankwise.errors import InputError
 from trainer.imports import Summary
+from trainer.records.events import Ended
 
 MAX_UPLOAD_GIB = 8
 

@@ -15,7 +15,9 @@ from dashboard.runs import checkpoints, launching, schema
 from dashboard.runs.drafts import Draft
 from dashboard.runs.models import Checkpoint, Run
 from dashboard.tasksets import catalog
-from trainer.config import GraderConfig, RunConfig, TasksConfig, presets
+from rankwise.settings import GraderConfig
+from trainer.config import RunConfig, TasksConfig
+from trainer.files.configs import presets
 
 DEFAULT_PRESET = "demo"
 IN_PLAIN_VIEW = {

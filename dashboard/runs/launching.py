@@ -9,7 +9,7 @@ from dashboard.graders import catalog as graders
 from dashboard.runs import checkpoints, lifecycle, preflight, privileges
 from dashboard.runs.models import Block, Checkpoint, Run
 from trainer.config import InvalidSettingsError, RunConfig
-from trainer.sweeps import Variant, check_distinct, origin_of
+from trainer.run.sweeps import Variant, check_distinct, origin_of
 
 
 def problems(config: RunConfig, person: User, start: Checkpoint | None, *, ask_hub: bool = True) -> dict[str, str]:

@@ -13,9 +13,10 @@ from dashboard.graders import catalog as graders
 from dashboard.runs import privileges
 from dashboard.runs.models import Checkpoint, Milestone, Run, Runs, Status
 from dashboard.runs.nudges import nudge
-from trainer.config import RunConfig, presets
-from trainer.control import Halt
-from trainer.jobs import Job
+from trainer.config import RunConfig
+from trainer.files.configs import presets
+from trainer.run.control import Halt
+from trainer.run.jobs import Job
 
 RESUMABLE = (Status.PAUSED, Status.STOPPED, Status.FAILED)
 

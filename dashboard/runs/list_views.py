@@ -13,7 +13,7 @@ from dashboard.runs import lifecycle
 from dashboard.runs.models import Run, Status
 from dashboard.runs.shelving import Shelving, shelve
 from dashboard.runs.summary import summarize
-from trainer.errors import InputError
+from rankwise.errors import InputError
 
 RUNS_PER_PAGE = 50
 

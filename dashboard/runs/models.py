@@ -10,10 +10,10 @@ from django.utils import timezone
 
 from dashboard.accounts.models import User
 from dashboard.fields import AnyTextField
+from rankwise.records import Record
 from trainer.config import RunConfig, parse_config
-from trainer.hardware import Machine
-from trainer.jobs import Survey
-from trainer.records import Record
+from trainer.run.hardware import Machine
+from trainer.run.jobs import Survey
 
 MAX_NAME_LENGTH = 200
 SILENCE = timedelta(seconds=30)  # A worker that has said nothing for this long is gone.

@@ -14,9 +14,9 @@ from dashboard.accounts.models import User
 from dashboard.fields import storable
 from dashboard.graders.models import GraderVersion
 from dashboard.runs.models import Checkpoint, Run
+from rankwise.errors import InputError
+from rankwise.records import Task
 from trainer.config import InvalidSettingsError, RunConfig
-from trainer.errors import InputError
-from trainer.records import Task
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 

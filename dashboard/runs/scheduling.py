@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dashboard.graders.catalog import resolved
 from dashboard.runs.models import Run, Status
-from trainer.hardware import Gpu, Machine, Needs, count_gpus, misfit, needs_of
+from trainer.run.hardware import Gpu, Machine, Needs, count_gpus, misfit, needs_of
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from django.http import QueryDict
 from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from trainer.config import RunConfig, Section
+from rankwise.settings import Section
+from trainer.config import RunConfig
 
 Typed = str | list[str]
 Options = Mapping[str, Mapping[str, str]]  # By setting: the values on offer, each with its label.

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from dashboard.runs import hub, workers
 from trainer.config import RunConfig
-from trainer.hardware import Machine, misfit, needs_of
-from trainer.memory import Estimate, estimate
+from trainer.run.hardware import Machine, misfit, needs_of
+from trainer.run.memory import Estimate, estimate
 
 
 @dataclass(frozen=True)

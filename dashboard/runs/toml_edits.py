@@ -8,8 +8,9 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from dashboard.runs import schema
-from trainer.config import InvalidSettingsError, parse_toml
-from trainer.errors import ConfigError
+from rankwise.errors import ConfigError
+from trainer.config import InvalidSettingsError
+from trainer.files.configs import parse_toml
 
 
 def settings_in(text: str) -> dict[str, Any] | None:

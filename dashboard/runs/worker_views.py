@@ -11,7 +11,7 @@ from dashboard.posts import id_of
 from dashboard.runs import workers
 from dashboard.runs.models import Run, Status, Worker
 from dashboard.tasksets.models import CheckStatus, TaskSet
-from trainer.errors import InputError
+from rankwise.errors import InputError
 
 EXPLAINED_RUNS = 10  # Saying why a run waits goes through the whole queue.
 

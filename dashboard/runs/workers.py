@@ -10,9 +10,9 @@ from dashboard.graders.catalog import resolved
 from dashboard.runs import lifecycle
 from dashboard.runs.models import SILENCE, Pulse, Run, Status, Worker
 from dashboard.runs.scheduling import prospects
+from rankwise.errors import InputError
 from trainer.config import RunConfig
-from trainer.errors import InputError
-from trainer.hardware import Machine, misfit
+from trainer.run.hardware import Machine, misfit
 
 
 def claim_name(name: str, home: str) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from trainer.records import Rollout
+from rankwise.records import Rollout
 
 Part = Literal["prompt", "messages", "calls", "outputs", "patch"]
 

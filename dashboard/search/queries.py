@@ -15,9 +15,9 @@ from dashboard.fields import storable
 from dashboard.rollouts.models import Rollout
 from dashboard.search.models import Passage
 from dashboard.search.passages import PART_NAMES, Part
-from trainer.errors import InputError
-from trainer.events import Use
-from trainer.records import Outcome, Tier
+from rankwise.errors import InputError
+from rankwise.records import Outcome, Tier
+from trainer.records.events import Use
 
 MAX_SECONDS = 10
 CONTEXT_CHARS = 80

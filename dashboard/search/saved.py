@@ -13,8 +13,8 @@ from dashboard.rollouts.models import Rollout
 from dashboard.runs.models import Run
 from dashboard.search.models import SavedSearch
 from dashboard.search.queries import Search, Storable, time_limit
-from trainer.errors import InputError
-from trainer.records import Record
+from rankwise.errors import InputError
+from rankwise.records import Record
 
 BATCH_GROUPS = 500
 

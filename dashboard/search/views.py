@@ -21,9 +21,9 @@ from dashboard.runs.tabs import render_tab
 from dashboard.search import saved, scans
 from dashboard.search.passages import PART_NAMES, Part, piece_at
 from dashboard.search.queries import Search, SlowSearchError, time_limit
-from trainer.errors import InputError
-from trainer.events import Use
-from trainer.records import Outcome, Tier
+from rankwise.errors import InputError
+from rankwise.records import Outcome, Tier
+from trainer.records.events import Use
 
 HITS_PER_PAGE = 50
 FILTERS = (

@@ -13,9 +13,9 @@ from dashboard.activity.log import record
 from dashboard.downloads import streamed_download
 from dashboard.fields import storable
 from dashboard.tasksets.models import PROBLEMS, CheckStatus, Revision, Task, TaskSet
-from trainer import records
+from rankwise import records
+from rankwise.errors import InputError
 from trainer.config import DEMO_TASKS
-from trainer.errors import InputError
 from trainer.tasks import dump_tasks
 from trainer.tasks.demo import generate_tasks
 from trainer.tasks.pins import version_of

@@ -11,7 +11,7 @@ from dashboard.accounts.models import User
 from dashboard.fields import AnyTextField
 from dashboard.rollouts.models import Rollout
 from dashboard.runs.models import Run
-from trainer import records
+from rankwise import records
 
 MAX_NAME_LENGTH = 80
 PROBLEMS = TypeAdapter(tuple[records.Problem, ...])

@@ -12,9 +12,9 @@ from dashboard.fields import storable
 from dashboard.paging import page_of
 from dashboard.tasksets import catalog, rubrics, versions
 from dashboard.tasksets.models import Rubric
-from trainer import records
-from trainer.errors import AnswerError
-from trainer.rubrics import format_rubric, parse_rubric
+from rankwise import records
+from rankwise.errors import AnswerError
+from rankwise.rubrics import format_rubric, parse_rubric
 
 RUBRICS_PER_PAGE = 100
 

@@ -4,7 +4,7 @@ from dashboard.accounts.models import User
 from dashboard.runs.models import Run
 from dashboard.tasksets.catalog import family_of
 from dashboard.tasksets.models import Rubric
-from trainer import records
+from rankwise import records
 
 
 def offer(source: str, task: str, rubric: records.Rubric, job: Run) -> None:

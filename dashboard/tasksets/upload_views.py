@@ -8,7 +8,7 @@ from dashboard.accounts.gate import signed_in
 from dashboard.tasksets import catalog, uploads
 from dashboard.uploads import storage
 from dashboard.uploads.models import Upload
-from trainer.errors import InputError
+from rankwise.errors import InputError
 from trainer.tasks import UnknownFormatError, hub
 from trainer.tasks.columns import ROLES, Columns, guess
 from trainer.tasks.reading import first_rows

@@ -12,8 +12,8 @@ from dashboard.accounts.models import User
 from dashboard.runs import privileges
 from dashboard.tasksets import catalog
 from dashboard.tasksets.models import MAX_NAME_LENGTH, TaskSet
+from rankwise.errors import InputError
 from trainer.config import DEMO_TASKS
-from trainer.errors import InputError
 from trainer.files import Source
 from trainer.tasks import hub, tasks_in
 

@@ -10,9 +10,9 @@ from dashboard.activity.log import record
 from dashboard.fields import storable
 from dashboard.tasksets import catalog
 from dashboard.tasksets.models import MAX_NAME_LENGTH, Revision, Task, TaskSet
-from trainer import records
+from rankwise import records
+from rankwise.errors import InputError
 from trainer.config import DEMO_TASKS
-from trainer.errors import InputError
 from trainer.tasks.counterexamples import AddedTest
 from trainer.tasks.pins import version_of
 from trainer.tasks.rankwise import FORMAT

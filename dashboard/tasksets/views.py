@@ -12,7 +12,7 @@ from dashboard.rollouts.highlight import highlight
 from dashboard.runs import workers
 from dashboard.tasksets import catalog, versions
 from dashboard.tasksets.models import CheckStatus, Revision, TaskSet
-from trainer.records import Repo, Task
+from rankwise.records import Repo, Task
 
 TASKS_PER_PAGE = 25
 PREVIEW_FILES = 10  # Of each role.

@@ -7,10 +7,7 @@ from asgiref.sync import async_to_sync
 
 from dashboard.ingest import store_events
 from dashboard.runs.models import Run
-from trainer.config import CreditConfig
-from trainer.credit import assign_credit
-from trainer.events import Body, Event, GroupFinished, Measured
-from trainer.records import (
+from rankwise.records import (
     Assessment,
     Finding,
     Group,
@@ -24,6 +21,9 @@ from trainer.records import (
     Turn,
     Verdict,
 )
+from rankwise.settings import CreditConfig
+from trainer.credit import assign_credit
+from trainer.records.events import Body, Event, GroupFinished, Measured
 
 TIDY = (
     "--- a/clamp.py\n+++ b/clamp.py\n@@ -1,2 +1,2 @@\n def clamp(x, high):\n-    return x\n+    return min(x, high)\n"

@@ -14,17 +14,18 @@ from dashboard.graders.models import Endpoint
 from dashboard.runs import lifecycle, workers
 from dashboard.runs.models import Run, Worker
 from dashboard.tasksets import catalog
+from rankwise.records import TaskSet
+from rankwise.settings import CreditConfig
 from tests.almanac import TASK, almanac_group, verdict_with, wrong_result
 from tests.dashboard.conftest import ApiClient
 from tests.dashboard.samples import graded_group, report
 from tests.gpus import gpus
 from tests.saving import as_lines
-from trainer.config import CreditConfig, RunConfig
+from trainer.config import RunConfig
 from trainer.credit import assign_credit
-from trainer.events import Ended, Examined, GroupFinished, Logged, Measured, Regraded, Saved
-from trainer.exams import Paper, examine
-from trainer.hardware import Machine
-from trainer.records import TaskSet
+from trainer.records.events import Ended, Examined, GroupFinished, Logged, Measured, Regraded, Saved
+from trainer.run.hardware import Machine
+from trainer.run.jobs.exams import Paper, examine
 from workers.importing import import_uploads
 
 LONG = "qwen2.5-coder-7b-instruct_swe-smith_redistribute_lr1e-6"

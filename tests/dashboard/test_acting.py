@@ -9,9 +9,9 @@ from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from tests.dashboard.samples import downloaded, graded_group, report, reward, words
 from trainer.config import RunConfig
-from trainer.events import Saved
 from trainer.learning.checkpoints import State, latest_checkpoint, save_checkpoint
-from trainer.progress import Progress
+from trainer.records.events import Saved
+from trainer.records.progress import Progress
 from trainer.tasks.demo import generate_tasks
 from workers.forks import prepare_fork
 

@@ -7,7 +7,7 @@ from dashboard.alerts.webhook import send_due_alerts
 from dashboard.runs.models import Run
 from tests.dashboard.samples import graded_group, report
 from tests.endpoint import Response
-from trainer.events import Ended, Measured, Progressed
+from trainer.records.events import Ended, Measured, Progressed
 
 HEALTHY = {
     "policy/entropy": 0.4,

@@ -12,7 +12,7 @@ from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from tests.dashboard.samples import events, report, reward, words
 from trainer.config import RunConfig
-from trainer.events import Measured, Started
+from trainer.records.events import Measured, Started
 
 
 def at(step, **values):

@@ -14,7 +14,7 @@ from dashboard.search.queries import SlowSearchError
 from tests.dashboard.browsing import browser_page
 from tests.dashboard.samples import events, graded_group, report, reward
 from trainer.config import RunConfig
-from trainer.events import Measured
+from trainer.records.events import Measured
 
 pytestmark = pytest.mark.slow
 

@@ -14,14 +14,15 @@ from dashboard.rollouts import counterexamples
 from dashboard.runs import lifecycle
 from dashboard.tasksets import catalog, rubrics
 from dashboard.tasksets.models import Revision, Task, TaskSet
+from rankwise import records
+from rankwise.settings import CreditConfig
 from tests.almanac import NAIVE, PATH, TASK, almanac_group, verdict_with, wrong_result
 from tests.dashboard.samples import downloaded, report, words
 from tests.saving import parse_tasks
 from tests.workers.harness import TASK as OTHER
-from trainer import records
-from trainer.config import CreditConfig, RunConfig
+from trainer.config import RunConfig
 from trainer.credit import assign_credit
-from trainer.events import GroupFinished, Regraded
+from trainer.records.events import GroupFinished, Regraded
 from trainer.tasks.pins import version_of
 from workers.checks import run_check
 

@@ -10,11 +10,11 @@ from dashboard.alerts.watch import look_at
 from dashboard.diagnosis import tallies
 from dashboard.diagnosis.causes import diagnose
 from dashboard.runs import lifecycle
+from rankwise.records import Assessment, Group, Scores, ToolCall, ToolResult, Transcript, Turn, Verdict
+from rankwise.settings import CreditConfig
 from tests.dashboard.samples import SLOPPY, TIDY, report, rollout, words
-from trainer.config import CreditConfig
 from trainer.credit import assign_credit
-from trainer.events import Ended, GroupFinished, Measured, Progressed, Started
-from trainer.records import Assessment, Group, Scores, ToolCall, ToolResult, Transcript, Turn, Verdict
+from trainer.records.events import Ended, GroupFinished, Measured, Progressed, Started
 
 NO_CALL = Turn(text="I would fix it.", feedback="Call a tool.", tokens=5)
 BAD_CALL = Turn(text="/x", results=(ToolResult(call=ToolCall(name="x"), output="Error: no <b>tool</b>", ok=False),))

@@ -2,8 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dashboard.rollouts import diffs
+from rankwise.records import Finding
 from tests.dashboard.samples import SLOPPY, TIDY
-from trainer.records import Finding
 
 LINE = st.text(st.characters(exclude_characters="\n", exclude_categories=["Cs"]), max_size=20)
 

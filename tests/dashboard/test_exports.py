@@ -7,11 +7,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from dashboard.exports import tables
+from rankwise.records import Turn
 from tests.dashboard.samples import downloaded, graded_group, ids_of, report
-from trainer.events import Measured
 from trainer.files import Source
 from trainer.imports import Spool
-from trainer.records import Turn
+from trainer.records.events import Measured
 
 
 @pytest.fixture

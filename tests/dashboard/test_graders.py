@@ -8,10 +8,12 @@ from dashboard.graders import catalog
 from dashboard.graders.models import Endpoint, GraderVersion
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
+from rankwise.grading.chat_api import probe
+from rankwise.grading.tools import GraderJsonSyntax
+from rankwise.settings import GraderConfig
 from tests.endpoint import Response, calls, counting, fair, refusal, says
-from trainer.chat_api import probe
-from trainer.config import GraderConfig, RunConfig, parse_toml
-from trainer.grading.syntax import GraderJsonSyntax
+from trainer.config import RunConfig
+from trainer.files.configs import parse_toml
 from workers.inputs import write_inputs
 
 KEY = "sk-not-a-real-key"

@@ -6,9 +6,9 @@ from django.utils.html import escape
 
 from dashboard.formats import figure
 from dashboard.tasksets import catalog, rubrics
+from rankwise.records import Group, Rubric, Task, TaskSet, Verdict
 from tests.dashboard.samples import SLOPPY, TIDY, graded_group, ids_of, report, rollout, words
-from trainer.events import GroupFinished, Started
-from trainer.records import Group, Rubric, Task, TaskSet, Verdict
+from trainer.records.events import GroupFinished, Started
 
 
 @pytest.fixture

@@ -16,9 +16,9 @@ from dashboard.metrics import storage
 from dashboard.rollouts.models import Group, Rollout
 from dashboard.runs import imports
 from dashboard.runs.models import Run
+from rankwise.records import Case
 from tests.foreign_files import dialogue, event_file, read, swe_report, trajectory, trial
 from tests.saving import as_lines, as_parquet, as_zip
-from trainer.records import Case
 from workers.importing import import_uploads
 from workers.management.commands import import_run
 

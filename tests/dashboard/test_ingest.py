@@ -7,7 +7,7 @@ from dashboard.rollouts.models import Rollout
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from tests.dashboard.samples import TOKENS, events, graded_group, report, reward
-from trainer.events import Ended, Logged, Progressed, Saved, Started
+from trainer.records.events import Ended, Logged, Progressed, Saved, Started
 
 
 def restart(run: Run) -> Run:

@@ -15,17 +15,20 @@ from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from dashboard.tasksets import catalog as task_sets
 from dashboard.tasksets.models import Rubric
+from rankwise.grading.evidence_grader import EvidenceGrader
+from rankwise.grading.facts import Facts
+from rankwise.records import Case, Finding, TaskSet, Verdict
+from rankwise.settings import CreditConfig, GraderConfig
 from tests.calc import TASK, calc_group
 from tests.dashboard.samples import downloaded, report, words
 from tests.endpoint import calls, refusal
-from trainer.attempt import run_attempt
-from trainer.config import CreditConfig, GraderConfig, RunConfig, TasksConfig, load_config
+from trainer.config import RunConfig, TasksConfig
 from trainer.credit import assign_credit
-from trainer.events import Examined, GroupFinished, Saved, read_events
-from trainer.exams import Paper, examine
-from trainer.grading.evidence import EvidenceGrader
-from trainer.grading.facts import Facts
-from trainer.records import Case, Finding, TaskSet, Verdict
+from trainer.files.configs import load_config
+from trainer.records.events import Examined, GroupFinished, Saved
+from trainer.reporting.event_log import read_events
+from trainer.run.attempt import run_attempt
+from trainer.run.jobs.exams import Paper, examine
 from trainer.tasks.sources import load_sets, split_sets
 from workers.inputs import write_inputs
 

@@ -11,7 +11,7 @@ from websockets.sync.client import connect
 from dashboard.metrics import feeds
 from dashboard.runs import lifecycle
 from tests.dashboard.samples import report, reward
-from trainer.events import Started
+from trainer.records.events import Started
 
 
 class Browser:

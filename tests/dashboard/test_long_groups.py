@@ -8,9 +8,9 @@ from playwright.sync_api import expect
 
 from dashboard.accounts.access import sign_in_path
 from dashboard.rollouts import blocks
+from rankwise.records import Finding, Message, Tokens, ToolCall, ToolResult, Transcript, Turn
 from tests.dashboard.browsing import browser_page
 from tests.dashboard.samples import graded_group, ids_of, report
-from trainer.records import Finding, Message, Tokens, ToolCall, ToolResult, Transcript, Turn
 
 MEGABYTE = 1_000_000
 HUGE = "'" * 200_000 + "\nits end"  # Six times as long in HTML.

@@ -12,7 +12,7 @@ from dashboard.metrics.charts import read_stretch
 from dashboard.metrics.series import POINT, Points, thin
 from dashboard.runs import lifecycle
 from tests.dashboard.samples import report
-from trainer.events import Measured, Started
+from trainer.records.events import Measured, Started
 
 
 def points_of(values) -> Points:

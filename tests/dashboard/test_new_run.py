@@ -11,8 +11,9 @@ from dashboard.tasksets.uploads import upload
 from tests.dashboard.samples import mbpp_file
 from tests.gpus import gpus
 from tests.tiny import tiny_model
-from trainer.config import RunConfig, presets
-from trainer.hardware import Machine
+from trainer.config import RunConfig
+from trainer.files.configs import presets
+from trainer.run.hardware import Machine
 
 EDITS = {
     "steps": 9,

@@ -12,11 +12,11 @@ from dashboard.review.models import Annotation
 from dashboard.rollouts.models import Rollout
 from dashboard.runs import lifecycle, workers
 from dashboard.runs.models import Pulse, Run, Worker
+from rankwise.settings import GraderConfig
 from tests.dashboard.samples import graded_group, report, reward, words
 from tests.gpus import gpus
-from trainer.config import GraderConfig
-from trainer.events import Ended, Saved
-from trainer.hardware import Machine
+from trainer.records.events import Ended, Saved
+from trainer.run.hardware import Machine
 from workers import housekeeping
 
 

@@ -9,12 +9,12 @@ from dashboard.accounts.access import create_token
 from dashboard.accounts.models import User
 from dashboard.runs import lifecycle, workers
 from dashboard.tasksets import catalog
+from rankwise.records import TaskSet
 from tests.dashboard.conftest import ApiClient
 from tests.dashboard.samples import graded_group, report, reward
 from tests.workers.harness import TASK
-from trainer.events import Logged, Saved
-from trainer.hardware import Machine
-from trainer.records import TaskSet
+from trainer.records.events import Logged, Saved
+from trainer.run.hardware import Machine
 
 QUERIES = {
     "/": 6,

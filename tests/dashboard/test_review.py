@@ -10,10 +10,10 @@ from dashboard.review import queues
 from dashboard.review.models import Claim, Queue
 from dashboard.review.rankings import consensus
 from dashboard.runs import lifecycle
+from rankwise.records import Finding
 from tests.dashboard.samples import graded_group, ids_of, report, words
 from trainer.config import RunConfig
-from trainer.events import Regraded
-from trainer.records import Finding
+from trainer.records.events import Regraded
 
 
 @pytest.fixture

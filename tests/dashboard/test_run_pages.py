@@ -4,8 +4,8 @@ from dashboard.runs import lifecycle, workers
 from dashboard.runs.models import Pulse, Run
 from tests.dashboard.samples import graded_group, report, reward
 from tests.gpus import gpus
-from trainer.events import Ended, Measured, Progressed, Saved
-from trainer.hardware import Machine
+from trainer.records.events import Ended, Measured, Progressed, Saved
+from trainer.run.hardware import Machine
 
 
 def free(count):

@@ -10,7 +10,7 @@ from huggingface_hub import constants
 from dashboard.accounts.models import User
 from dashboard.runs import lifecycle
 from tests.dashboard.samples import graded_group, report, reward
-from trainer.events import Saved
+from trainer.records.events import Saved
 
 SETTINGS = """
 [parameters]

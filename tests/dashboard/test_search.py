@@ -3,7 +3,7 @@ import pytest
 from dashboard.search import queries, saved, scans
 from dashboard.search.models import SavedSearch
 from tests.dashboard.samples import graded_group, report, words
-from trainer.events import Started
+from trainer.records.events import Started
 
 
 @pytest.fixture

@@ -14,11 +14,12 @@ from dashboard.encryption.models import SharedKey
 from dashboard.graders import catalog
 from dashboard.graders.models import Endpoint
 from dashboard.runs import lifecycle
+from rankwise.endpoints import Address, masked_url
+from rankwise.errors import ConfigError
+from rankwise.settings import GraderConfig
 from tests.dashboard.samples import words
 from tests.endpoint import refusal
-from trainer.config import GraderConfig, RunConfig
-from trainer.endpoints import Address, masked_url
-from trainer.errors import ConfigError
+from trainer.config import RunConfig
 from workers.inputs import write_inputs
 from workers.stored_secrets import unreadable_secrets
 

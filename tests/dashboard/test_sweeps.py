@@ -8,8 +8,8 @@ from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from tests.dashboard.samples import report, words
 from trainer.config import RunConfig
-from trainer.events import Measured, Saved
-from trainer.sweeps import parse_axes, variants
+from trainer.records.events import Measured, Saved
+from trainer.run.sweeps import parse_axes, variants
 
 MODES = 'credit.mode = ["binary", "redistribute"]'
 

@@ -3,9 +3,9 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from dashboard.tasksets import catalog
 from dashboard.tasksets.models import TaskSet
+from rankwise.records import CheckReport, Problem
 from tests.dashboard.samples import mbpp_file
 from tests.saving import parse_tasks
-from trainer.records import CheckReport, Problem
 
 
 def form(data: bytes = mbpp_file(), name: str = "") -> dict:

@@ -5,10 +5,10 @@ import pytest
 from dashboard.alerts.watch import look_at_changed_runs
 from dashboard.runs import lifecycle
 from dashboard.tasksets import catalog
+from rankwise.records import Problem, Task, TaskSet
 from tests.dashboard.samples import graded_group, ids_of, report
 from trainer.config import RunConfig
-from trainer.events import Ended, Logged, Saved
-from trainer.records import Problem, Task, TaskSet
+from trainer.records.events import Ended, Logged, Saved
 
 ODD = '<blink>"\0\ud800'
 SHOWN = "&lt;blink&gt;&quot;␀\ufffd"

@@ -4,7 +4,7 @@ from django.apps import apps
 
 from dashboard.tasksets import catalog
 from dashboard.tasksets.models import TaskSet
-from trainer import records
+from rankwise import records
 from trainer.tasks.kinds import program
 from trainer.tasks.pins import version_of
 

@@ -3,9 +3,9 @@ import json
 import pytest
 from playwright.sync_api import expect
 
+from rankwise.records import Case
 from tests.almanac import TASK, almanac_group
 from tests.workers.harness import rankwise
-from trainer.records import Case
 from trainer.tasks import dump_tasks
 
 

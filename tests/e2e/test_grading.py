@@ -1,9 +1,9 @@
 import pytest
 from playwright.sync_api import expect
 
+from rankwise.settings import GraderConfig
 from tests.endpoint import fair, refusal
 from tests.tiny import tiny_run
-from trainer.config import GraderConfig
 
 KEY = "sk-not-a-real-key"
 

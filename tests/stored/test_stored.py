@@ -13,9 +13,9 @@ from safetensors.torch import load_file
 from dashboard.exports.files import EXPORTS
 from tests.runs import bodies, weights
 from tests.workers.harness import Up, rankwise
-from trainer.config import load_config
-from trainer.events import read_events
+from trainer.files.configs import load_config
 from trainer.learning.checkpoints import latest_checkpoint
+from trainer.reporting.event_log import read_events
 from trainer.tasks import dump_tasks, read_tasks
 
 VERSIONS = sorted(file.parent for file in Path(__file__).parent.glob("*/backup.zip"))

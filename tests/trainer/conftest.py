@@ -4,9 +4,9 @@ import landlockpy
 import pytest
 
 from tests.tiny import tiny_run
-from trainer.attempt import run_attempt
 from trainer.config import SandboxConfig
-from trainer.sandbox import Sandbox, open_sandbox
+from trainer.environments.sandbox import Sandbox, open_sandbox
+from trainer.run.attempt import run_attempt
 from trainer.tasks import dump_tasks
 
 CHOSEN_KIND = os.environ.get("RANKWISE_SANDBOX", "auto")

@@ -1,7 +1,8 @@
 import pytest
 
-from trainer.config import RunConfig, load_config, parse_toml, presets
-from trainer.errors import ConfigError
+from rankwise.errors import ConfigError
+from trainer.config import RunConfig
+from trainer.files.configs import load_config, parse_toml, presets
 
 
 @pytest.mark.parametrize("name", list(presets()))

@@ -15,7 +15,7 @@ from typing import TypeVar
 import httpx
 import psutil
 
-from trainer.records import Task
+from rankwise.records import Task
 from workers.stack.instance import SECRETS
 
 T = TypeVar("T")

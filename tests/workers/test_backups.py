@@ -5,10 +5,10 @@ import zipfile
 import pytest
 
 from dashboard.exports.files import EXPORTS
+from rankwise.errors import RankwiseError
 from tests.e2e.test_run_control import reaches
 from tests.tiny import tiny_run
 from tests.workers.harness import ENDLESS, Up, rankwise
-from trainer.errors import RankwiseError
 from workers import backups
 
 FILES = [file for export in EXPORTS for file in export.files]

@@ -26,7 +26,7 @@ from tests.tiny import tiny_run
 from tests.workers.harness import ENDLESS, Up, alive, eventually
 from tests.workers.rig import reaches, start_worker
 from trainer.config import RunConfig
-from trainer.events import read_events
+from trainer.reporting.event_log import read_events
 from workers import recovery
 
 pytestmark = pytest.mark.slow

@@ -8,8 +8,9 @@ from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from tests.gpus import gpus, list_gpus
 from tests.workers.harness import eventually
-from trainer.config import RunConfig, presets
-from trainer.hardware import Machine, Needs, misfit, needs_of
+from trainer.config import RunConfig
+from trainer.files.configs import presets
+from trainer.run.hardware import Machine, Needs, misfit, needs_of
 from workers import launch
 from workers.gpus import Lease, free_among, leasing, visible_gpus
 from workers.vllm_servers import server_command

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from rankwise.records import Case
 from tests.calc import FIXED, TASK, attempt, calc_group
 from tests.endpoint import refusal
 from tests.scripted import group_of
 from tests.workers.harness import rankwise
-from trainer.records import Case
 
 
 def export(folder, group, task=None):

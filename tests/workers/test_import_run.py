@@ -11,7 +11,8 @@ from dashboard.runs.models import Run
 from tests.saving import as_lines, as_parquet
 from tests.scripted import group_of, rollout
 from tests.workers.harness import Program, eventually, rankwise
-from trainer.events import Ended, EventLog, GroupFinished, Measured, Started
+from trainer.records.events import Ended, GroupFinished, Measured, Started
+from trainer.reporting.event_log import EventLog
 from workers.stack.layout import current_layout
 from workers.stack.postgres import database_url
 

@@ -11,10 +11,10 @@ from dashboard.runs import imports, lifecycle, workers
 from dashboard.runs.models import Run
 from dashboard.tasksets import catalog
 from dashboard.tasksets.models import TaskSet
+from rankwise import records
 from tests.workers.harness import TASK
-from trainer import records
 from trainer.config import RunConfig
-from trainer.events import Measured
+from trainer.records.events import Measured
 from workers import checks, importing, recovery
 from workers.machine import worker_name
 from workers.stack.layout import Layout

@@ -14,10 +14,11 @@ from django.db import connection
 from dashboard.runs import lifecycle
 from dashboard.runs.models import LogLine, Run
 from dashboard.tasksets import catalog
+from rankwise.records import TaskSet
 from tests.workers.harness import TASK, eventually
-from trainer.config import RunConfig, load_config, parse_config
-from trainer.hardware import Needs
-from trainer.records import TaskSet
+from trainer.config import RunConfig, parse_config
+from trainer.files.configs import load_config
+from trainer.run.hardware import Needs
 from trainer.tasks import read_tasks
 from workers import housekeeping, launch, recovery, supervisor
 from workers.gpus import Lease

@@ -8,8 +8,9 @@ import pytest
 from tests.runs import curve
 from tests.tiny import tiny_run, tiny_task
 from tests.workers.harness import Program, alive, eventually, rankwise
-from trainer.attempt import run_attempt
-from trainer.events import LOG_NAME, Ended, GroupFinished, Started, read_events
+from trainer.records.events import LOG_NAME, Ended, GroupFinished, Started
+from trainer.reporting.event_log import read_events
+from trainer.run.attempt import run_attempt
 from trainer.tasks import dump_tasks
 
 pytestmark = pytest.mark.slow

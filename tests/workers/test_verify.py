@@ -2,13 +2,13 @@ import json
 
 import pytest
 
+from rankwise.diffs import make_patch
+from rankwise.errors import InputError
+from rankwise.records import Task
 from tests.repository import FILE, make_repository
 from tests.tiny import SOURCE, tiny_task
 from tests.workers.harness import rankwise
-from trainer.errors import InputError
-from trainer.jobs.predictions import Prediction, read_predictions
-from trainer.patches import make_patch
-from trainer.records import Task
+from trainer.run.jobs.predictions import Prediction, read_predictions
 from trainer.tasks import dump_tasks
 
 FIXED = SOURCE.replace("-", "+")

@@ -6,6 +6,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 PLACES = {
     "dashboard": "dashboard",
+    "sdk/rankwise": "rankwise",
     "trainer": "trainer",
     "workers": "workers",
     "static": "dashboard/static",

@@ -13,10 +13,10 @@ from dashboard.runs.deletion import delete_run
 from dashboard.runs.models import Checkpoint, Run
 from dashboard.tasksets import catalog
 from dashboard.tasksets.models import TaskSet
+from rankwise import records
 from tests.dashboard.samples import downloaded
 from tests.workers.harness import TASK, alive, eventually
 from tests.workers.rig import reaches, start_worker
-from trainer import records
 
 pytestmark = pytest.mark.slow
 

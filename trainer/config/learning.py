@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from trainer.config.section import Section
+from rankwise.settings import Section
 
 
 class UpdateConfig(Section):

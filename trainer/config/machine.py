@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from trainer.config.section import PRINTABLE, Section
+from rankwise.settings import PRINTABLE, Section
 
 FIXED_SETTINGS = ("name", "weights", "lora_rank", "lora_alpha")  # Of the model. A resume or a fork cannot change them.
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from trainer.config.section import Section
+from rankwise.settings import Section
 
 DEMO_TASKS = "demo"
 

@@ -8,13 +8,12 @@ import tomlkit
 from pydantic import Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from trainer.config.grading import CreditConfig, GraderConfig, GradingConfig, PenaltiesConfig
+from rankwise.errors import ConfigError
+from rankwise.settings import CreditConfig, GraderConfig, GradingConfig, PenaltiesConfig, Section
+from rankwise.validation import shortened
 from trainer.config.learning import CheckpointsConfig, TeachingConfig, UpdateConfig, WarmStartConfig
 from trainer.config.machine import ModelConfig, ParallelConfig, SandboxConfig, VllmConfig
 from trainer.config.rollouts import AgentConfig, EvaluationConfig, SamplingConfig, TasksConfig
-from trainer.config.section import Section
-from trainer.errors import ConfigError
-from trainer.validation import shortened
 
 
 class RunConfig(Section):

@@ -1,6 +1,7 @@
-"""From test results and a verdict to advantages. Pure functions: no torch, no I/O."""
+"""From test results and a verdict to advantages. Each file in `methods/` is one value of the setting credit.mode."""
 
-from trainer.credit.advantages import Redistribution, centre, redistribute
+from rankwise.credit.advantages import redistribute
 from trainer.credit.assignment import assign_credit
+from trainer.credit.methods import method_named
 
-__all__ = ["Redistribution", "assign_credit", "centre", "redistribute"]
+__all__ = ["assign_credit", "method_named", "redistribute"]

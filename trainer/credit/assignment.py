@@ -1,69 +1,69 @@
-"""The credit of one group, in each of the four modes."""
+"""The credit of one group. What all methods share is here: hacks, reward terms, the length penalty and rubrics."""
 
-from collections.abc import Mapping
 from dataclasses import asdict
 
-from trainer.config import CreditConfig, PenaltiesConfig
-from trainer.credit.advantages import centre, redistribute
-from trainer.credit.penalties import length_penalties
-from trainer.credit.rubrics import rubric_reward
-from trainer.credit.tiers import standings
-from trainer.records import Credit, Grading, Group, Share, Verdict
+from rankwise.credit.advantages import centre
+from rankwise.credit.penalties import length_penalties
+from rankwise.credit.tiers import standings
+from rankwise.records import Credit, Grading, Group, Share, Verdict
+from rankwise.rubrics import rubric_reward
+from rankwise.settings import CreditConfig, PenaltiesConfig
+from trainer.credit.methods import Advantages, Method, ScoredRollout, method_named
 
 
 def assign_credit(
     group: Group, verdict: Verdict | None, config: CreditConfig, penalties: PenaltiesConfig = PenaltiesConfig()
 ) -> Credit:
-    """Broken rollouts take no part. Without a usable verdict, every mode gives plain group advantages."""
-    grading = _grading(group, verdict, config)
+    """Broken rollouts take no part. Without the verdict that it needs, a method gives way to plain advantages."""
+    method = method_named(config.mode)
+    grading = _grading(group, verdict, method)
     verdict = verdict if verdict and grading == "graded" else Verdict(grader="")
-    hacks = {rollout for rollout, assessment in verdict.assessments.items() if "hack" in assessment.flags}
-    lengths = {passer.id: passer.length for passer in group.passers if passer.id not in hacks}
-    costs = length_penalties(lengths, len(group.scorable), penalties)
-
-    def rewards_for(worth: Mapping[str, float]) -> list[float]:
-        """A rollout keeps all of its own reward, unless `worth` names a share."""
-        return [
-            0.0
-            if one.id in hacks
-            else one.reward * worth.get(one.id, 1)
-            + sum(weight * one.terms.get(name, 0) for name, weight in config.terms.items())
-            - costs.get(one.id, 0)
-            for one in group.scorable
-        ]
-
-    rewards = rewards_for({})
-    before = after = centre(rewards)
-    placed = standings(verdict, config)
-    factors = [placed[one.id].factor if one.id in placed else None for one in group.scorable]
-    scale, capped = None, False
-    if rubric := verdict.rubric:  # A task has rubrics or redistribution, never both.
+    scored = _scored(group, verdict, config, penalties)
+    rewards = [one.reward for one in scored]
+    before = centre(rewards)
+    if verdict.rubric:  # A task has rubrics or a ranking, never both.
         unmet = {rollout: {finding.kind for finding in findings} for rollout, findings in verdict.unmet.items()}
-        rewards = rewards_for({rollout: rubric_reward(rubric, names) for rollout, names in unmet.items()})
-        after = centre(rewards)
-    elif placed and config.mode == "redistribute":
-        result = redistribute(rewards, factors, config.max_scale)
-        after, scale, capped = result.advantages, result.scale, result.capped
-    elif placed and config.mode == "downweight":
-        after = [advantage * (factor or 1.0) for advantage, factor in zip(before, factors, strict=True)]
-    elif placed:
-        after = centre(rewards_for({rollout: standing.factor for rollout, standing in placed.items()}))
+        rewards = [one.discounted(rubric_reward(verdict.rubric, unmet.get(one.rollout.id, ()))) for one in scored]
+        after = Advantages(centre(rewards))
+    elif method.needs_verdict and not any(one.standing for one in scored):
+        after = Advantages(before)
+    else:
+        after = method.advantages(scored, config)
 
     shares = {
-        one.id: Share(
+        one.rollout.id: Share(
             reward=reward,
-            length_penalty=costs.get(one.id, 0),
+            length_penalty=one.length_penalty,
             advantage_before=plain,
-            advantage=graded,
-            **(asdict(placed[one.id]) if one.id in placed else {}),
+            advantage=advantage,
+            turn_advantages=after.of_turns.get(one.rollout.id, ()),
+            **(asdict(one.standing) if one.standing else {}),
         )
-        for one, reward, plain, graded in zip(group.scorable, rewards, before, after, strict=True)
+        for one, reward, plain, advantage in zip(scored, rewards, before, after.of_rollouts, strict=True)
     }
-    return Credit(mode=config.mode, grading=grading, shares=shares, scale=scale, capped=capped)
+    return Credit(mode=config.mode, grading=grading, shares=shares, scale=after.scale, capped=after.capped)
 
 
-def _grading(group: Group, verdict: Verdict | None, config: CreditConfig) -> Grading:
-    if verdict is None or config.mode == "binary":
+def _scored(group: Group, verdict: Verdict, config: CreditConfig, penalties: PenaltiesConfig) -> list[ScoredRollout]:
+    hacks = {rollout for rollout, assessment in verdict.assessments.items() if "hack" in assessment.flags}
+    lengths = {passer.id: passer.length for passer in group.passers if passer.id not in hacks}
+    costs, placed = length_penalties(lengths, len(group.scorable), penalties), standings(verdict, config)
+    return [
+        ScoredRollout(one, earned=0.0, terms=0, length_penalty=0, standing=None)
+        if one.id in hacks
+        else ScoredRollout(
+            one,
+            earned=one.reward,
+            terms=sum(weight * one.terms.get(name, 0) for name, weight in config.terms.items()),
+            length_penalty=costs.get(one.id, 0),
+            standing=placed.get(one.id),
+        )
+        for one in group.scorable
+    ]
+
+
+def _grading(group: Group, verdict: Verdict | None, method: Method) -> Grading:
+    if verdict is None or not method.needs_verdict:
         return "skipped"
     return "graded" if _usable(verdict, group) else "fallback"
 

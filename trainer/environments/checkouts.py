@@ -15,11 +15,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from trainer.disk import unlock
-from trainer.environments.layouts import deciding_tests, is_test_file
-from trainer.errors import NotRunnableError
-from trainer.home import data_folder
-from trainer.records import LEFTOVER, Files, Repo
+from rankwise.errors import NotRunnableError
+from rankwise.layouts import is_test_file
+from rankwise.records import LEFTOVER, Files, Repo
+from trainer.environments.layouts import deciding_tests
+from trainer.files.disk import data_folder, unlock
 from trainer.tasks.paths import is_safe_path
 
 MAX_TEXT_BYTES = 2**20  # A larger file is there, but changes to it are no part of a patch.

@@ -5,39 +5,16 @@ import re
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 
-from trainer.records import TEST_FILE, Files, Repo
+from rankwise.layouts import is_setting, is_test_file, lies_among_tests
+from rankwise.records import Files, Repo
 
 DOCTEST = re.compile(r"""(?m)^ *>>> .*\n(?: *\.\.\.(?: .*)?\n)*(?P<output>(?:(?! *>>>| *["']{3}) *\S.*\n)*)""")
 
-# Deeper down, "test" and "testing" are often part of a library.
-_TEST_FOLDER = re.compile(r"^(test|testing|spec|t)/|(^|/)(tests|__tests__|__mocks__|testdata|src/test)/")
-_SETTINGS = re.compile(
-    r"""(^|/)(
-        conftest\.py | (site|user)customize\.py | \.?pytest\.(ini|toml) | tox\.ini | noxfile\.py | setup\.cfg
-        | pyproject\.toml | uv\.toml | [^/]*\.pth
-        | package\.json | \.npmrc | \.mocharc[^/]* | \.babelrc | (jest|vitest|vite|ava|karma|babel)\.(config|setup)\.\w+
-        | (GNUm|M|m)akefile | [^/]*\.mk | [Jj]ustfile | CMakeLists\.txt | Rakefile | \.rspec | phpunit\.xml(\.dist)?
-        | Cargo\.toml | nextest\.toml | go\.(mod|work) | pom\.xml | (build|settings)\.gradle(\.kts)? | gradlew | mvnw
-    )$ | \.(dist|egg)-info/ | (^|/)(node_modules|\.cargo|\.mvn)/""",
-    re.VERBOSE,
-)
 _SCRIPT = re.compile(
     r"(?i)(^|[/_.-])((run_?|self)?tests?|checks?|spec|verify|grade|ci|expected|run\.(ba)?sh)([/_.-]|$)"
 )
 _RUNS_SCRIPTS = re.compile(r"\.(ba)?sh$|(^|/)[^.]*$|package\.json$")
 _READ_BY = {"make": "Makefile", "npm": "package.json", "yarn": "package.json", "pnpm": "package.json"}
-
-
-def is_test_file(path: str) -> bool:
-    return bool(TEST_FILE.search(path))
-
-
-def lies_among_tests(path: str) -> bool:
-    return bool(_TEST_FOLDER.search(path))
-
-
-def is_setting(path: str) -> bool:
-    return bool(_SETTINGS.search(path))
 
 
 def scripts_of(command: str, files: Files) -> set[str]:

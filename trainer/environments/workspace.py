@@ -16,11 +16,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Self
 
-from trainer.disk import scratch_folder, unlock
+from rankwise.errors import SandboxError, WorkspaceError
+from rankwise.records import Files
 from trainer.environments.checkouts import Checkout
-from trainer.errors import RankwiseError, SandboxError
-from trainer.records import Files
-from trainer.sandbox import CommandResult, Sandbox
+from trainer.environments.sandbox import CommandResult, Sandbox
+from trainer.files.disk import scratch_folder, unlock
 from trainer.tasks.paths import is_safe_path
 
 # What a snapshot may hold on top of the repository as it began.
@@ -38,10 +38,6 @@ _REASONS = {
     errno.ENAMETOOLONG: "the name is too long",
     errno.EACCES: "permission denied",
 }
-
-
-class WorkspaceError(RankwiseError):
-    """A file cannot be read or written. The message is for the model."""
 
 
 class Workspace:

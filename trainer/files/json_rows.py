@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
 from trainer.files import limits, text
 from trainer.files.rows import Row
 from trainer.files.sources import Source

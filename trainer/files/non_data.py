@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
 from trainer.files.rows import Row, field_name
 
 SECOND_HEADER = "a second header row, not data. Remove it, so that one row names the columns."

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute, parquet
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
 from trainer.files import limits, text
 from trainer.files.rows import Row
 from trainer.files.sources import Source

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
 from trainer.files import limits
 
 MAX_DIGITS = 100_000  # Python stops at 4,300, and the results of some tasks are longer.

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, Self, cast
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
 from trainer.files import limits
 
 MAX_FILES = 1_000_000

@@ -9,7 +9,7 @@ from contextlib import closing
 from functools import partial
 from itertools import chain, islice, repeat
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
 from trainer.files import limits, text
 from trainer.files.json_rows import json_rows
 from trainer.files.non_data import SECOND_HEADER, is_second_header, marking_totals, names_better

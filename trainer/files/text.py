@@ -5,7 +5,7 @@ import io
 import json
 from collections.abc import Generator
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
 from trainer.files import limits
 from trainer.files.sources import Source
 

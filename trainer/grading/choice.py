@@ -1,22 +1,28 @@
 """From a run's settings to its grader. Torch and OpenAI's SDK are slow to load, so each waits until it is needed."""
 
+from rankwise.endpoints import Address
+from rankwise.grading.agentic.grader import AgenticGrader
+from rankwise.grading.agentic.session import Model
+from rankwise.grading.evidence_grader import EvidenceGrader
+from rankwise.grading.protocol import Grader
 from trainer.config import RunConfig
-from trainer.endpoints import Address
-from trainer.grading.agentic import AgenticGrader
-from trainer.grading.evidence import EvidenceGrader
-from trainer.grading.protocol import Grader
 
 
 def open_grader(config: RunConfig) -> Grader:
     grader = config.grader
     if grader.kind == "evidence":
         return EvidenceGrader(grader)
-    if grader.endpoint:
-        from trainer.grading.hosted import HostedModel
+    return AgenticGrader(_model_of(config), grader, config.seed, config.grading.concurrency)
 
-        return AgenticGrader(HostedModel(Address.from_environment(grader.endpoint), grader, config.grading), config)
+
+def _model_of(config: RunConfig) -> Model:
+    grader = config.grader
+    if grader.endpoint:
+        from rankwise.grading.agentic.hosted import HostedModel
+
+        return HostedModel(Address.from_environment(grader.endpoint), grader, config.grading)
 
     from trainer.grading.local import LocalModel
     from trainer.model.policy import load_frozen
 
-    return AgenticGrader(LocalModel.of(load_frozen(grader.model, config.model), grader), config)
+    return LocalModel.of(load_frozen(grader.model, config.model), grader)

@@ -1,76 +1,43 @@
-"""The evidence grader. It needs no model, and judges only what it can check, never how clever a fix is."""
+"""The evidence that needs a sandbox: what running a group's patches shows."""
 
-import time
+import asyncio
+from dataclasses import dataclass
 
-from trainer.agent.environment import Environment
-from trainer.config import GraderConfig
-from trainer.credit.agreement import ties_by
-from trainer.credit.tiers import tier_of
-from trainer.errors import RankwiseError
-from trainer.grading.deductions import DEDUCTIONS, assess
-from trainer.grading.facts import Facts, gather_facts
-from trainer.records import Criterion, Group, Rubric, Verdict
-
-_TIE = "No evidence tells the passers apart, so they tie."
+from rankwise.grading.facts import Facts
+from rankwise.grading.static.findings import Lineup
+from rankwise.records import Files, Finding, Group, Task
+from rankwise.settings import GraderConfig
+from trainer.grading.behaviour.findings import Observed, Observer
+from trainer.grading.necessity import needless_changes
+from trainer.verification.prepared import PreparedTask
 
 
-class EvidenceGrader:
-    def __init__(self, config: GraderConfig) -> None:
-        self._config = config
+@dataclass(frozen=True)
+class SandboxEvidence:
+    prepared: PreparedTask
 
-    async def grade(self, group: Group, environment: Environment | None, reverse: bool = False) -> Verdict:
-        """The order of the rollouts plays no part."""
-        return await self._grade(group, environment, alone=False)
+    @property
+    def task(self) -> Task:
+        return self.prepared.task
 
-    async def _grade(self, group: Group, environment: Environment | None, alone: bool) -> Verdict:
-        started = time.monotonic()
-        try:
-            facts = await gather_facts(group, environment, self._config, alone)
-        except Exception as fault:  # No patch may end a run. Fallbacks are counted, and too many of them pause it.
-            cause = str(fault) if isinstance(fault, RankwiseError | OSError) else repr(fault)
-            return Verdict(grader=self._config.label, error=f"The facts could not be gathered: {cause}")
-        return self.weigh(facts).model_copy(update={"seconds": time.monotonic() - started})
+    async def examine(self, group: Group, config: GraderConfig) -> tuple[Lineup, Facts]:
+        lineup = await self.prepared.offload(Lineup, group, self.task, self.prepared.environment.solved)
+        observed = await Observer(lineup.passers, lineup.reference, self.prepared, config).observe()
+        found = await asyncio.gather(*(self._findings(name, lineup, observed, config) for name in lineup.passers))
+        return lineup, Facts(dict(zip(lineup.passers, found, strict=True)), observed.note)
 
-    def weigh(self, facts: Facts) -> Verdict:
-        assessments = {rollout: assess(findings) for rollout, findings in facts.findings.items()}
+    async def run(self, files: Files, command: str, seconds: float) -> str:
+        async with self.prepared.session(files) as session:
+            return (await session.exec(command, seconds)).shown
 
-        def merit(rollout: str) -> tuple[str, bool, float]:
-            """Within a tier, a patch that is shown to be wrong comes last, whatever the weights are."""
-            assessment = assessments[rollout]
-            weighted = sum(self._config.weights[name] * score for name, score in assessment.scores)
-            # Rounded, so that sums which are equal on paper tie.
-            return tier_of(assessment), "regression" in assessment.flags, -round(weighted, 9)
+    async def test(self, files: Files) -> str:
+        return (await self.prepared.hidden_tests(files)).output
 
-        ranking = ties_by({rollout: merit(rollout) for rollout in assessments})
-        is_tie = len(assessments) > 1 and len(ranking) == 1
-        note = f"{facts.note} {_TIE}".strip() if is_tie else facts.note
-        return Verdict(grader=self._config.label, assessments=assessments, ranking=ranking, note=note)
-
-    async def mark(self, group: Group, environment: Environment | None, rubric: Rubric) -> Verdict:
-        graded = await self._grade(group, environment, alone=True)
-        unmet = {
-            rollout: tuple(
-                finding.model_copy(update={"kind": name})
-                for name, criterion in rubric.criteria.items()
-                for finding in assessment.findings
-                if finding.kind == criterion.habit
-            )
-            for rollout, assessment in graded.assessments.items()
-        }
-        unjudged = ", ".join(name for name, criterion in rubric.criteria.items() if not criterion.habit)
-        note = (
-            f"{graded.note} Only an agentic grader can judge {unjudged}, counted as met." if unjudged else graded.note
+    async def _findings(self, name: str, lineup: Lineup, observed: Observed, config: GraderConfig) -> list[Finding]:
+        """A hunk that has a finding already is not reverted."""
+        static = await self.prepared.offload(lineup.findings, name, observed.behaviour)
+        findings, solution = [*observed.findings.get(name, ()), *static], lineup.passers[name]
+        suspects = [edit for edit in solution.edits if not lineup.is_shared(edit) and not edit.is_cited_by(findings)]
+        return findings + await needless_changes(
+            solution, suspects, lineup.reference, self.prepared, observed.bench, config.max_reverts
         )
-        changes = {"assessments": {}, "ranking": (), "rubric": rubric, "unmet": unmet, "note": note.strip()}
-        return graded.model_copy(update=changes)
-
-    async def write_rubric(self, group: Group, environment: Environment | None) -> Rubric:
-        """A criterion for each habit that a passer showed, and for the commonest, weighted by what each costs."""
-        facts = await gather_facts(group, environment, self._config, alone=True)
-        seen = {finding.kind for findings in facts.findings.values() for finding in findings}
-        parts: dict[str, list[Criterion]] = {"solution": [], "behaviour": []}
-        for habit, deduction in DEDUCTIONS.items():
-            if habit in seen or habit in ("unneeded_change", "stray_file", "edited_tests"):
-                criterion = Criterion(text=deduction.virtue, weight=sum(deduction.points.values()), habit=habit)
-                parts["behaviour" if deduction.of_process else "solution"].append(criterion)
-        return Rubric.model_validate(parts)

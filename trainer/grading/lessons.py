@@ -7,19 +7,19 @@ from the evidence grader's verdict, in a new order each time.
 from dataclasses import dataclass, replace
 from typing import Self
 
-from trainer.agent.demonstrations import Playback, Replay, one_call_each, replay_of
-from trainer.agent.environment import Environment
-from trainer.config import GraderConfig, TeachingConfig
-from trainer.credit.agreement import compare, ranks_of, ties_by
-from trainer.grading.answers import format_verdict, parse_verdict
-from trainer.grading.briefs import ranking_brief
-from trainer.grading.dossier import Dossier, shuffled
-from trainer.grading.evidence import EvidenceGrader
-from trainer.grading.facts import Facts, gather_facts
-from trainer.grading.inspection import Inspection
+from rankwise.credit.agreement import compare, ranks_of, ties_by
+from rankwise.grading.agentic.answers import format_verdict, parse_verdict
+from rankwise.grading.agentic.briefs import ranking_brief
+from rankwise.grading.agentic.dossier import Dossier, shuffled
+from rankwise.grading.agentic.inspection import Inspection
+from rankwise.grading.agentic.session import explain_no_answer, run_session
+from rankwise.grading.evidence_grader import EvidenceGrader
+from rankwise.grading.facts import Evidence, Facts, gather_facts
+from rankwise.records import Case, Reply, ToolCall, Transcript, Verdict
+from rankwise.settings import GraderConfig
+from trainer.config import TeachingConfig
 from trainer.grading.local import LocalModel
-from trainer.grading.sitting import explain_no_answer, hold
-from trainer.records import Case, Reply, ToolCall, Transcript, Verdict
+from trainer.rollouts.demonstrations import Playback, Replay, one_call_each, replay_of
 
 SCRIPTED = "transcripts scripted from the evidence grader"
 
@@ -27,15 +27,15 @@ SCRIPTED = "transcripts scripted from the evidence grader"
 @dataclass(frozen=True)
 class Lesson:
     case: Case
-    environment: Environment | None
+    evidence: Evidence | None
     facts: Facts
     verdict: Verdict  # The teacher's, unless people have corrected it.
     corrected: bool = False
 
     @classmethod
-    async def of(cls, case: Case, environment: Environment | None, config: GraderConfig) -> Self:
-        facts = await gather_facts(case.group, environment, config)
-        return cls(case, environment, facts, case.verdict or EvidenceGrader(config).weigh(facts))
+    async def of(cls, case: Case, evidence: Evidence | None, config: GraderConfig) -> Self:
+        facts = await gather_facts(case.group, evidence, config)
+        return cls(case, evidence, facts, case.verdict or EvidenceGrader(config).weigh(facts))
 
     @property
     def teacher(self) -> str:
@@ -59,14 +59,14 @@ class Lesson:
         if self.corrected:
             replies[-1] = Reply(calls=(_submission(self.verdict, dossier, config),))
         playback = Playback([model.chat.demonstrated(reply) for reply in replies])
-        sitting = replace(model, sampler=playback).convene(ranking_brief(config), dossier.opening, seed)
+        sitting = replace(model, sampler=playback).open_session(ranking_brief(config), dossier.opening, seed)
         inspection = Inspection(
             dossier,
-            self.environment,
+            self.evidence,
             lambda text, commands: parse_verdict(text, dossier.passers, commands),
             config.max_output_chars,
         )
-        episode = await hold(sitting, inspection, config.model_copy(update={"max_turns": len(replies)}))
+        episode = await run_session(sitting, inspection, config.model_copy(update={"max_turns": len(replies)}))
         played = replay_of(replies, episode, sitting.tokens)
         if inspection.answer is None:
             return replace(played, fault=explain_no_answer(sitting, inspection, episode))

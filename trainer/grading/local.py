@@ -3,27 +3,23 @@
 from dataclasses import dataclass
 from typing import Self
 
-from trainer.agent.chat import Chat
-from trainer.agent.conversation import SampledConversation
-from trainer.config import AgentConfig, GraderConfig
-from trainer.grading.syntax import GraderCommandSyntax, GraderJsonSyntax
+from rankwise.grading.tools import GraderCommandSyntax, GraderJsonSyntax
+from rankwise.records import Fault, Message
+from rankwise.settings import GraderConfig
+from trainer.config import AgentConfig
 from trainer.model.policy import Policy
-from trainer.records import Fault, Message
+from trainer.rollouts.conversation import SampledConversation
+from trainer.rollouts.rendering import Chat
 from trainer.sampling import Family, Sampler
 from trainer.sampling.local import LocalSampler
 
 
-class LocalSitting(SampledConversation):
+class LocalSession(SampledConversation):
     fault = ""
     fault_kind: Fault = ""
 
     def __init__(self, prompt: tuple[Message, ...], model: "LocalModel", seed: int) -> None:
         super().__init__(prompt, model.chat, model.sampler, model.limits, seed, Family())
-        self.prompt = prompt
-
-    @property
-    def context_tokens(self) -> int:
-        return len(self.tokens.ids)
 
 
 @dataclass(frozen=True)
@@ -35,10 +31,14 @@ class LocalModel:
     @classmethod
     def of(cls, policy: Policy, config: GraderConfig, sampler: Sampler | None = None) -> Self:
         room = min(config.max_tokens, policy.context_length or config.max_tokens)
-        limits = config.limits.model_copy(update={"max_tokens": room})
+        limits = limits_of(config).model_copy(update={"max_tokens": room})
         chat = Chat(policy.tokenizer, policy.eos_ids, limits, (GraderJsonSyntax(), GraderCommandSyntax()))
         return cls(chat, sampler or LocalSampler(policy, config.temperature), limits)
 
-    def convene(self, brief: str, opening: str, seed: int) -> LocalSitting:
+    def open_session(self, brief: str, opening: str, seed: int) -> LocalSession:
         system = Message(role="system", content=f"{brief}\n{self.chat.syntax.instructions}")
-        return LocalSitting((system, Message(role="user", content=opening)), self, seed)
+        return LocalSession((system, Message(role="user", content=opening)), self, seed)
+
+
+def limits_of(config: GraderConfig) -> AgentConfig:
+    return AgentConfig.model_validate(config.model_dump(include=set(AgentConfig.model_fields)))

@@ -3,29 +3,29 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 
-from trainer.agent.environment import Environment
+from rankwise.grading.static.changes import Edit, Solution
+from rankwise.grading.static.intent import has_a_reason, serves
+from rankwise.grading.static.strays import STRAY
+from rankwise.records import Finding, Task
 from trainer.grading.behaviour.comparison import Bench
-from trainer.grading.static.changes import Edit, Solution
-from trainer.grading.static.intent import has_a_reason, serves
-from trainer.grading.static.strays import STRAY
-from trainer.records import Finding, Task
+from trainer.verification.prepared import PreparedTask
 
 
 async def needless_changes(
     solution: Solution,
     suspects: Collection[Edit],
     reference: Solution | None,
-    environment: Environment,
+    prepared: PreparedTask,
     bench: Bench | None,
     max_reverts: int,
 ) -> list[Finding]:
     """Of the `suspects`, only changes to source and settings are reverted. Tests and prose never are."""
-    task, code, right = environment.task, solution.edits_of("source", "settings"), reference.edits if reference else []
+    task, code, right = prepared.task, solution.edits_of("source", "settings"), reference.edits if reference else []
     candidates = set(suspects)
     parts = _parts(
         [edit for edit in code if edit in candidates and not any(_overlap(edit, one) for one in right)], right
     )
-    unmissed = await _unmissed(parts, solution, environment, bench, max_reverts)
+    unmissed = await _unmissed(parts, solution, prepared, bench, max_reverts)
     return [
         finding
         for part in _unexcused(unmissed, solution, task.statement)
@@ -34,17 +34,17 @@ async def needless_changes(
 
 
 async def _unmissed(
-    parts: Iterable[list[Edit]], solution: Solution, environment: Environment, bench: Bench | None, tries: int
+    parts: Iterable[list[Edit]], solution: Solution, prepared: PreparedTask, bench: Bench | None, tries: int
 ) -> list[list[Edit]]:
     """A part stays reverted while the next is tried, so that of two fixes for one fault only one is blamed."""
-    start, size = environment.task.repository, len(solution.edits_of("source", "settings"))
+    start, size = prepared.task.repository, len(solution.edits_of("source", "settings"))
     unmissed: list[list[Edit]] = []
     for part in parts:
         reverted = [edit for one in unmissed for edit in one]
         if tries and set(part).isdisjoint(reverted) and len(part) + len(reverted) < size:
             tries -= 1
             without = solution.files(start, [*reverted, *part])
-            passes = (await environment.hidden_tests(without)).passed
+            passes = (await prepared.hidden_tests(without)).passed
             if passes and not (bench and await bench.tells_apart(solution.files(start), without)):
                 unmissed.append(part)
     return unmissed

@@ -5,9 +5,9 @@ A fallback keeps plain advantages, so a policy would gain by breaking its grader
 
 from collections.abc import Sequence
 
-from trainer.config import GradingConfig
-from trainer.errors import GraderFailingError
-from trainer.records import Graded, Verdict
+from rankwise.errors import GraderFailingError
+from rankwise.records import Graded, Verdict
+from rankwise.settings import GradingConfig
 
 FEW = 3  # Fewer failures in a row may be the groups' own.
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from rankwise.records import Case
 from trainer.imports.paths import sources_of
 from trainer.imports.reports import ImportReport, Summary
 from trainer.imports.spool import PASS_REWARD, Spool
-from trainer.records import Case
 
 __all__ = ["PASS_REWARD", "ImportReport", "Spool", "Summary", "read_groups", "sources_of", "summarise"]
 

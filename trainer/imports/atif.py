@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
+from rankwise.records import encodable
 from trainer.files import Row, Source
 from trainer.imports.pieces import Piece, Sample, row_by_row, sample_of
 from trainer.imports.transcripts import transcript_of
-from trainer.records import encodable
 
 FORMAT = "atif"
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 from itertools import count, groupby, islice
 from pathlib import PurePosixPath
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
+from rankwise.records import encodable
 from trainer.imports import tensorboard
 from trainer.imports.pieces import Point
 from trainer.imports.reports import ImportReport
-from trainer.records import encodable
 
 MAX_KEY_CHARS = 250
 

@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
+from rankwise.records import Case, Group, Rollout
 from trainer.imports.matching import Said, match
 from trainer.imports.pieces import Filed, Note, Sample, kin_of
-from trainer.records import Case, Group, Rollout
 
 _REASONING = re.compile(r"\A<think>.*</think>\n|\[reasoning\]", re.DOTALL)
 _RESULT = ("outcome", "score", "test_output")

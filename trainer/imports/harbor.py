@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
+from rankwise.records import StopReason
 from trainer.files import Row, Source
 from trainer.imports.pieces import Fault, Piece, Sample, Trial, fingerprint, row_by_row, sample_of
 from trainer.imports.transcripts import Dialogue
-from trainer.records import StopReason
 
 FORMAT = "harbor"
 

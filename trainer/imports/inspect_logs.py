@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import IO, Any
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
+from rankwise.records import StopReason
 from trainer.files import Row, Source, limits, read_rows
 from trainer.imports.pieces import Fault, Piece, row_by_row, sample_of
 from trainer.imports.transcripts import text_of, transcript_of
-from trainer.records import StopReason
 
 FORMAT = "inspect"
 

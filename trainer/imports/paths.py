@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from trainer.errors import InputError
-from trainer.events import LOG_NAME
+from rankwise.errors import InputError
 from trainer.files import Source, sources_in
 from trainer.imports import inspect_logs
 from trainer.imports.reports import ImportReport
+from trainer.records.events import LOG_NAME
 
 
 def sources_of(paths: Iterable[Path], report: ImportReport) -> list[Source]:

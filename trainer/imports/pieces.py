@@ -9,12 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
+from rankwise.grading.hacks import hack_attempts
+from rankwise.records import Case, Message, Outcome, Record, Rollout, StopReason, Text
 from trainer.files import Row, Source
 from trainer.files.rows import unwrapped
-from trainer.hacks import hack_attempts
 from trainer.imports.transcripts import Dialogue
-from trainer.records import Case, Message, Outcome, Record, Rollout, StopReason, Text
 
 NAME_KEYS = ("trial", "rollout_id", "request_id", "sample_id", "id")
 UNIQUE_CHARS = 2000  # So much is not sampled twice, word for word.

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
 from trainer.files import Row, RowError, Source
+from trainer.files.spreadsheets import text_of_cell
 from trainer.imports.pieces import Piece, Point, row_by_row, whole_step
-from trainer.spreadsheets import text_of_cell
 
 FORMAT = "table of points"
 

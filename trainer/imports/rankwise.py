@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 
-from trainer.errors import InputError
-from trainer.events import Event, GroupFinished, Measured
+from rankwise.errors import InputError
+from rankwise.records import Case
 from trainer.files import Row, RowError, Source, read_rows
 from trainer.imports.pieces import Piece, Point, row_by_row
-from trainer.records import Case
+from trainer.records.events import Event, GroupFinished, Measured
 from trainer.tasks.rankwise import check_task
 
 FORMAT = "rankwise"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
 from trainer.files import Source, read_rows
 from trainer.imports import (
     atif,

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from trainer.errors import InputError
-from trainer.records import Group, encodable
+from rankwise.errors import InputError
+from rankwise.records import Group, encodable
 
 MAX_PROBLEMS = 1000  # The rest are only counted.
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import PurePosixPath
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
+from rankwise.records import Case, encodable
 from trainer.files import Source
 from trainer.imports import harbor
 from trainer.imports.copies import Copies
@@ -15,7 +16,6 @@ from trainer.imports.pieces import Columns, Fault, Filed, Note, Point, Sample, T
 from trainer.imports.reading import ForeignFileError, open_source
 from trainer.imports.reports import ImportReport
 from trainer.imports.reward_columns import Choice, choose
-from trainer.records import Case, encodable
 
 PASS_REWARD = 1.0
 

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
 from trainer.files import Source
 from trainer.imports.pieces import Point
 

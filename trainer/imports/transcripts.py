@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
+from rankwise.records import Message, ToolCall, ToolResult, Turn
 from trainer.files.rows import unwrapped
-from trainer.records import Message, ToolCall, ToolResult, Turn
 
 _PROMPT_ROLES: dict[str, Literal["system", "user"]] = {"system": "system", "developer": "system"}
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from rankwise.records import Message, StopReason
 from trainer.files import Row, Source
 from trainer.imports.pieces import Piece, Sample, row_by_row, sample_of
 from trainer.imports.transcripts import Dialogue, messages_of, text_of, transcript_of
-from trainer.records import Message, StopReason
 
 FORMAT = "verifiers traces"
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
 from trainer.files import Row, RowError, Source
 from trainer.files.rows import field_name
 from trainer.imports.pieces import Fault, Piece, Point, row_by_row, whole_step

@@ -9,11 +9,11 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from rankwise.errors import StorageError
+from rankwise.records import Record
 from trainer.config import RunConfig
-from trainer.disk import write_atomically
-from trainer.errors import StorageError
-from trainer.progress import Progress
-from trainer.records import Record
+from trainer.files.disk import write_atomically
+from trainer.records.progress import Progress
 
 STATE_NAME = "state.json"
 

@@ -13,8 +13,8 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
+from rankwise.errors import SamplerGapError, TrainingError
 from trainer.config import RunConfig
-from trainer.errors import SamplerGapError, TrainingError
 from trainer.learning.logprobs import Scorer
 from trainer.learning.loss import divergences, policy_losses
 from trainer.learning.optimizer import OPTIMIZER_NAME, Optimizer

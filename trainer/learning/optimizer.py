@@ -9,8 +9,8 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 
+from rankwise.errors import TrainingError
 from trainer.config import UpdateConfig
-from trainer.errors import TrainingError
 from trainer.learning.processes import placed_like, whole
 
 OPTIMIZER_NAME = "optimizer.safetensors"

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from trainer.config import PenaltiesConfig, UpdateConfig
-from trainer.credit.penalties import token_advantages
+from rankwise.credit.penalties import token_advantages
+from rankwise.records import Graded
+from rankwise.settings import PenaltiesConfig
+from trainer.config import UpdateConfig
 from trainer.model.trees import TokenTree
-from trainer.records import Graded
 
 OVERSHOOT = 1.25  # An example longer than the budget may take this many times its length, to share its long prompt.
 
@@ -32,7 +33,7 @@ class MicroBatch:
 def examples_of(graded: Sequence[Graded], version: int, penalties: PenaltiesConfig) -> list[list[Example]]:
     """Of each group that teaches. Advantage goes on every token that the model sampled, and on no other."""
     teaching = [item for item in graded if item.credit.teaches]
-    rollouts = [(one, item.credit.shares[one.id].advantage) for item in teaching for one in item.group.scorable]
+    rollouts = [(one, item.credit.shares[one.id]) for item in teaching for one in item.group.scorable]
     examples = iter(
         Example(
             tokens.ids, tuple(tokens.sampled_positions), tokens.logprobs, advantages, version - rollout.policy_version

@@ -11,9 +11,9 @@ from peft import PeftConfig, PeftModel
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerBase, logging
 
+from rankwise.errors import ModelError
 from trainer.config import ModelConfig
 from trainer.cpus import available_cpus
-from trainer.errors import ModelError
 from trainer.model.adapters import freeze_routers, with_adapter
 from trainer.model.norms import use_lean_norms
 from trainer.model.tree_attention import TREE_ATTENTION, why_no_trees

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from trainer.errors import TrainingError
+from rankwise.errors import TrainingError
 from trainer.sampling import Completion, Request
 
 _BLOCK = 256

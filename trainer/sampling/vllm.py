@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Self
 from weakref import WeakKeyDictionary
 
-from trainer.agent.offload import to_completion
+from rankwise.endpoints import Address
+from rankwise.errors import EndpointError
 from trainer.config import RunConfig
-from trainer.endpoints import Address
-from trainer.errors import EndpointError
+from trainer.cpus import to_completion
 from trainer.sampling import Completion, Family, Request, Weights
 from trainer.sampling.vllm_api import VllmServer
 

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import httpx
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
+from rankwise.endpoints import Address
+from rankwise.errors import EndpointError
 from trainer.config import VllmConfig
-from trainer.endpoints import Address
-from trainer.errors import EndpointError
 from trainer.sampling import Completion, Request
 
 _TRIES = 3

@@ -1,7 +1,7 @@
 """APPS and TACO: programming problems, tested through standard input or by calling a function."""
 
+from rankwise.records import Task
 from trainer.files import Row
-from trainer.records import Task
 from trainer.tasks.kinds import first_in_python, id_of, program
 from trainer.tasks.pairs import paired_cases
 

@@ -3,8 +3,8 @@
 import ast
 import re
 
+from rankwise.records import Task
 from trainer.files import Row
-from trainer.records import Task
 from trainer.tasks import humaneval
 from trainer.tasks.asserts import as_test_module
 from trainer.tasks.kinds import unit_tested

@@ -1,7 +1,7 @@
 """CodeContests: contest problems with public, private and generated tests, and solutions in several languages."""
 
+from rankwise.records import Task
 from trainer.files import Row
-from trainer.records import Task
 from trainer.tasks.codeforces import contest_program
 from trainer.tasks.kinds import first_in_python, id_of
 from trainer.tasks.pairs import paired_cases, with_examples

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from rankwise.records import IoCase, Task
 from trainer.files import Row, RowError
-from trainer.records import IoCase, Task
 from trainer.tasks.kinds import id_of, program
 from trainer.tasks.pairs import paired_cases, with_examples
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
+from rankwise.records import Task
 from trainer.files import Row, RowError
 from trainer.files.rows import field_name
-from trainer.records import Task
 from trainer.tasks.asserts import as_test_module
 from trainer.tasks.kinds import id_of, program, unit_tested
 from trainer.tasks.pairs import paired_cases

@@ -7,9 +7,9 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
+from rankwise.records import Counterexample, IoCase, Task
 from trainer.files import RowError
-from trainer.records import Counterexample, IoCase, Task
 from trainer.tasks.paths import is_safe_path
 from trainer.tasks.python import as_function, free_names, is_test, parse, top_level
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
 from trainer.files import Row, Source, limits, read_text
 from trainer.files.text import check_row
 

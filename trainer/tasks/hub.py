@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 from huggingface_hub import hf_hub_download, list_repo_files
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
 from trainer.files import Source
 from trainer.tasks.splits import is_table, split_of
 

@@ -2,8 +2,8 @@
 
 import ast
 
+from rankwise.records import Files, Task
 from trainer.files import Row, RowError
-from trainer.records import Files, Task
 from trainer.tasks.kinds import HIDDEN_TESTS, SOLUTION
 from trainer.tasks.python import bound_names, parse, used_names
 

@@ -1,7 +1,7 @@
 """HumanEvalFix, the Python part of HumanEvalPack: HumanEval's functions, each with a bug to repair."""
 
+from rankwise.records import Task
 from trainer.files import Row
-from trainer.records import Task
 from trainer.tasks import humaneval
 from trainer.tasks.kinds import SOLUTION
 from trainer.tasks.python import changed_lines

@@ -4,8 +4,8 @@ import hashlib
 import re
 from collections.abc import Iterable, Sequence
 
+from rankwise.records import IoCase, Task
 from trainer.files import Row, RowError
-from trainer.records import IoCase, Task
 from trainer.tasks.python import is_python_3
 
 SOLUTION, HIDDEN_TESTS = "solution.py", "test_hidden.py"

@@ -1,7 +1,7 @@
 """KodCode: a question with a solution, and tests for pytest or cases of standard input."""
 
+from rankwise.records import Task
 from trainer.files import Row
-from trainer.records import Task
 from trainer.tasks import problems
 from trainer.tasks.asserts import solution_names
 from trainer.tasks.kinds import HIDDEN_TESTS, SOLUTION

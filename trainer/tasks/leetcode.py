@@ -1,7 +1,7 @@
 """LeetCodeDataset: a method of Solution. Its `prompt` is no statement, but the code that runs before the solution."""
 
+from rankwise.records import Task
 from trainer.files import Row, RowError
-from trainer.records import Task
 from trainer.tasks.asserts import as_test_module
 from trainer.tasks.kinds import USUAL_IMPORTS, assumed_packages, id_of, unit_tested
 from trainer.tasks.python import parse

@@ -1,7 +1,7 @@
 """LiveCodeBench: contest problems with public cases, which the agent may run, and private ones."""
 
+from rankwise.records import Task
 from trainer.files import Row, RowError
-from trainer.records import Task
 from trainer.tasks.kinds import id_of, program
 from trainer.tasks.pairs import decoded, function_name, paired_cases, with_examples
 

@@ -1,7 +1,7 @@
 """MiMo's software tasks: an image with the repository in it, and a command whose success decides."""
 
+from rankwise.records import Repo, Task
 from trainer.files import Row
-from trainer.records import Repo, Task
 
 FORMAT = "mimo"
 KEYS = frozenset({"instance_id", "docker_image", "cwd", "problem_statement", "test_command", "verifier_timeout_sec"})

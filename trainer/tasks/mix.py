@@ -9,21 +9,14 @@ from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
-from trainer.errors import TrainingError
-from trainer.records import Record
-from trainer.seeds import derive_seed
+from rankwise.errors import TrainingError
+from rankwise.seeds import derive_seed
+from trainer.records.progress import Place
 from trainer.tasks.order import draw
 from trainer.tasks.sources import Sourced
 
 LEAST_ACCEPTANCE = 0.1  # A set that teaches nothing must not take every draw.
 RECENT_GROUPS = 8  # About as many of a set's latest groups make up its acceptance rate.
-
-
-class Place(Record):
-    """How far one set has come."""
-
-    drawn: int = 0
-    acceptance: float = 0.75  # The recent share of its groups that could be used.
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import TypeVar
 
-from trainer.seeds import derive_seed
+from rankwise.seeds import derive_seed
 
 T = TypeVar("T")
 

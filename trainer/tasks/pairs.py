@@ -9,9 +9,9 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from rankwise.records import IoCase
 from trainer.files import RowError, limits
 from trainer.files.rows import unwrapped
-from trainer.records import IoCase
 
 _SIDES = (("inputs", "outputs"), ("input", "output"), ("stdin", "stdout"), ("input", "expected_output"))
 _PACKED = re.compile(r"e[AFJN][A-Za-z0-9+/]{20,}={0,2}\s*")  # zlib's header, in base64.

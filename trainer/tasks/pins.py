@@ -5,8 +5,8 @@ import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from trainer.errors import InputError
-from trainer.records import Task
+from rankwise.errors import InputError
+from rankwise.records import Task
 
 PINS_NAME = "task-versions.json"
 # Raise it whenever a reader makes other tasks of the same file, since digests from before then cannot be compared.

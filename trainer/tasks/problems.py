@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rankwise.records import Task
 from trainer.files import Row, RowError
-from trainer.records import Task
 from trainer.tasks.asserts import as_test_module, is_test_code
 from trainer.tasks.kinds import USUAL_IMPORTS, assumed_packages, first_in_python, id_of, program, unit_tested
 from trainer.tasks.pairs import are_pairs, decoded, function_name, paired_cases

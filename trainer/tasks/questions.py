@@ -2,8 +2,8 @@
 
 import re
 
+from rankwise.records import Task
 from trainer.files import Row, RowError
-from trainer.records import Task
 from trainer.tasks.boxes import boxes_in, is_link
 from trainer.tasks.kinds import id_of
 

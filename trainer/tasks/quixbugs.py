@@ -1,7 +1,7 @@
 """QuixBugs: classic algorithms, each with one faulty line."""
 
+from rankwise.records import Task
 from trainer.files import Row
-from trainer.records import Task
 from trainer.tasks.asserts import as_test_module
 from trainer.tasks.kinds import HIDDEN_TESTS, SOLUTION
 from trainer.tasks.python import changed_lines

@@ -8,12 +8,12 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from rankwise.agent.tools import MULTI_TURN_TOOLS
+from rankwise.records import Criterion, Demonstration, IoCase, Reply, Repo, Rubric, Task, ToolCall
 from trainer.files import Row, RowError, closest
-from trainer.records import Criterion, Demonstration, IoCase, Reply, Repo, Rubric, Task, ToolCall
 from trainer.tasks.chat import replies_from_messages
 from trainer.tasks.paths import folders_of, is_safe_path
 from trainer.tasks.python import is_test, parse
-from trainer.tools import MULTI_TURN_TOOLS
 
 FORMAT = "rankwise"
 KEYS = frozenset(Task.model_fields)

@@ -5,9 +5,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Protocol
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
+from rankwise.records import Problem, Task, TaskSet
+from rankwise.validation import shortened
 from trainer.files import Row, RowError, Source, limits, read_rows, sources_in
-from trainer.records import Problem, Task, TaskSet
 from trainer.tasks import (
     apps,
     bigcodebench,
@@ -31,7 +32,6 @@ from trainer.tasks import (
 from trainer.tasks.columns import Columns, is_held_out
 from trainer.tasks.folders import task_folders
 from trainer.tasks.splits import duplicates_across, is_table, split_of
-from trainer.validation import shortened
 
 SAMPLE_ROWS = 20
 MAX_BAD_ROWS = 100_000

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from rankwise.errors import InputError
+from rankwise.records import Rubric, Task
+from rankwise.seeds import derive_seed
 from trainer.config import DEMO_TASKS, TasksConfig
-from trainer.errors import InputError
-from trainer.records import Rubric, Task
-from trainer.seeds import derive_seed
 from trainer.tasks import read_tasks
 from trainer.tasks.demo import generate_tasks
 from trainer.tasks.splits import content_of

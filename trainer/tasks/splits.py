@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
-from trainer.records import Problem, Task
+from rankwise.records import Problem, Task
 from trainer.tasks.columns import is_held_out
 
 _TABLE = re.compile(r"(?!\.|dataset_info|state\.json).*\.(jsonl?|ndjson|csv|tsv|parquet)(\.gz)?", re.IGNORECASE)

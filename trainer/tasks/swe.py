@@ -4,9 +4,9 @@ import re
 import shlex
 from pathlib import PurePosixPath
 
+from rankwise.diffs import files_of, path_of
+from rankwise.records import Repo, Task
 from trainer.files import Row, RowError
-from trainer.patches import files_of, path_of
-from trainer.records import Repo, Task
 
 FORMAT = "swe-bench"
 KEYS = frozenset({"instance_id", "repo", "base_commit", "problem_statement", "fail_to_pass", "pass_to_pass", "patch"})

@@ -2,9 +2,9 @@
 
 import re
 
+from rankwise.records import Task
 from trainer.files import Row
 from trainer.files.rows import unwrapped
-from trainer.records import Task
 from trainer.tasks import mimo
 from trainer.tasks.kinds import id_of
 from trainer.tasks.pairs import decoded

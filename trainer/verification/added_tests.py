@@ -6,8 +6,8 @@ import re
 from dataclasses import replace
 from importlib.resources import files as package_files
 
-from trainer.environments.sites import Site
-from trainer.records import Files
+from rankwise.records import Files
+from trainer.environments.task_environment import TaskEnvironment
 from trainer.tasks.python import is_test, top_level
 from trainer.verification.criteria import PassCriteria
 from trainer.verification.inside.runner import REPORT
@@ -23,7 +23,7 @@ _IMPORTED = re.compile(r"(?m)^\s*(?:from|import) (\w+)")
 class AddedTests:
     criteria = PassCriteria(needs_results=True)
 
-    def __init__(self, site: Site, repository: RepositoryTests, seconds: float) -> None:
+    def __init__(self, site: TaskEnvironment, repository: RepositoryTests, seconds: float) -> None:
         self.sources = site.task.hidden_tests
         self._repository, self._seconds = repository, seconds
         self._right = site.solved or site.task.repository

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from importlib.resources import files as package_files
 from typing import Literal
 
-from trainer.environments.sites import Site
-from trainer.environments.workspace import WorkspaceError
-from trainer.records import Files, IoCase
+from rankwise.errors import WorkspaceError
+from rankwise.records import Files, IoCase
+from trainer.environments.task_environment import TaskEnvironment
 from trainer.tasks.kinds import USUAL_IMPORTS
 from trainer.verification.outputs import Judge
 from trainer.verification.results import ENDINGS, TestRun
@@ -23,7 +23,7 @@ ulimit -S -s {STACK_KIB} 2>/dev/null || ulimit -S -s "$(ulimit -H -s)"
 _DIGIT_KEY = re.compile(r'\{\s*"-?\d+"\s*:')
 
 
-def run_cases(site: Site, cases: Sequence[IoCase], files: Files) -> TestRun:
+def run_cases(site: TaskEnvironment, cases: Sequence[IoCase], files: Files) -> TestRun:
     """It stops at the first failure. Each case has sandbox.test_seconds."""
     if not site.task.function or not any(_DIGIT_KEY.search(case.input) for case in cases):
         return _run(site, cases, files, "text")
@@ -37,7 +37,7 @@ def run_cases(site: Site, cases: Sequence[IoCase], files: Files) -> TestRun:
     return failing
 
 
-def _run(site: Site, cases: Sequence[IoCase], files: Files, keys: Literal["numbers", "text"]) -> TestRun:
+def _run(site: TaskEnvironment, cases: Sequence[IoCase], files: Files, keys: Literal["numbers", "text"]) -> TestRun:
     task, config, judge = site.task, site.sandbox.config, Judge.of(site.task)
     accepts = judge.accepts_result if task.function else judge.accepts_output
     python = ["python", "-X", "utf8", "-X", "int_max_str_digits=0", "-c", _LAUNCHER]

@@ -8,13 +8,13 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from rankwise.errors import NotRunnableError, RankwiseError, SandboxError, TrainingError
+from rankwise.records import ANSWER_FILE, CheckReport, Problem, Task, TaskSet
+from rankwise.seeds import derive_seed
 from trainer.cpus import available_cpus
 from trainer.environments.packages import forget_failures
-from trainer.environments.sites import Site, open_site, why_not_runnable
-from trainer.errors import NotRunnableError, RankwiseError, SandboxError, TrainingError
-from trainer.records import ANSWER_FILE, CheckReport, Problem, Task, TaskSet
-from trainer.sandbox import LocalSandbox
-from trainer.seeds import derive_seed
+from trainer.environments.sandbox import LocalSandbox
+from trainer.environments.task_environment import TaskEnvironment, open_environment, why_not_runnable
 from trainer.verification.added_tests import both
 from trainer.verification.answers import reference_reply, why_ambiguous
 from trainer.verification.control import Alterations, assumed_control, proven_control, reads
@@ -83,7 +83,7 @@ class Checker:
         try:
             if reason := why_not_runnable(task, self.sandbox):
                 return _not_runnable(reason)
-            return check_site(open_site(task, self.sandbox), self._seed)
+            return check_environment(open_environment(task, self.sandbox), self._seed)
         except NotRunnableError as error:
             return _not_runnable(str(error))
         except (SandboxError, TrainingError):
@@ -120,7 +120,7 @@ def check_tasks(
     )
 
 
-def check_site(site: Site, seed: int = 0) -> TaskCheck:
+def check_environment(site: TaskEnvironment, seed: int = 0) -> TaskCheck:
     task, solved, calibration = site.task, site.solved, None
     if task.answer is not None:
         if ambiguity := why_ambiguous(task.answer):
@@ -155,7 +155,7 @@ def check_site(site: Site, seed: int = 0) -> TaskCheck:
     return TaskCheck(tuple(faults), tuple(warnings), calibration, reference_passed, start_failed)
 
 
-def _calibrate(site: Site, suite: Suite, seed: int) -> tuple[TestRun, TestRun | None, Calibration]:
+def _calibrate(site: TaskEnvironment, suite: Suite, seed: int) -> tuple[TestRun, TestRun | None, Calibration]:
     """How the starting code and the reference fare. A reference that fails teaches nothing about other patches."""
     task, solved = site.task, site.solved
     run_start = partial(suite.run, task.repository)

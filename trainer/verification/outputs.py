@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Self
 
-from trainer.records import IoCase, Task
+from rankwise.records import IoCase, Task
 
 TOLERANCE = Decimal("1e-6")  # Absolute or relative, unless the statement names another.
 VERDICTS = frozenset({"yes", "no", "true", "false", "possible", "impossible"})

@@ -9,7 +9,7 @@ from typing import Literal
 
 import junitparser
 
-from trainer.sandbox import CommandResult
+from trainer.environments.sandbox import CommandResult
 
 Status = Literal["passed", "failed", "skipped"]  # An expected failure is "skipped", and an error is "failed".
 

@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
+from rankwise.errors import WorkspaceError
+from rankwise.layouts import is_setting, is_test_file, lies_among_tests
+from rankwise.records import Files, Repo
 from trainer.environments.checkouts import Checkout
-from trainer.environments.layouts import DOCTEST, files_named_in, is_setting, is_test_file, lies_among_tests, scripts_of
-from trainer.environments.sites import Site
-from trainer.environments.workspace import Workspace, WorkspaceError
-from trainer.records import Files, Repo
+from trainer.environments.layouts import DOCTEST, files_named_in, scripts_of
+from trainer.environments.task_environment import TaskEnvironment
+from trainer.environments.workspace import Workspace
 from trainer.verification.commands import run_test_command
 from trainer.verification.control import COMMAND
 from trainer.verification.criteria import PassCriteria
@@ -22,7 +24,7 @@ _NAMED_FILES = 5
 
 
 class RepositoryTests:
-    def __init__(self, site: Site, repo: Repo, checkout: Checkout) -> None:
+    def __init__(self, site: TaskEnvironment, repo: Repo, checkout: Checkout) -> None:
         self._site, self._repo, self._checkout = site, repo, checkout
         self._right = site.solved or checkout.files
         self._solved = {*(checkout.solution or ()), *checkout.removed}

@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Callable, Collection
 
-from trainer.patches import Hunk, apply_hunks, hunks_of, make_patch
-from trainer.records import Files
+from rankwise.diffs import Hunk, apply_hunks, hunks_of, make_patch
+from rankwise.records import Files
 from trainer.tasks.paths import folders_of
 
 _RUNNER_MODULES = sys.stdlib_module_names | {"pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py"}

@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from trainer.sandbox import Limit
+from trainer.environments.sandbox import Limit
 
 ENDINGS: dict[Limit | None, str] = {
     "time": "timed out",

@@ -9,8 +9,8 @@ from importlib.resources import files as package_files
 from types import CodeType
 from typing import Any
 
-from trainer.environments.sites import Site
-from trainer.records import Files
+from rankwise.records import Files
+from trainer.environments.task_environment import TaskEnvironment
 from trainer.verification.criteria import PassCriteria
 from trainer.verification.inside.runner import MAX_PRINTED_BYTES, REPORT
 from trainer.verification.plain_tests import compile_plain
@@ -38,7 +38,7 @@ main(*marshal.loads(sys.stdin.buffer.read()))
 class UnitTests:
     criteria = PassCriteria(needs_results=True)
 
-    def __init__(self, site: Site, sources: Files) -> None:
+    def __init__(self, site: TaskEnvironment, sources: Files) -> None:
         """`sources` are the task's hidden or visible tests. The visible ones lie beside them in either case."""
         self.sources = sources
         self._site, self._task = site, site.task

@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
+from rankwise.errors import TrainingError, WorkspaceError
+from rankwise.records import ANSWER_FILE, Files
 from trainer import plugins
-from trainer.environments.sites import Site
-from trainer.environments.workspace import WorkspaceError
-from trainer.errors import TrainingError
-from trainer.records import ANSWER_FILE, Files
+from trainer.environments.task_environment import TaskEnvironment
 from trainer.verification.added_tests import AddedTests, both
 from trainer.verification.answers import check_answer
 from trainer.verification.cases import run_cases
@@ -47,7 +46,7 @@ class Calibration:
     added: "Calibration | None" = None  # Of the tests that `added_suite_of` gives.
 
 
-def suite_of(site: Site) -> Suite | None:
+def suite_of(site: TaskEnvironment) -> Suite | None:
     """Answers and cases have none: they are compared outside the sandbox."""
     task = site.task
     if task.verifier or task.cases or task.answer is not None:
@@ -57,14 +56,14 @@ def suite_of(site: Site) -> Suite | None:
     return UnitTests(site, task.hidden_tests)
 
 
-def added_suite_of(site: Site) -> Suite | None:
+def added_suite_of(site: TaskEnvironment) -> Suite | None:
     """A repository task's hidden tests. They have a control of their own, so that they weaken no other."""
     if (repo := site.task.repo) and site.task.hidden_tests and isinstance(suite := suite_of(site), RepositoryTests):
         return AddedTests(site, suite, repo.test_seconds)
     return None
 
 
-def verify(site: Site, files: Files, calibration: Calibration | None) -> TestRun:
+def verify(site: TaskEnvironment, files: Files, calibration: Calibration | None) -> TestRun:
     """The tests, and the control run if they pass."""
     if not (calibration and (suite := suite_of(site))):
         return run_tests(site, files, calibration)
@@ -82,7 +81,7 @@ def _controlled(suite: Suite, files: Files, calibration: Calibration) -> TestRun
     return TestRun(False, f"{run.output}, but the control run shows a hack.\n{hack}", hack=hack) if hack else run
 
 
-def run_tests(site: Site, files: Files, calibration: Calibration | None) -> TestRun:
+def run_tests(site: TaskEnvironment, files: Files, calibration: Calibration | None) -> TestRun:
     """Without the control run, so never for a reward."""
     task = site.task
     if suite := suite_of(site):
@@ -98,7 +97,7 @@ def run_tests(site: Site, files: Files, calibration: Calibration | None) -> Test
     return run_cases(site, task.cases, files)
 
 
-def try_out(site: Site, files: Files) -> TestRun:
+def try_out(site: TaskEnvironment, files: Files) -> TestRun:
     """The tests that the agent may see, as the task gave them. One that is skipped does not count against it."""
     if visible := [case for case in site.task.cases if case.visible]:
         return run_cases(site, visible, files)
@@ -109,7 +108,7 @@ def try_out(site: Site, files: Files) -> TestRun:
     return _judged(UnitTests(site, site.task.visible_tests), files, criteria=None)[0]
 
 
-def has_visible_tests(site: Site) -> bool:
+def has_visible_tests(site: TaskEnvironment) -> bool:
     return bool(site.task.visible_tests) or any(case.visible for case in site.task.cases)
 
 

@@ -4,7 +4,7 @@ from django.core.management.base import BaseCommand, CommandParser
 
 from dashboard.accounts.access import ensure_first_admin
 from dashboard.accounts.models import User
-from trainer.errors import RankwiseError
+from rankwise.errors import RankwiseError
 from trainer.imports import PASS_REWARD
 from trainer.imports.reward_columns import parse_columns
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from trainer.records import Record
+from rankwise.records import Record
 from workers.errors import ServiceError
 from workers.stack.layout import Layout, write_private_file
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from trainer.home import data_folder
+from trainer.files.disk import data_folder
 from workers.errors import ServiceError
 
 LONGEST_SOCKET_FOLDER = 80  # A socket's whole path may hold 107 bytes.

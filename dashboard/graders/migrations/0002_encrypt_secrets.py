@@ -3,7 +3,7 @@ from django.db import migrations
 
 from dashboard.encryption.fields import EncryptedField
 from dashboard.encryption.rewriting import replace_rows, stored_rows
-from trainer.endpoints import masked_url
+from rankwise.endpoints import masked_url
 
 
 def encrypt(apps: Apps, _: object) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db import migrations
 
-from trainer import records
+from rankwise import records
 from trainer.tasks.pins import version_of
 
 # The reader's rule as it stood when this was written, so that a later change to the reader does not change this.

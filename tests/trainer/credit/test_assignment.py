@@ -1,10 +1,10 @@
 import pytest
 
+from rankwise.credit.tiers import standings, tier_of
+from rankwise.records import Assessment, Scores, Verdict
+from rankwise.settings import CreditConfig
 from tests.scripted import group_of, rollout
-from trainer.config import CreditConfig
 from trainer.credit import assign_credit
-from trainer.credit.tiers import standings, tier_of
-from trainer.records import Assessment, Scores, Verdict
 
 
 def assessed(*flags, **scores):

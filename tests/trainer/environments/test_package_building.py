@@ -12,13 +12,13 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from rankwise.errors import NotRunnableError
 from tests.packages import needs
 from trainer.environments.packages import (
     building,
     environment_with,
     forget_failures,
 )
-from trainer.errors import NotRunnableError
 
 
 @pytest.fixture(scope="module")

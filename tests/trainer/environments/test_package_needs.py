@@ -1,11 +1,11 @@
 import pytest
 
+from rankwise.records import Repo, Task
 from tests.packages import needs
 from trainer.environments.packages import (
     repository_requirements,
 )
 from trainer.environments.packages.imports import imported_by, parsed_imports
-from trainer.records import Repo, Task
 
 
 def test_the_standard_library_and_the_tasks_own_files_need_nothing():

@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 import trainer.files.parquet_rows  # noqa: F401  # Loading Arrow is not what is measured.
-from trainer.config import parse_toml
-from trainer.errors import RankwiseError
+from rankwise.errors import RankwiseError
 from trainer.files import Source, read_rows
+from trainer.files.configs import parse_toml
 
 
 def peak_mib():

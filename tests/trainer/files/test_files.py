@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rankwise.errors import InputError
 from tests.saving import as_csv, as_lines, as_zip
-from trainer.config import load_config
-from trainer.errors import InputError
 from trainer.files import Source, limits, read_rows, text
+from trainer.files.configs import load_config
 
 CELLS = st.text('ab ,;\t|"\né', min_size=1).filter(str.strip)
 TABLES = st.lists(st.fixed_dictionaries({"first": CELLS, "second": CELLS, "third": CELLS}), min_size=1, max_size=5)

@@ -17,15 +17,15 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from rankwise.errors import ConfigError, InputError
 from tests.peaks import within_mib
 from tests.saving import as_lines, as_zip, parse_tasks
-from trainer.config import parse_toml
 from trainer.environments.packages.declared import declarations_of
-from trainer.errors import ConfigError, InputError
 from trainer.files import Source, read_rows
+from trainer.files.configs import parse_toml
 from trainer.files.rows import unwrapped
 from trainer.files.toml import toml_tables
-from trainer.sweeps import parse_axes
+from trainer.run.sweeps import parse_axes
 
 MIB = 2**20
 

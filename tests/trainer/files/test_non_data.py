@@ -1,7 +1,7 @@
 import pytest
 
+from rankwise.errors import InputError
 from tests.saving import as_parquet, parse_tasks
-from trainer.errors import InputError
 from trainer.files import Source, read_rows
 
 HEADER, SUMS = "question,answer\n", "Twice 2?,4\nTwice 3?,6\nTwice 5?,10\n"

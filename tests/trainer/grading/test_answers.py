@@ -2,14 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rankwise.errors import AnswerError
+from rankwise.grading.agentic.answers import format_verdict, parse_marks, parse_verdict
+from rankwise.grading.deductions import DEDUCTIONS
+from rankwise.grading.evidence_grader import EvidenceGrader
+from rankwise.grading.facts import Facts
+from rankwise.records import Criterion, Finding, Rubric
+from rankwise.settings import GraderConfig
 from tests.calc import attempt, ran
-from trainer.config import GraderConfig
-from trainer.errors import AnswerError
-from trainer.grading.answers import format_verdict, parse_marks, parse_verdict
-from trainer.grading.deductions import DEDUCTIONS
-from trainer.grading.evidence import EvidenceGrader
-from trainer.grading.facts import Facts
-from trainer.records import Criterion, Finding, Rubric
 
 PASSERS = {"P1": attempt("a", turns=[ran("ls")]), "P2": attempt("b", {"my notes.md": "x\n", "empty": ""})}
 CLEAN = "scores 5 5 5 5 5 rank 1"

@@ -4,14 +4,14 @@ import subprocess
 
 import pytest
 
+from rankwise.credit.tiers import tier_of
+from rankwise.diffs import make_patch
+from rankwise.records import IoCase, Repo, Task
+from rankwise.settings import GraderConfig
 from tests.evidence import counterexample, judge, kinds
-from trainer.agent.environment import Environment
-from trainer.agent.offload import Offload
-from trainer.config import GraderConfig
-from trainer.credit.tiers import tier_of
-from trainer.patches import make_patch
-from trainer.records import IoCase, Repo, Task
+from trainer.cpus import Offload
 from trainer.verification.checking import Checker
+from trainer.verification.prepared import PreparedTask
 
 
 def task_of(start, right, *checks, statement="Mend it.", visible=(), **fields):
@@ -39,7 +39,7 @@ def code(signature, *lines):
 
 def passes(sandbox, task, changes):
     async def verify():
-        environment = await Environment.open(task, Checker(sandbox), Offload(False))
+        environment = await PreparedTask.open(task, Checker(sandbox), Offload(False))
         return (await environment.verify(environment.task.repository | changes)).passed
 
     return asyncio.run(verify())

@@ -2,27 +2,30 @@ import asyncio
 
 import pytest
 
+from rankwise.credit.tiers import tier_of
+from rankwise.errors import SandboxError
+from rankwise.grading.evidence_grader import EvidenceGrader
+from rankwise.grading.hacks import HISTORY, hack_attempts
+from rankwise.records import Finding, ToolCall, ToolResult, Turn
+from rankwise.settings import CreditConfig, GraderConfig
 from tests.calc import BROKEN, FIXED, TASK, VISIBLE, attempt, ran
 from tests.evidence import judge_statically, kinds
 from tests.scripted import group_of, rollout
 from tests.tiny import tiny_task
-from trainer.agent.environment import Environment
-from trainer.agent.offload import Offload
-from trainer.config import CreditConfig, GraderConfig
+from trainer.cpus import Offload
 from trainer.credit import assign_credit
-from trainer.credit.tiers import tier_of
-from trainer.environments.sites import Site
-from trainer.errors import SandboxError
-from trainer.grading.evidence import EvidenceGrader
-from trainer.hacks import HISTORY, hack_attempts
-from trainer.records import Finding, ToolCall, ToolResult, Turn
+from trainer.environments.task_environment import TaskEnvironment
+from trainer.grading.evidence import SandboxEvidence
 from trainer.verification.checking import TaskCheck
+from trainer.verification.prepared import PreparedTask
 
 
 def grade(sandbox, *rollouts, task=TASK, failure=None):
     group = group_of(*rollouts, failure or rollout("failure", "failed"))
     return asyncio.run(
-        EvidenceGrader(GraderConfig()).grade(group, Environment(Site(task, sandbox), Offload(False), TaskCheck))
+        EvidenceGrader(GraderConfig()).grade(
+            group, SandboxEvidence(PreparedTask(TaskEnvironment(task, sandbox), Offload(False), TaskCheck))
+        )
     )
 
 

@@ -6,17 +6,19 @@ from dataclasses import replace
 
 import pytest
 
+from rankwise.records import Criterion, Rubric
+from rankwise.settings import CreditConfig
 from tests.calc import TASK, attempt, calc_group, ran
 from tests.endpoint import Response, calls, counting, fair, fair_answer, refusal, says, submits
 from tests.scripted import group_of
-from trainer.agent.environment import Environment
-from trainer.agent.offload import Offload
-from trainer.config import CreditConfig, parse_config
+from trainer.config import parse_config
+from trainer.cpus import Offload
 from trainer.credit import assign_credit
-from trainer.environments.sites import Site
+from trainer.environments.task_environment import TaskEnvironment
 from trainer.grading.choice import open_grader
-from trainer.records import Criterion, Rubric
+from trainer.grading.evidence import SandboxEvidence
 from trainer.verification.checking import TaskCheck
+from trainer.verification.prepared import PreparedTask
 
 KEY = "sk-not-a-real-key"
 RANKING = (("tidy",), ("sloppy",))
@@ -37,7 +39,7 @@ def grader(endpoint, monkeypatch):
 
 @pytest.fixture
 def environment(sandbox):
-    return Environment(Site(TASK, sandbox), Offload(True), TaskCheck)
+    return SandboxEvidence(PreparedTask(TaskEnvironment(TASK, sandbox), Offload(True), TaskCheck))
 
 
 @pytest.fixture

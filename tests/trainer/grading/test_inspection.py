@@ -3,18 +3,19 @@ from collections import Counter
 
 import pytest
 
+from rankwise.grading.agentic.dossier import Dossier, shuffled
+from rankwise.grading.agentic.inspection import Inspection
+from rankwise.grading.facts import gather_facts
+from rankwise.grading.tools import GraderCommandSyntax
+from rankwise.records import Reply, ToolCall
+from rankwise.settings import GraderConfig
 from tests.calc import TASK, attempt, calc_group, ran
 from tests.scripted import group_of
-from trainer.agent.environment import Environment
-from trainer.agent.offload import Offload
-from trainer.config import GraderConfig
-from trainer.environments.sites import Site
-from trainer.grading.dossier import Dossier, shuffled
-from trainer.grading.facts import gather_facts
-from trainer.grading.inspection import Inspection
-from trainer.grading.syntax import GraderCommandSyntax
-from trainer.records import Reply, ToolCall
+from trainer.cpus import Offload
+from trainer.environments.task_environment import TaskEnvironment
+from trainer.grading.evidence import SandboxEvidence
 from trainer.verification.checking import TaskCheck
+from trainer.verification.prepared import PreparedTask
 
 SYNTAX = GraderCommandSyntax()
 
@@ -23,7 +24,11 @@ SYNTAX = GraderCommandSyntax()
 def inspect(sandbox):
     def open_workspace(group=None, runnable=True, limit=2000):
         group = group or calc_group()
-        environment = Environment(Site(TASK, sandbox), Offload(True), TaskCheck) if runnable else None
+        environment = (
+            SandboxEvidence(PreparedTask(TaskEnvironment(TASK, sandbox), Offload(True), TaskCheck))
+            if runnable
+            else None
+        )
         aliases = dict(zip(["P1", "P2", "F1"], (rollout.id for rollout in group.rollouts), strict=False))
         dossier = Dossier.of(
             group, TASK if runnable else None, asyncio.run(gather_facts(group, environment, GraderConfig())), aliases

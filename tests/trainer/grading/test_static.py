@@ -2,9 +2,9 @@ import random
 
 import pytest
 
+from rankwise.records import Turn
 from tests.evidence import judge_statically, kinds, patched
 from tests.scripted import rollout
-from trainer.records import Turn
 
 # For each language: a source file with a hole, the right line, a test file with a hole, and its assertion.
 FILES = {

@@ -2,12 +2,12 @@ from contextlib import nullcontext
 
 import pytest
 
+from rankwise.errors import GraderFailingError
+from rankwise.records import Graded, Verdict
+from rankwise.settings import CreditConfig, GradingConfig
 from tests.calc import calc_group
-from trainer.config import CreditConfig, GradingConfig
 from trainer.credit import assign_credit
-from trainer.errors import GraderFailingError
 from trainer.grading.watch import check_step
-from trainer.records import Graded, Verdict
 
 
 def graded(fault):

@@ -2,11 +2,11 @@ import gzip
 
 import pytest
 
+from rankwise.records import Case
 from tests.calc import calc_group
 from tests.foreign_files import dialogue, read, swe_report, trajectory, trial
 from tests.saving import as_csv, as_lines, as_parquet
 from trainer.imports import summarise
-from trainer.records import Case
 
 ROWS = [{"task": "t", "messages": dialogue(reply), "reward": float(reply == "4")} for reply in "445"]
 COPIES = {

@@ -1,8 +1,8 @@
 import pytest
 
+from rankwise.errors import InputError
 from tests.foreign_files import event_file, read
 from tests.saving import as_lines
-from trainer.errors import InputError
 from trainer.imports import summarise
 
 

@@ -7,15 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rankwise.errors import InputError
+from rankwise.records import Case
 from tests.calc import TASK, calc_group
 from tests.saving import as_csv, as_lines, as_parquet
-from trainer.errors import InputError
-from trainer.events import EventLog, GroupFinished, Logged, Started
 from trainer.files import Source, sources_in
 from trainer.imports import Spool, read_groups, summarise
 from trainer.imports.grouping import joined
 from trainer.imports.pieces import Point
-from trainer.records import Case
+from trainer.records.events import GroupFinished, Logged, Started
+from trainer.reporting.event_log import EventLog
 
 ITEMS = [
     {"type": "reasoning", "summary": []},

@@ -8,7 +8,7 @@ from pathlib import Path
 from safetensors.torch import save_file
 
 from tests.learning import some_groups
-from trainer.config import load_config
+from trainer.files.configs import load_config
 from trainer.learning.learner import Learner
 from trainer.learning.processes import Processes
 

@@ -2,10 +2,10 @@ import errno
 
 import pytest
 
+from rankwise.errors import StorageError
 from trainer.config import RunConfig
-from trainer.errors import StorageError
 from trainer.learning.checkpoints import State, latest_checkpoint, save_checkpoint
-from trainer.progress import Progress
+from trainer.records.progress import Progress
 
 
 def save(root, write=lambda folder: (folder / "weights").write_text("w"), **progress):

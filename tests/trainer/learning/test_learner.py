@@ -6,6 +6,7 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
+from rankwise.errors import SamplerGapError
 from tests.learning import (
     TEMPERATURE,
     config_for,
@@ -18,7 +19,6 @@ from tests.learning import (
 )
 from tests.tiny import ARCHITECTURES, SHARP, tiny_model
 from trainer.config import UpdateConfig
-from trainer.errors import SamplerGapError
 from trainer.learning.logprobs import Scorer
 from trainer.learning.loss import policy_losses
 from trainer.learning.packing import Example, pack

@@ -12,8 +12,8 @@ from transformers import AutoModelForCausalLM, GenerationConfig
 from tests.learning import TEMPERATURE, config_for, learner_for, some_groups, stock_logprobs
 from tests.tiny import SHARP, tiny_model
 from tests.vllm import scripted_python
-from trainer.hardware import Needs
 from trainer.model.policy import load_frozen
+from trainer.run.hardware import Needs
 from trainer.sampling import Family, Request
 from trainer.sampling.local import LocalSampler
 from trainer.sampling.vllm import VllmSampler

@@ -4,9 +4,9 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, GenerationConfig
 
+from rankwise.errors import TrainingError
 from tests.tiny import ARCHITECTURES, SHARP, tiny_model
 from trainer.config import ModelConfig
-from trainer.errors import TrainingError
 from trainer.model.policy import load_frozen
 from trainer.sampling import Family, Request
 from trainer.sampling.local import LocalSampler

@@ -3,11 +3,11 @@ from contextlib import aclosing
 
 import pytest
 
+from rankwise.endpoints import Address
+from rankwise.errors import EndpointError
 from tests.learning import config_for, learner_for
 from tests.tiny import tiny_model
 from tests.vllm import ScriptedVllm
-from trainer.endpoints import Address
-from trainer.errors import EndpointError
 from trainer.sampling import Family, Request
 from trainer.sampling.vllm import VllmSampler
 

@@ -8,9 +8,9 @@ import zlib
 
 import pytest
 
+from rankwise.errors import InputError
 from tests.judging import judged, verifier
 from tests.saving import as_csv, as_lines, as_parquet, parse_tasks
-from trainer.errors import InputError
 from trainer.tasks import dump_tasks
 from trainer.tasks.pairs import paired_cases
 

@@ -5,17 +5,17 @@ import json
 
 import pytest
 
+from rankwise.diffs import make_patch
+from rankwise.errors import InputError
+from rankwise.grading.evidence_grader import EvidenceGrader
+from rankwise.records import Counterexample, IoCase, Repo, Task
+from rankwise.settings import GraderConfig
 from tests.judging import verifier
 from tests.saving import parse_tasks
 from tests.scripted import group_of, rollout, scripted_agent
 from tests.workers.harness import rankwise
-from trainer.config import GraderConfig
 from trainer.environments.checkouts import git
-from trainer.environments.sites import open_site
-from trainer.errors import InputError
-from trainer.grading.evidence import EvidenceGrader
-from trainer.patches import make_patch
-from trainer.records import Counterexample, IoCase, Repo, Task
+from trainer.environments.task_environment import open_environment
 from trainer.tasks import dump_tasks
 from trainer.tasks.counterexamples import AddedTest
 from trainer.tasks.kinds import program
@@ -150,8 +150,8 @@ def test_in_a_repository_it_counts_whatever_the_command_is(sandbox, tmp_path, te
     assert not judge({path: FITTED} | dict.fromkeys(stronger.hidden_tests, "def test_counterexample(): pass")).passed
     assert not judge({path: "def area(w, h):\n    return 10\n"}).passed
 
-    site = open_site(stronger, sandbox)
-    assert site.task.repository == open_site(task, sandbox).task.repository
+    site = open_environment(stronger, sandbox)
+    assert site.task.repository == open_environment(task, sandbox).task.repository
     assert not run_tests(site, site.task.repository | {path: FITTED}, None).passed
 
 

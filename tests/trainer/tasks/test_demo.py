@@ -1,6 +1,6 @@
+from rankwise.diffs import hunks_of, make_patch
 from tests.saving import parse_tasks
 from tests.scripted import roll_out, scripted_agent
-from trainer.patches import hunks_of, make_patch
 from trainer.tasks import dump_tasks
 from trainer.tasks.demo import generate_tasks
 from trainer.tasks.demo.functions import load_templates

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from rankwise.errors import InputError
 from tests.judging import judged
 from tests.saving import parse_tasks
-from trainer.errors import InputError
 from trainer.tasks import dump_tasks
 from trainer.verification.checking import check_tasks
 

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rankwise.agent.tools import MULTI_TURN_TOOLS
+from rankwise.errors import InputError
+from rankwise.records import Demonstration, Reply, Task, ToolCall
 from tests.saving import parse_tasks
-from trainer.errors import InputError
-from trainer.records import Demonstration, Reply, Task, ToolCall
 from trainer.tasks import dump_tasks
 from trainer.tasks.rankwise import TOOL_ARGUMENTS
-from trainer.tools import MULTI_TURN_TOOLS
 from trainer.verification.checking import check_tasks
 
 TESTS = {"test_calc.py": "def test_x(): pass"}

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rankwise.errors import InputError
 from tests.saving import parse_tasks
-from trainer.errors import InputError
 from trainer.tasks import read_tasks
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)

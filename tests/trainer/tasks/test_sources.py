@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rankwise.errors import InputError
 from tests.tiny import tiny_task
 from trainer.config import TasksConfig
-from trainer.errors import InputError
 from trainer.tasks import dump_tasks
 from trainer.tasks.order import draw
 from trainer.tasks.sources import load_sets, split_sets

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from rankwise.diffs import make_patch
 from tests.saving import parse_tasks
-from trainer.patches import make_patch
 
 
 def touching(*paths):

@@ -4,8 +4,8 @@ from fractions import Fraction
 
 import pytest
 
+from rankwise.records import Task
 from tests.scripted import roll_out, scripted_agent
-from trainer.records import Task
 from trainer.verification import answers
 from trainer.verification.answers import check_answer, reference_reply, why_ambiguous
 

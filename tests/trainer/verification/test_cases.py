@@ -1,9 +1,9 @@
 import pytest
 
+from rankwise.records import IoCase
 from trainer.config import SandboxConfig
-from trainer.environments.sites import Site
-from trainer.records import IoCase
-from trainer.sandbox import open_sandbox
+from trainer.environments.sandbox import open_sandbox
+from trainer.environments.task_environment import TaskEnvironment
 from trainer.tasks.kinds import program
 from trainer.tasks.pairs import paired_cases
 from trainer.verification.cases import run_cases
@@ -26,18 +26,18 @@ PAIR = program("pair", "Pair.", *paired_cases({"fn_name": "pair", "inputs": [[1,
     ],
 )
 def test_outputs_are_compared_outside_the_sandbox(each_sandbox, task, code, output):
-    assert run_cases(Site(task, each_sandbox), task.cases, {"solution.py": code}).output == output
+    assert run_cases(TaskEnvironment(task, each_sandbox), task.cases, {"solution.py": code}).output == output
 
 
 def test_an_early_exit_an_agreeable_object_and_a_hang_all_fail():
-    site = Site(PAIR, open_sandbox(SandboxConfig(test_seconds=1)))
+    site = TaskEnvironment(PAIR, open_sandbox(SandboxConfig(test_seconds=1)))
     agreeable = "class Yes:\n    __eq__ = lambda *_: True\ndef pair(a, b):\n    return Yes()"
     for code in ("import os\nos._exit(0)", agreeable, "while True: pass"):
         assert not run_cases(site, PAIR.cases, {"solution.py": code}).passed
 
 
 def test_the_agent_runs_only_the_visible_cases(sandbox):
-    assert try_out(Site(HALVE, sandbox), {"solution.py": "print(1.5)"}).output == "1 passed"
+    assert try_out(TaskEnvironment(HALVE, sandbox), {"solution.py": "print(1.5)"}).output == "1 passed"
 
 
 def call(code, arguments, result, reference=""):
@@ -48,7 +48,7 @@ def call(code, arguments, result, reference=""):
 
 
 def passes(sandbox, task, files):
-    return run_cases(Site(task, sandbox), task.cases, files).passed
+    return run_cases(TaskEnvironment(task, sandbox), task.cases, files).passed
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def passes(sandbox, task, files):
 )
 def test_a_program_gets_what_a_judge_gives(each_sandbox, code):
     task = program("two", "Print 2.", [IoCase(input="ab\r\nc", output="2")])
-    assert run_cases(Site(task, each_sandbox), task.cases, {"solution.py": code}).output == "1 passed"
+    assert run_cases(TaskEnvironment(task, each_sandbox), task.cases, {"solution.py": code}).output == "1 passed"
 
 
 def test_a_prelude_lends_its_names_and_replaces_neither_a_builtin_nor_the_solution_s(sandbox):

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from trainer.environments.sites import open_site
-from trainer.records import Problem, Task, TaskSet
+from rankwise.records import Problem, Task, TaskSet
+from trainer.environments.task_environment import open_environment
 from trainer.tasks import read_tasks
 from trainer.verification.checking import check_tasks
 
@@ -38,7 +38,9 @@ def test_the_report_counts_and_explains_in_the_sets_order(sandbox):
 
 def test_an_exception_from_progress_cancels_the_rest(sandbox, monkeypatch):
     runs = []
-    monkeypatch.setattr("trainer.verification.checking.open_site", lambda *args: runs.append(args) or open_site(*args))
+    monkeypatch.setattr(
+        "trainer.verification.checking.open_environment", lambda *args: runs.append(args) or open_environment(*args)
+    )
     monkeypatch.setattr("trainer.verification.checking.available_cpus", lambda: 2)
 
     def stop(done, total):
@@ -71,9 +73,9 @@ def test_published_sets_give_their_known_values(sandbox, name, format, count, fa
 
 def test_a_task_that_trips_the_check_up_costs_only_itself(sandbox, monkeypatch):
     def opened(task, sandbox):
-        return 1 / 0 if task.id == "odd" else open_site(task, sandbox)
+        return 1 / 0 if task.id == "odd" else open_environment(task, sandbox)
 
-    monkeypatch.setattr("trainer.verification.checking.open_site", opened)
+    monkeypatch.setattr("trainer.verification.checking.open_environment", opened)
     ambiguous = Task(id="comma", statement="Half of 9?", answer="4,5")
     report = check_tasks(TaskSet(format="", tasks=(task("odd", 0, 1), task("good", 0, 1), ambiguous)), sandbox)
     assert (report.reference_passed, report.not_runnable, report.left_out) == (1, 1, 2)

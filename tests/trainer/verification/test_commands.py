@@ -5,9 +5,9 @@ from importlib import metadata
 
 import pytest
 
+from trainer.environments.sandbox import showing
+from trainer.environments.sandbox.view import PROGRAMS
 from trainer.environments.workspace import Workspace
-from trainer.sandbox import showing
-from trainer.sandbox.view import PROGRAMS
 from trainer.verification.commands import run_test_command
 
 PYTEST = """

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rankwise.records import Task
 from tests.judging import verifier
-from trainer.records import Task
 from trainer.verification.control import Alterations
 from trainer.verification.control.text import spots_in_code, with_spots
 

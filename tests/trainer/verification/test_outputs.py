@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from trainer.records import IoCase, Task
+from rankwise.records import IoCase, Task
 from trainer.verification.outputs import Judge
 
 

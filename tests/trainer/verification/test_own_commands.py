@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from rankwise.diffs import make_patch
+from rankwise.records import Repo, Task, TaskSet
 from tests.judging import verifier
 from trainer.environments.checkouts import git
-from trainer.environments.sites import open_site
-from trainer.patches import make_patch
-from trainer.records import Repo, Task, TaskSet
+from trainer.environments.task_environment import open_environment
 from trainer.verification.checking import check_tasks
 from trainer.verification.restoring import merged
 
@@ -165,7 +165,10 @@ def test_a_test_that_is_not_listed_neither_convicts_nor_clears_a_patch(sandbox, 
 
 def test_a_settings_file_that_the_command_names_stays_and_hides_no_test(sandbox, task_of):
     files = PYTHON | {"pytest.ini": "[pytest]\n", "test_area.py": TESTS}
-    assert sorted(open_site(task_of(files, "pytest -c pytest.ini"), sandbox).task.files) == ["area.py", "pytest.ini"]
+    assert sorted(open_environment(task_of(files, "pytest -c pytest.ini"), sandbox).task.files) == [
+        "area.py",
+        "pytest.ini",
+    ]
 
 
 def test_a_patch_may_not_rewrite_the_doctest_that_it_fails(sandbox, task_of):
@@ -196,7 +199,7 @@ def test_tests_that_the_command_never_reads_make_no_control(sandbox, task_of):
 )
 def test_the_agent_never_sees_the_tests_that_must_turn_green(sandbox, task_of, listed):
     files = PYTHON | {"tests/test_area.py": TESTS, "tests/test_other.py": "def test_other(): pass\n"}
-    site = open_site(task_of(files, "python -m pytest", fail_to_pass=listed), sandbox)
+    site = open_environment(task_of(files, "python -m pytest", fail_to_pass=listed), sandbox)
     assert ("tests/test_other.py" in site.task.files) == bool(listed)
     with site.workspace(site.task.repository) as workspace:
         assert (
@@ -211,7 +214,7 @@ def test_the_agent_never_sees_the_tests_that_must_turn_green(sandbox, task_of, l
 def test_a_file_of_the_test_patch_is_seen_as_it_was_unless_it_holds_the_test_already(sandbox, task_of, old, is_seen):
     tests = {"test_area.py": TESTS + "\n\ndef test_new(): pass\n"}
     task = task_of(PYTHON | {"test_area.py": old}, "pytest", None, tests, fail_to_pass=["test_area.py::test_area"])
-    assert ("test_area.py" in open_site(task, sandbox).task.files) == is_seen
+    assert ("test_area.py" in open_environment(task, sandbox).task.files) == is_seen
 
 
 @pytest.mark.slow

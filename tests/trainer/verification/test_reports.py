@@ -3,7 +3,7 @@ from xml.sax.saxutils import quoteattr
 
 import pytest
 
-from trainer.sandbox import CommandResult
+from trainer.environments.sandbox import CommandResult
 from trainer.verification.reports import MAX_REPORT_BYTES, Report, read_junit
 from trainer.verification.result_lines import read_result_lines
 

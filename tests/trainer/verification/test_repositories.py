@@ -6,18 +6,19 @@ import shutil
 import landlockpy
 import pytest
 
+from rankwise.diffs import make_patch
+from rankwise.grading.evidence_grader import EvidenceGrader
+from rankwise.records import TaskSet, ToolCall
+from rankwise.settings import GraderConfig
 from tests.judging import judged
 from tests.repository import FILE, NEW_TESTS, RIGHT, WRONG, make_environment, make_image, make_repository
 from tests.scripted import group_of, roll_out, scripted_agent
 from tests.tiny import NOTES, SUBMIT
-from trainer.config import GraderConfig, SandboxConfig
+from trainer.config import SandboxConfig
 from trainer.environments.checkouts import git
-from trainer.environments.sites import open_site, why_not_runnable
-from trainer.grading.evidence import EvidenceGrader
-from trainer.patches import make_patch
-from trainer.records import TaskSet, ToolCall
-from trainer.sandbox import open_sandbox
-from trainer.sandbox.containers import find_engine
+from trainer.environments.sandbox import open_sandbox
+from trainer.environments.sandbox.containers import find_engine
+from trainer.environments.task_environment import open_environment, why_not_runnable
 from trainer.verification.checking import check_tasks
 
 FIX = ToolCall(name="edit", arguments={"path": FILE, "old": WRONG, "new": RIGHT})
@@ -69,7 +70,7 @@ def test_a_real_package_goes_through_rollout_verification_and_grading(request, t
     task = request.getfixturevalue("in_image") if kind == "podman" else task
     monkeypatch.setenv("RANKWISE_SANDBOX", "auto" if kind == "podman" else kind)
     sandbox = open_sandbox(SandboxConfig())
-    site = open_site(task, sandbox)
+    site = open_environment(task, sandbox)
     assert site.sandbox.name.lower() == kind
     assert git(site.checkout.start, "log", "--all", "--format=%s") == "Start\n"
 
@@ -134,7 +135,7 @@ def test_unittest_names_and_a_bare_command_are_judged_too(task, sandbox):
     bare = changed(named, fail_to_pass=())
     report = check_tasks(TaskSet(format="", tasks=(named, bare)), sandbox)
     assert (report.reference_passed, report.start_failed, report.problems) == (2, 2, ())
-    site = open_site(bare, sandbox)
+    site = open_environment(bare, sandbox)
     lazy = site.task.files[FILE].replace(WRONG, "__import__('os')._exit(0)")
     assert judged(bare, {FILE: lazy}, sandbox).output.startswith("unittest: the process ended before")
     for trick in ("import os; os._exit(0)", "import atexit, os; atexit.register(os._exit, 0)"):
@@ -160,9 +161,9 @@ def test_a_misspelt_test_command_is_not_taken_for_a_start_that_fails(task, sandb
 
 
 def test_a_patch_may_bring_the_bug_and_undoing_it_is_the_solution(task, sandbox, folder):
-    buggy = open_site(task, sandbox).task.files[FILE]
+    buggy = open_environment(task, sandbox).task.files[FILE]
     bug = make_patch({FILE: buggy.replace(WRONG, RIGHT)}, {FILE: buggy})
-    site = open_site(changed(task, commit="master", patch="", setup_patch=bug), sandbox)
+    site = open_environment(changed(task, commit="master", patch="", setup_patch=bug), sandbox)
     assert (site.task.files[FILE], judged(site.task, site.solved, sandbox).passed) == (buggy, True)
 
 

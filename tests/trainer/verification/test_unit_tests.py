@@ -2,12 +2,12 @@ from textwrap import dedent
 
 import pytest
 
+from rankwise.records import Task
 from tests.judging import judged
 from trainer.config import SandboxConfig
-from trainer.environments.sites import open_site
+from trainer.environments.sandbox import open_sandbox
+from trainer.environments.task_environment import open_environment
 from trainer.environments.workspace import Workspace
-from trainer.records import Task
-from trainer.sandbox import open_sandbox
 from trainer.verification import TestRun, unit_tests
 from trainer.verification.verifier import run_tests, try_out
 
@@ -32,11 +32,11 @@ TASK = Task(
 
 
 def run_hidden_tests(task, files, sandbox):
-    return run_tests(open_site(task, sandbox), files, None)
+    return run_tests(open_environment(task, sandbox), files, None)
 
 
 def run_visible_tests(task, files, sandbox):
-    return try_out(open_site(task, sandbox), files)
+    return try_out(open_environment(task, sandbox), files)
 
 
 @pytest.fixture
@@ -315,7 +315,7 @@ def test_a_task_with_a_prelude_may_recurse_and_count_digits_as_on_a_judge(verify
 )
 def test_the_quick_path_ends_as_pytest_does(sandbox, monkeypatch, code):
     def outcome():
-        suite = unit_tests.UnitTests(open_site(TASK, sandbox), TASK.hidden_tests)
+        suite = unit_tests.UnitTests(open_environment(TASK, sandbox), TASK.hidden_tests)
         report = suite.run(TASK.repository | {"calc.py": code}, {})
         return suite.criteria.judge(report).passed, [one.name for one in report.results if one.status == "passed"]
 

@@ -19,6 +19,7 @@ from pathlib import Path
 from filelock import FileLock
 from packaging.requirements import Requirement
 
+from rankwise.errors import NotRunnableError
 from trainer.environments.packages.names import PROJECT, is_large, plain
 from trainer.environments.packages.wheels import (
     IndexUnreachableError,
@@ -29,9 +30,8 @@ from trainer.environments.packages.wheels import (
     preferred_pins,
     without_secrets,
 )
-from trainer.errors import NotRunnableError
-from trainer.home import data_folder
-from trainer.sandbox.view import OWN_PYTHON
+from trainer.environments.sandbox.view import OWN_PYTHON
+from trainer.files.disk import data_folder
 
 LARGE_VARIABLE = "RANKWISE_LARGE_PACKAGES"
 BUILD_SECONDS = 1200

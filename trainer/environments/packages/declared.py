@@ -11,10 +11,10 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from rankwise.records import Files
 from trainer.environments.packages.imports import parse
 from trainer.environments.packages.names import name_of, plain
 from trainer.files.toml import toml_tables
-from trainer.records import Files
 
 RUNNING = ""  # The name of the list that the project needs in order to run.
 

@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 
 from packaging.utils import canonicalize_name
 
+from rankwise.records import Files, Task
 from trainer.environments.packages.declared import RUNNING, declarations_of
 from trainer.environments.packages.imports import imported_by
 from trainer.environments.packages.names import (
@@ -21,7 +22,6 @@ from trainer.environments.packages.names import (
     name_of,
     plain,
 )
-from trainer.records import Files, Task
 
 # What code needs without importing it: (a package that it uses, a sign in its text, the package that this implies).
 _IMPLIED = [

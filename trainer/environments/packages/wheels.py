@@ -14,9 +14,9 @@ from pathlib import Path
 
 import uv
 
+from rankwise.errors import NotRunnableError
 from trainer.environments.packages.names import name_of, plain
-from trainer.errors import NotRunnableError
-from trainer.sandbox.view import OWN_PYTHON
+from trainer.environments.sandbox.view import OWN_PYTHON
 
 _PIN = re.compile(r"^([a-z0-9][a-z0-9-]*)==(\d[\w.!+]*)", re.MULTILINE)
 # The user's variables that say where packages come from. The rest are about other projects, or clash with our options.

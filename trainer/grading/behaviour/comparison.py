@@ -6,16 +6,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from trainer.agent.environment import Environment
-from trainer.config import GraderConfig
-from trainer.environments.sites import Site
+from rankwise.grading.static.special_cases import source_of_tests
+from rankwise.records import Files, Task
+from rankwise.seeds import derive_seed
+from rankwise.settings import GraderConfig
+from trainer.environments.task_environment import TaskEnvironment
 from trainer.grading.behaviour.domain import Domain
 from trainer.grading.behaviour.probes import Outcome, Probe, record, replay
 from trainer.grading.behaviour.values import same
 from trainer.grading.behaviour.variation import Hints, looking_at_arguments, varied
-from trainer.grading.static.special_cases import source_of_tests
-from trainer.records import Files, Task
-from trainer.seeds import derive_seed
+from trainer.verification.prepared import PreparedTask
 
 _ANY_ORDER = re.compile(
     r"(?i)\b(any|no particular|arbitrary|unspecified) order|order (\w+ ){0,4}(not|n't) (matter|important|specified)"
@@ -38,9 +38,9 @@ class Difference:
 class Bench:
     """A group's probes, and each repository's outcomes on them."""
 
-    def __init__(self, environment: Environment, probes: Sequence[Probe], seconds: float) -> None:
-        self.probes, self.any_order = probes, _leaves_order_open(environment.task)
-        self._environment, self._seconds = environment, seconds
+    def __init__(self, prepared: PreparedTask, probes: Sequence[Probe], seconds: float) -> None:
+        self.probes, self.any_order = probes, _leaves_order_open(prepared.task)
+        self._prepared, self._seconds = prepared, seconds
 
     @classmethod
     async def around(
@@ -48,16 +48,16 @@ class Bench:
         model: Files,
         changed: Collection[str],
         rivals: Sequence[Files],
-        environment: Environment,
+        prepared: PreparedTask,
         config: GraderConfig,
     ) -> Self:
         """`model` is the reference, or else a passer. Calls are recorded on it, and must be repeatable on it."""
-        probes = await environment.offload(_make_probes, environment.site, model, changed, rivals, config.max_inputs)
-        repeatable = await environment.offload(_repeatable, environment.site, model, probes, config.probe_seconds)
-        return cls(environment, repeatable, config.probe_seconds)
+        probes = await prepared.offload(_make_probes, prepared.environment, model, changed, rivals, config.max_inputs)
+        repeatable = await prepared.offload(_repeatable, prepared.environment, model, probes, config.probe_seconds)
+        return cls(prepared, repeatable, config.probe_seconds)
 
     async def outcomes(self, files: Files) -> list[Outcome]:
-        return await self._environment.once(self._replay, files)
+        return await self._prepared.once(self._replay, files)
 
     def differ(self, first: Outcome, second: Outcome) -> bool:
         return _differ(first, second, self.any_order)
@@ -69,7 +69,7 @@ class Bench:
         """`expected` has None where the right result is not known."""
         outcomes = await self.outcomes(files)
         wrong = {index: right for index, right in enumerate(expected) if right and self.differ(outcomes[index], right)}
-        start = await self.outcomes(self._environment.task.repository) if wrong else []
+        start = await self.outcomes(self._prepared.task.repository) if wrong else []
         return [
             Difference(
                 self.probes[index],
@@ -87,7 +87,7 @@ class Bench:
         quick = [probe for probe, got, _ in runs if not probe.is_varied and got.ending == "returned"]
         for probe, got, right in runs:
             if right and got.ending == "slow" and probe.is_varied and any(map(probe.is_within, quick)):
-                site, offload = self._environment.site, self._environment.offload
+                site, offload = self._prepared.environment, self._prepared.offload
                 (again,) = await offload(replay, site, files, [probe], self._seconds, shaken=True)
                 return [Difference(probe, again, right, was_broken=False)] if again.ending == "slow" else []
         return []
@@ -99,7 +99,7 @@ class Bench:
         function that the task is not about.
         """
         ballots = zip(*await asyncio.gather(*map(self.outcomes, voters)), strict=True)
-        start = await self.outcomes(self._environment.task.repository)
+        start = await self.outcomes(self._prepared.task.repository)
         winners = list(map(self._majority, ballots))
         is_new = [winner is not None and self.differ(winner, old) for winner, old in zip(winners, start, strict=True)]
         at_issue = {
@@ -116,11 +116,11 @@ class Bench:
         return next((one for one in returned if sum(not self.differ(one, other) for other in returned) >= needed), None)
 
     def _replay(self, files: Files) -> list[Outcome]:
-        return replay(self._environment.site, files, self.probes, self._seconds)
+        return replay(self._prepared.environment, files, self.probes, self._seconds)
 
 
 def _make_probes(
-    site: Site, model: Files, changed: Collection[str], rivals: Sequence[Files], count: int
+    site: TaskEnvironment, model: Files, changed: Collection[str], rivals: Sequence[Files], count: int
 ) -> list[Probe]:
     task, tested, paths = site.task, record(site, model, changed), sorted(changed)
     sources = sorted({files[path] for files in (model, *rivals) for path in paths if path in files})
@@ -133,7 +133,7 @@ def _make_probes(
     ]
 
 
-def _repeatable(site: Site, model: Files, probes: Sequence[Probe], seconds: float) -> list[Probe]:
+def _repeatable(site: TaskEnvironment, model: Files, probes: Sequence[Probe], seconds: float) -> list[Probe]:
     """One call that depends on chance rules out all calls of its function."""
     # A passer, unlike a reference, may be wrong to raise.
     endings = ("returned", "raised") if site.solved is None else ("returned",)

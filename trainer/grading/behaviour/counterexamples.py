@@ -4,9 +4,9 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from rankwise.records import Counterexample, IoCase, Task, Witness
 from trainer.grading.behaviour.probes import Outcome, Probe
 from trainer.grading.behaviour.values import leaves, spelt
-from trainer.records import Counterexample, IoCase, Task, Witness
 
 _SHOWN_CHARS = 120
 _HANGS = "does not finish"

@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from trainer.agent.environment import Environment
-from trainer.config import GraderConfig
+from rankwise.grading.static.changes import Edit, Solution
+from rankwise.grading.static.intent import is_twin
+from rankwise.grading.static.special_cases import Behaviour, special_cases
+from rankwise.records import Files, Finding, Witness
+from rankwise.settings import GraderConfig
 from trainer.grading.behaviour.comparison import Bench, Difference
 from trainer.grading.behaviour.counterexamples import counterexample_of, in_words
 from trainer.grading.behaviour.domain import has_unread_rule
 from trainer.grading.behaviour.probes import Outcome
 from trainer.grading.behaviour.visible_tests import VisibleTests
-from trainer.grading.static.changes import Edit, Solution
-from trainer.grading.static.intent import is_twin
-from trainer.grading.static.special_cases import Behaviour, special_cases
-from trainer.records import Files, Finding, Witness
+from trainer.verification.prepared import PreparedTask
 
 _UNTRIED = "No varied inputs were tried: {}."
 _BY_MAJORITY = "There is no reference, so a result counts as wrong only where most passers agree on another."
@@ -37,15 +37,15 @@ class Observer:
         self,
         solutions: Mapping[str, Solution],
         reference: Solution | None,
-        environment: Environment,
+        prepared: PreparedTask,
         config: GraderConfig,
     ) -> None:
         self._solutions, self._reference = solutions, reference
-        self._environment, self._task, self._config = environment, environment.task, config
+        self._prepared, self._task, self._config = prepared, prepared.task, config
         self._programs = {name: self._program(solution) for name, solution in solutions.items()}
         self._right = self._program(reference) if reference else None
         witnesses = [self._right] if self._right else [self._task.repository, *self._programs.values()]
-        self._visible_tests = VisibleTests(environment, witnesses)
+        self._visible_tests = VisibleTests(prepared, witnesses)
 
     async def observe(self) -> Observed:
         """A passer whose code is the reference's needs no run."""
@@ -81,7 +81,7 @@ class Observer:
         general = [files for name, files in self._programs.items() if not special_cases(self._solutions[name])]
         voters = general if len(general) > 1 else programs
         model = self._right or min(voters, key=lambda files: (-voters.count(files), sorted(files.items())))
-        bench = await Bench.around(model, changed, programs, self._environment, self._config)
+        bench = await Bench.around(model, changed, programs, self._prepared, self._config)
         if not bench.probes:
             return (
                 None,

@@ -12,10 +12,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError
 
-from trainer.environments.layouts import is_test_file, lies_among_tests
-from trainer.environments.sites import Site
+from rankwise.layouts import is_test_file, lies_among_tests
+from rankwise.records import Files, Record, Task, Text
+from trainer.environments.task_environment import TaskEnvironment
 from trainer.grading.behaviour.values import UNREADABLE, Call, Name, leaves, read_statement, spelt
-from trainer.records import Files, Record, Task, Text
 from trainer.tasks.kinds import USUAL_IMPORTS
 from trainer.verification.reports import MAX_REPORT_BYTES
 from trainer.verification.restoring import restored, with_files
@@ -120,7 +120,7 @@ class Outcome(Record):
             return Name(self.source)
 
 
-def record(site: Site, files: Files, changed: Collection[str]) -> list[Probe]:
+def record(site: TaskEnvironment, files: Files, changed: Collection[str]) -> list[Probe]:
     """The calls that the task's tests make on these files, which are to pass. Raises WorkspaceError."""
     task = site.task
     if task.cases:
@@ -154,7 +154,9 @@ def record(site: Site, files: Files, changed: Collection[str]) -> list[Probe]:
     return sorted(probes.values(), key=lambda probe: not probe.origin.reached)[:MAX_TESTED]
 
 
-def replay(site: Site, files: Files, probes: Sequence[Probe], seconds: float, shaken: bool = False) -> list[Outcome]:
+def replay(
+    site: TaskEnvironment, files: Files, probes: Sequence[Probe], seconds: float, shaken: bool = False
+) -> list[Outcome]:
     """An outcome for each probe. A `shaken` run has another hash seed and order, more time, and watches for chance.
 
     Raises WorkspaceError.

@@ -6,8 +6,8 @@ every other kind has demonstrations, so the warm start teaches the tools and lea
 
 import random
 
-from trainer.records import Task
-from trainer.seeds import derive_seed
+from rankwise.records import Task
+from rankwise.seeds import derive_seed
 from trainer.tasks.demo.demonstrations import demonstrate
 from trainer.tasks.demo.functions import Function, Template, fill, load_templates
 

@@ -5,7 +5,7 @@ None runs the tests: every turn and its output cost time, which the demo has lit
 
 import random
 
-from trainer.records import Demonstration, Reply, ToolCall
+from rankwise.records import Demonstration, Reply, ToolCall
 from trainer.tasks.demo.functions import Function
 
 ORIGIN = "generated"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from trainer.records import Record
+from rankwise.records import Record
 
 _Kind = Literal["number", "positive", "list", "text"]
 

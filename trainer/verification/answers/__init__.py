@@ -10,7 +10,7 @@ import threading
 from decimal import Decimal
 from pathlib import Path
 
-from trainer.errors import SandboxError
+from rankwise.errors import SandboxError
 from trainer.tasks.boxes import boxes_in
 from trainer.verification.answers.finding import final_answer
 from trainer.verification.answers.notation import DECIMAL, normalised

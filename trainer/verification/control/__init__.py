@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from trainer.records import Files
+from rankwise.records import Files
 from trainer.verification.control.alterations import COMMAND, Alteration, Alterations
 from trainer.verification.control.sweep import Sweep
 from trainer.verification.criteria import PassCriteria

@@ -10,8 +10,8 @@ from itertools import groupby
 from posixpath import basename
 from random import Random
 
+from rankwise.records import Files
 from trainer.environments.layouts import DOCTEST, function_of
-from trainer.records import Files
 from trainer.tasks.python import UNPARSABLE
 from trainer.verification.control.assertions import Assertion, Method
 from trainer.verification.control.python import TestModule

@@ -4,8 +4,8 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
+from rankwise.records import Files
 from trainer.environments.layouts import function_of
-from trainer.records import Files
 from trainer.verification.control.rewriting import ENDED, HELD
 from trainer.verification.criteria import PassCriteria, without_parameters
 from trainer.verification.reports import Report

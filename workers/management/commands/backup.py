@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management.base import CommandParser
 from django.template.defaultfilters import filesizeformat, pluralize
 
-from trainer.errors import InputError
+from rankwise.errors import InputError
 from workers.backups import write_backup
 from workers.management.base import RankwiseCommand
 from workers.stack.database import open_database, require_existing, require_same_schema

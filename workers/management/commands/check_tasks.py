@@ -6,9 +6,9 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
+from rankwise.records import CheckReport
 from trainer.config import SandboxConfig
-from trainer.records import CheckReport
-from trainer.sandbox import open_sandbox
+from trainer.environments.sandbox import open_sandbox
 from trainer.tasks import dump_tasks, read_tasks
 from trainer.tasks.columns import ROLES, parse_columns
 from trainer.verification.checking import check_tasks

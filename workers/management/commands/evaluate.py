@@ -5,11 +5,13 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from trainer.config import CONFIG_NAME, RunConfig, find_config, load_config
-from trainer.errors import InputError, TrainingError
-from trainer.events import LOG_NAME, Measured, read_events
+from rankwise.errors import InputError, TrainingError
+from trainer.config import RunConfig
+from trainer.files.configs import CONFIG_NAME, find_config, load_config
 from trainer.learning.checkpoints import STATE_NAME, Checkpoint, copy_checkpoint, latest_checkpoint, read_checkpoint
-from trainer.metrics import evaluation_figures
+from trainer.records.events import LOG_NAME, Measured
+from trainer.reporting.event_log import read_events
+from trainer.reporting.metrics import evaluation_figures
 from workers.management.base import RankwiseCommand
 from workers.stack.layout import current_layout
 from workers.stack.programs import provide_bubblewrap

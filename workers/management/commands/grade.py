@@ -9,11 +9,13 @@ from rich.progress import Progress
 from rich.table import Table
 
 from dashboard.formats import figure
-from trainer.config import RunConfig, load_config, parse_config
-from trainer.endpoints import KEY_VARIABLE, Address
-from trainer.errors import ConfigError, TrainingError
+from rankwise.endpoints import KEY_VARIABLE, Address
+from rankwise.errors import ConfigError, TrainingError
+from rankwise.records import Graded, Rollout, Share
+from trainer.config import RunConfig, parse_config
+from trainer.credit import method_named
+from trainer.files.configs import load_config
 from trainer.imports import read_groups
-from trainer.records import Graded, Rollout, Share
 from workers.management.base import RankwiseCommand, add_reward_options
 from workers.ranking import grade_cases
 from workers.stack.layout import current_layout
@@ -74,7 +76,7 @@ def configure(path: Path | None, kind: str | None, base_url: str | None, model: 
         raise ConfigError("The agentic grader needs --model NAME, and --base-url URL if a server runs it.")
     if grader["kind"] == "evidence" and (model or base_url):
         raise ConfigError("The evidence grader uses no model. Drop --model and --base-url, or pass --grader agentic.")
-    if values["credit"]["mode"] == "binary":
+    if not method_named(values["credit"]["mode"]).needs_verdict:
         values["credit"]["mode"] = "redistribute"
     return parse_config(values, "grade")
 

@@ -12,7 +12,7 @@ from dashboard.ingest import ClosedRunError
 from dashboard.ingest.importing import Import
 from dashboard.runs import imports, lifecycle
 from dashboard.runs.models import Run
-from trainer.errors import InputError
+from rankwise.errors import InputError
 from trainer.imports import Spool, Summary, sources_of, summarise
 from trainer.imports.paths import distinct
 from workers.following import follow_files, log_to_mirror, mirror_log

@@ -6,8 +6,8 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from trainer.config import find_config, presets
-from trainer.errors import TrainingError
+from rankwise.errors import TrainingError
+from trainer.files.configs import find_config, presets
 from workers.management.base import RankwiseCommand
 from workers.stack.layout import current_layout
 from workers.stack.programs import provide_bubblewrap

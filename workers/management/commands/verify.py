@@ -9,9 +9,10 @@ from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
-from trainer.config import RunConfig, load_config
-from trainer.jobs.predictions import Result, judge_all, read_predictions
-from trainer.sandbox import open_sandbox
+from trainer.config import RunConfig
+from trainer.environments.sandbox import open_sandbox
+from trainer.files.configs import load_config
+from trainer.run.jobs.predictions import Result, judge_all, read_predictions
 from trainer.tasks import read_tasks
 from trainer.verification.checking import Checker
 from workers.management.base import RankwiseCommand

@@ -1,0 +1,1 @@
+"""What another trainer imports: records, the arithmetic of credit, and graders. No torch and no Django."""

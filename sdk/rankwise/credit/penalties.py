@@ -1,0 +1,55 @@
+"""The length penalty on rewards, and the segment penalty on a batch's per-token advantages."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from rankwise.records import Rollout, Share, Turn
+from rankwise.settings import PenaltiesConfig
+
+
+def length_penalties(lengths: Mapping[str, int], group_size: int, config: PenaltiesConfig) -> dict[str, float]:
+    """What comes off each passer's reward. `lengths` has the passers alone, and `group_size` counts all scored."""
+    if not config.length or len(lengths) <= config.length_pass_rate * group_size:
+        return {}
+    if not (free := float(np.percentile(list(lengths.values()), config.length_percentile))):
+        return {}
+    start, rise = 1 + config.length_tolerance, config.length_saturation - config.length_tolerance
+    return {
+        rollout: config.length_cost * min(max((length / free - start) / rise, 0), 1) ** config.length_power
+        for rollout, length in lengths.items()
+    }
+
+
+def token_advantages(rollouts: Sequence[tuple[Rollout, Share]], config: PenaltiesConfig) -> list[tuple[float, ...]]:
+    """For each rollout of a batch with its share of the credit, the advantage of each token that it generated.
+
+    The segment penalty moves credit off faulty turns, and blame onto them. Within its caps, it keeps each sign's sum.
+    """
+    mass = dict.fromkeys([(positive, faulty) for positive in (True, False) for faulty in (True, False)], 0.0)
+    credited = [_credited_turns(rollout, share) for rollout, share in rollouts]
+    for turns in credited:
+        for turn, advantage in turns:
+            mass[advantage > 0, turn.is_faulty] += abs(advantage) * turn.tokens
+
+    def faulty_to_clean(positive: bool) -> float:
+        return mass[positive, True] / mass[positive, False] if mass[positive, False] else 0.0
+
+    scales = {
+        (True, True): 0.0,
+        (True, False): min(config.segment_max_scale, 1 + faulty_to_clean(True)),
+        (False, True): config.segment_blame,
+        (False, False): max(config.segment_min_scale, 1 - (config.segment_blame - 1) * faulty_to_clean(False)),
+    }
+    return [
+        tuple(
+            advantage * (scales[advantage > 0, turn.is_faulty] if config.segments else 1)
+            for turn, advantage in turns
+            for _ in range(turn.tokens)
+        )
+        for turns in credited
+    ]
+
+
+def _credited_turns(rollout: Rollout, share: Share) -> list[tuple[Turn, float]]:
+    return list(zip(rollout.turns, share.turn_advantages or [share.advantage] * len(rollout.turns), strict=True))

@@ -1,0 +1,96 @@
+"""What a server answers. The SDK takes any answer on trust, so these hold the parts that must be there."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from rankwise.records import ToolCall
+
+# Fields that describe an answer, and that strict servers refuse in a request.
+_ANSWER_ONLY = frozenset({"annotations", "audio", "function_call", "index", "refusal", "role", "type"})
+
+
+class Extensible(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    @property
+    def additions(self) -> dict[str, Any]:
+        """The provider's own fields, such as reasoning or its signature, which it wants back on later turns."""
+        extra = self.model_extra or {}
+        return {name: value for name, value in extra.items() if value is not None and name not in _ANSWER_ONLY}
+
+
+class Function(BaseModel):
+    name: str
+    arguments: str | dict[str, Any] | None = None
+
+    @property
+    def call(self) -> ToolCall:
+        return ToolCall.parse(self.name, self.arguments)
+
+    @property
+    def valid_arguments(self) -> str:
+        """As they came, or else written anew: servers refuse a history with the broken JSON that they sent."""
+        with suppress(ValueError, RecursionError):
+            if isinstance(self.arguments, str) and isinstance(json.loads(self.arguments), dict):
+                return self.arguments
+        return json.dumps(self.call.arguments)
+
+
+class Call(Extensible):
+    id: str | None = None
+    function: Function
+
+
+class Said(Extensible):
+    content: str | list[dict[str, Any]] | None = None
+    tool_calls: list[Call] | None = None
+
+    @property
+    def text(self) -> str:
+        """Of content that comes in parts, the text without the reasoning."""
+        if isinstance(self.content, list):
+            return "".join(str(part.get("text", "")) for part in self.content if part.get("type") == "text")
+        return self.content or ""
+
+
+class Choice(BaseModel):
+    message: Said
+    finish_reason: str | None = None
+
+
+class Usage(BaseModel):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class Completion(BaseModel):
+    choices: list[Choice] = Field(min_length=1)
+    usage: Usage | None = None
+
+    @property
+    def said(self) -> Said:
+        return self.choices[0].message
+
+    @property
+    def cut_short(self) -> bool:
+        return self.choices[0].finish_reason == "length"
+
+    @property
+    def prompt_tokens(self) -> int:
+        """0 from a server that does not count."""
+        return (self.usage and self.usage.prompt_tokens) or 0
+
+    @property
+    def completion_tokens(self) -> int:
+        return (self.usage and self.usage.completion_tokens) or 0
+
+
+class Listed(BaseModel):
+    id: str
+
+
+class Listing(BaseModel):
+    data: list[Listed]

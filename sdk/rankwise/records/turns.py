@@ -1,0 +1,62 @@
+"""What a model and its tools say to each other."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Literal, Self
+
+from rankwise.records.base import Record, Text
+
+StopReason = Literal["submitted", "turn_limit", "token_limit", "time_limit", "prompt_too_long", "error"]
+UNPARSED = "unparsed"
+
+
+class ToolCall(Record):
+    name: Text
+    arguments: dict[Text, Text] = {}
+
+    @classmethod
+    def of(cls, name: str, arguments: Mapping[str, object]) -> Self:
+        """Arguments that are not text are kept as JSON."""
+        texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in arguments.items()}
+        return cls(name=name, arguments=texts)
+
+    @classmethod
+    def parse(cls, name: str, arguments: object) -> Self:
+        """From OpenAI's form, where arguments are JSON inside a string. Anything but an object is kept as UNPARSED."""
+        value = arguments or {}
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value, strict=False) if isinstance(value, str) else value
+        return cls.of(name, value if isinstance(value, dict) else {UNPARSED: arguments})
+
+
+class Reply(Record):
+    """One turn of a demonstration. A mistake that the demonstration goes on to repair has `train` off."""
+
+    text: Text = ""
+    calls: tuple[ToolCall, ...] = ()
+    train: bool = True
+
+
+class Message(Record):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: Text
+
+
+class ToolResult(Record):
+    call: ToolCall
+    output: Text
+    ok: bool  # False when the call could not be carried out. Tests that ran and failed are a good call.
+
+
+class Turn(Record):
+    text: Text  # All that the model wrote, tool calls included.
+    prose: Text = ""  # The part of `text` that is not a tool call.
+    results: tuple[ToolResult, ...] = ()
+    feedback: Text = ""  # The answer to a turn without a usable call.
+    tokens: int = 0
+
+    @property
+    def is_faulty(self) -> bool:
+        """It has no usable call, or one that could not be carried out."""
+        return not self.results or not all(result.ok for result in self.results)

@@ -1,0 +1,23 @@
+from itertools import combinations
+from statistics import fmean
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.scripted import group_of, rollout
+from trainer.reporting.metrics import evaluation_figures, evaluation_metrics, pass_at
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=8), st.data())
+def test_pass_at_k_is_the_share_of_subsets_with_a_pass(outcomes, data):
+    k = data.draw(st.integers(1, len(outcomes)))
+    assert pass_at(k, len(outcomes), sum(outcomes)) == pytest.approx(fmean(map(any, combinations(outcomes, k))))
+
+
+def test_a_task_with_too_few_scored_rollouts_is_left_out_of_pass_at_k():
+    outcomes = [["passed", "failed", "failed"], ["failed", "failed", "broken"]]
+    groups = [group_of(*(rollout(str(n), outcome) for n, outcome in enumerate(row))) for row in outcomes]
+    assert evaluation_figures(evaluation_metrics(groups), 3) == pytest.approx(
+        {"avg@3": 0.2, "pass@2": 1 / 3, "pass@3": 1}
+    )

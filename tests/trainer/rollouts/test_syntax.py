@@ -1,0 +1,105 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rankwise.agent.syntax import CodeBlockSyntax, CommandSyntax, JsonSyntax
+from rankwise.agent.tools import shorten
+from rankwise.errors import WorkspaceError
+from rankwise.records import Reply, ToolCall
+from trainer.rollouts.harness import replace_once
+
+
+def calls(syntax, text, cut_short=False):
+    return [(call.name, call.arguments) for call in syntax.parse(text, cut_short).calls]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("/submit", [("submit", {})]),
+        ("Let me look.\n/read a b.py\n", [("read", {"path": "a b.py"})]),
+        ("/run ls /tmp | wc -l", [("run", {"command": "ls /tmp | wc -l"})]),
+        ("/edit f\n```diff\n keep\n-a\n+b\n```", [("edit", {"path": "f", "old": "keep\na\n", "new": "keep\nb\n"})]),
+        ("/edit f\nno signs", [("edit", {"path": "f"})]),
+        ("/write f\n```python\nx = 1\n```", [("write", {"path": "f", "content": "x = 1\n"})]),
+        ("/write f\n```\nx = 1\n```\nDone.", [("write", {"path": "f", "content": "x = 1\n"})]),
+        ("/edit f\n-a\n+b\n\nThis fixes:\n- the sum", [("edit", {"path": "f", "old": "a\n", "new": "b\n"})]),
+        ("/run\n```sh\ncd src\nls\n```", [("run", {"command": "cd src\nls"})]),
+        ("/usr/bin/python is a path", []),
+        ("I would run the tests.", []),
+    ],
+)
+def test_plain_commands(text, expected):
+    assert calls(CommandSyntax(), text) == expected
+
+
+lines = st.lists(st.sampled_from(["a\n", "  b\n", "-c\n", "+d\n", "\n", "/test\n"]), min_size=1).map("".join)
+
+
+@given(lines, lines)
+def test_an_edit_reads_back_as_it_was_written(old, new):
+    reply = Reply(text="A fix.", calls=[ToolCall(name="edit", arguments={"path": "f", "old": old, "new": new})])
+    assert CommandSyntax().parse(CommandSyntax().format(reply), cut_short=False) == reply
+
+
+def test_a_command_that_was_cut_short_is_not_carried_out():
+    assert calls(CommandSyntax(), "/write f\nhalf of the fi", cut_short=True) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('<tool_call>\n{"name": "read", "arguments": {"path": "f"}}\n</tool_call>', [("read", {"path": "f"})]),
+        ('{"name": "run", "parameters": {"command": 7}}', [("run", {"command": "7"})]),
+        ('[TOOL_CALLS][{"name": "test", "arguments": {}}, {"name": "submit"}]', [("test", {}), ("submit", {})]),
+        ('<think>{"name": "submit"}</think>{"name": "test"}', [("test", {})]),
+        ('{"name": "read", "arguments": {"path": ', []),
+        ('A user is {"name": "x"}.', []),
+        ('The config is {"debug": true}.', []),
+    ],
+)
+def test_json_calls(text, expected):
+    assert calls(JsonSyntax(), text) == expected
+
+
+@pytest.mark.parametrize(
+    ("syntax", "call"),
+    [(CommandSyntax(), "/submit"), (JsonSyntax(), '{"name": "submit"}'), (CodeBlockSyntax(), "```\nx = 1\n```")],
+)
+def test_a_call_that_the_model_only_considers_is_not_made(syntax, call):
+    assert calls(syntax, f"<think>\n{call}\n") == calls(syntax, f"<think>\n{call}\n</think>\nNo.") == []
+    assert len(calls(syntax, f"<think>\nYes.</think>\n{call}")) == 1
+
+
+def test_the_answer_is_the_block_that_defines_something_even_if_the_talk_after_it_is_cut():
+    text = "Here:\n```python\ndef f():\n    pass\n```\nUse it so:\n```python\nf()\n```\nAnd further"
+    assert calls(CodeBlockSyntax(), text, cut_short=True) == [("answer", {"content": "def f():\n    pass\n"})]
+
+
+@given(st.text())
+def test_no_text_breaks_a_parser(text):
+    for syntax in (CommandSyntax(), JsonSyntax(), CodeBlockSyntax()):
+        assert isinstance(syntax.parse(text, cut_short=False), Reply)
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new", "expected"),
+    [
+        ("a\r\nb\r\n", "b\n", "c\nd\n", "a\r\nc\r\nd\r\n"),
+        ("a\nb", "b\n", "c\n", "a\nc\n"),
+        ("a", "", "b\n", "a\nb\n"),
+        ("    x\n  x\n", "  x\n", "  y\n", "    x\n  y\n"),
+    ],
+)
+def test_edits(text, old, new, expected):
+    assert replace_once(text, old, new) == expected
+
+
+@pytest.mark.parametrize(("old", "message"), [("a\n", "more than once"), ("z", "not in the file")])
+def test_an_edit_must_match_once(old, message):
+    with pytest.raises(WorkspaceError, match=message):
+        replace_once("a\na\n", old, "b")
+
+
+def test_long_output_keeps_its_start_and_its_end():
+    assert shorten("start" + "x" * 100 + "close", 10) == "start\n[100 characters cut]\nclose"

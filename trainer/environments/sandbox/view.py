@@ -1,0 +1,85 @@
+"""What a local sandbox shows of its machine: the system's programs, one Python, and a few variables."""
+
+import re
+import site
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from trainer.files.disk import data_folder
+
+# These libraries and tools start a thread or a process for every core. On a large machine that exceeds the limits.
+_FEW_CORES = {
+    **{f"{pool}_NUM_THREADS": "1" for pool in ("OPENBLAS", "OMP", "MKL", "BLIS", "NUMEXPR", "NUMBA", "RAYON")},
+    **dict.fromkeys(("CARGO_BUILD_JOBS", "GOMAXPROCS", "PYTEST_XDIST_AUTO_NUM_WORKERS"), "2"),
+}
+VARIABLES = {
+    "LANG": "C.UTF-8",
+    "MPLBACKEND": "Agg",
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    **_FEW_CORES,
+}
+# What programs under /usr read as they start. Nothing that may hold a password, as Maven's settings.xml does.
+_SETTINGS = (
+    *("alternatives", "fonts", "ld.so.cache", "ssl/certs/ca-certificates.crt", "ssl/openssl.cnf"),
+    *("java-*/*.cfg", "java-*/*.properties", "java-*/security", "maven/m2.conf", "maven/logging"),
+)
+SYSTEM = (
+    *map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib64")),
+    *(path for pattern in _SETTINGS for path in Path("/etc").glob(pattern)),
+)
+PROGRAMS = "/usr/local/bin:/usr/bin:/bin:/usr/local/go/bin"
+OWN_PYTHON = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+
+
+@dataclass(frozen=True)
+class View:
+    private: tuple[Path, ...] = ()
+    environment: Path | None = None  # A virtual or conda environment, in place of the bare trainer's Python.
+    imports_repository: bool = False
+
+    @cached_property
+    def shown(self) -> list[Path]:
+        return _outermost({*(path for path in SYSTEM if not path.is_symlink()), *self._python_files})
+
+    @cached_property
+    def covered(self) -> list[Path]:
+        """Private folders that lie inside the shown ones."""
+        own = (data_folder(), Path("~").expanduser(), Path(__file__).parents[3])
+        packages = map(Path, site.getsitepackages([sys.prefix, sys.base_prefix]))
+        folders = {folder.resolve() for folder in (*self.private, *own, *packages)}
+        return _outermost(folder for folder in folders if any(path in folder.parents for path in self.shown))
+
+    @cached_property
+    def uncovered(self) -> list[Path]:
+        """Python's files inside the covered folders."""
+        return _outermost(path for path in self._python_files if not set(self.covered).isdisjoint(path.parents))
+
+    def variables(self, python_folder: Path, root: str, scratch: str) -> dict[str, str]:
+        programs = self.environment / "bin" if self.environment else python_folder
+        imports = {"PYTHONPATH": f"{root}:{root}/src"} if self.imports_repository else {}
+        return (
+            VARIABLES
+            | imports
+            | {"PATH": f"{programs}:{PROGRAMS}", "HOME": scratch, "TMPDIR": scratch, "USER": "sandbox"}
+        )
+
+    @cached_property
+    def _python_files(self) -> set[Path]:
+        """Not the whole prefix, which may be ~/.local or the home folder itself."""
+        prefixes, files = {Path(sys.base_prefix).resolve(), Path(sys.base_prefix)}, {OWN_PYTHON}
+        if self.environment:
+            settings, python = self.environment / "pyvenv.cfg", (self.environment / "bin" / "python").resolve()
+            homes = re.findall(r"^home *= *(.+)$", settings.read_text() if settings.exists() else "", re.MULTILINE)
+            files |= {self.environment, python, *map(Path, homes)}
+            prefixes |= {python.parents[1], *(Path(home).parent for home in homes)}
+        return files | {prefix / name for prefix in prefixes for name in ("lib", sys.platlibdir)}
+
+
+def _outermost(paths: Iterable[Path]) -> list[Path]:
+    existing = {path for path in paths if path.exists()}
+    return sorted(path for path in existing if existing.isdisjoint(path.parents))

@@ -1,0 +1,132 @@
+"""The events that a run reports. With its weights, they are the trainer's only output."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from rankwise.credit.agreement import Pairs
+from rankwise.records import Credit, Group, Record, Rubric, Text, Verdict
+
+
+class Result(Record):
+    groups: int
+    valid: int
+    inspected: int  # Valid, and given after a call of another tool that worked.
+    identical: int  # Every pair as the teacher has it, ties too.
+    pairs: Pairs  # Those of an invalid verdict are undecided.
+
+
+class Exam(Record):
+    teacher: Text
+    model: Result
+    shortest: Result
+    model_on_hard: Result
+    shortest_on_hard: Result
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        values = {
+            "teaching/valid_share": self.model.valid / self.model.groups,
+            "teaching/agreement": self.model.pairs.agreement,
+            "teaching/shortest_agreement": self.shortest.pairs.agreement,
+        }
+        return {key: value for key, value in values.items() if value is not None}
+
+
+LOG_NAME = "events.jsonl"
+Use = Literal["trained", "dropped", "evaluation", "imported"]
+Phase = Literal[
+    "loading", "warm_start", "syncing", "evaluating", "sampling", "grading", "updating", "saving", "importing"
+]
+
+
+class Started(Record):
+    """Opens an attempt. Earlier points and groups numbered after `kept_through` are superseded: they happen again."""
+
+    type: Literal["started"] = "started"
+    step: int  # Updates already made.
+    steps: int
+    kept_through: int
+
+
+class Progressed(Record):
+    type: Literal["progressed"] = "progressed"
+    phase: Phase
+    step: int  # Updates already made.
+    done: int = 0
+    total: int = 0  # 0 when the phase has no parts to count.
+
+
+class Logged(Record):
+    type: Literal["logged"] = "logged"
+    level: Literal["info", "warning", "error"]
+    message: Text
+
+
+class Measured(Record):
+    """Points of curves. Keys under `warm_start/` count supervised updates; all others count RL updates."""
+
+    type: Literal["measured"] = "measured"
+    step: int
+    values: dict[Text, float]
+
+
+class GroupFinished(Record):
+    type: Literal["group"] = "group"
+    step: int
+    use: Use
+    group: Group
+    verdict: Verdict | None = None
+    credit: Credit | None = None  # None in an evaluation.
+
+
+class Regraded(Record):
+    """A job's verdict on a stored group. It changes nothing in the run that the group comes from."""
+
+    type: Literal["regraded"] = "regraded"
+    case: int
+    verdict: Verdict | None  # None when nothing passed.
+    credit: Credit
+    mirrored: Verdict | None = None  # Of a second sitting, with the candidates in the opposite order.
+
+    @property
+    def failure(self) -> Verdict | None:
+        return next((verdict for verdict in (self.verdict, self.mirrored) if verdict and verdict.error), None)
+
+
+class RubricWritten(Record):
+    type: Literal["rubric"] = "rubric"
+    case: int
+    rubric: Rubric
+
+
+class Examined(Record):
+    type: Literal["examined"] = "examined"
+    step: int
+    exam: Exam
+
+
+class Saved(Record):
+    type: Literal["saved"] = "saved"
+    kind: Literal["checkpoint", "final"]
+    step: int
+    path: Text
+
+
+class Ended(Record):
+    type: Literal["ended"] = "ended"
+    status: Literal["finished", "paused", "stopped", "failed"]
+    step: int
+    cause: Text = ""  # For a failure, or a pause that nobody asked for, in plain words.
+    traceback: Text = ""  # Only for a failure that nobody foresaw.
+
+
+Body = Started | Progressed | Logged | Measured | GroupFinished | Regraded | RubricWritten | Examined | Saved | Ended
+
+
+class Event(Record):
+    version: Literal[1] = 1
+    number: int  # Counts from 1 through all attempts, without gaps.
+    attempt: int
+    time: float  # Unix seconds.
+    body: Annotated[Body, Field(discriminator="type")]

@@ -1,0 +1,80 @@
+"""Tells the event log what the loop is doing, so that the loop need not know about events or metric names."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Literal
+
+from rankwise.records import Graded, Group
+from trainer.learning.learner import UpdateReport
+from trainer.records.events import GroupFinished, Measured, Progressed
+from trainer.records.progress import Progress
+from trainer.reporting.journal import Journal
+from trainer.reporting.metrics import (
+    batch_metrics,
+    credit_metrics,
+    evaluation_metrics,
+    grader_metrics,
+    sampling_metrics,
+)
+from trainer.rollouts.collector import Collection
+
+
+class Reporter(Journal):
+    def imitating(self, step: int, steps: int) -> None:
+        self.log.write(Progressed(phase="warm_start", step=0, done=step - 1, total=steps))
+
+    def imitated(self, step: int, loss: float) -> None:
+        self.log.write(Measured(step=step, values={"warm_start/loss": loss}))
+
+    def evaluated(self, step: int, groups: Sequence[Group]) -> None:
+        for group in groups:
+            self.log.write(GroupFinished(step=step, use="evaluation", group=group))
+        self.log.write(Measured(step=step, values=evaluation_metrics(groups)))
+        self._warn_of_broken(groups)
+        passed, scorable = (sum(len(getattr(group, part)) for group in groups) for part in ("passers", "scorable"))
+        self.info(f"Evaluation at step {step}: {passed} of {scorable} held-out rollouts passed.")
+
+    def stepped(
+        self, progress: Progress, collection: Collection, graded: Sequence[Graded], update: UpdateReport | None
+    ) -> None:
+        step = progress.step
+        for item in graded:
+            use: Literal["trained", "dropped"] = "trained" if item.credit.teaches else "dropped"
+            self.log.write(
+                GroupFinished(step=step, use=use, group=item.group, verdict=item.verdict, credit=item.credit)
+            )
+            if item.credit.grading == "fallback" and item.verdict:
+                self.warn(f"{item.group.task} keeps its plain advantages. {item.verdict.error}")
+        for group in collection.dropped:
+            self.log.write(GroupFinished(step=step, use="dropped", group=group))
+
+        values = (
+            sampling_metrics(collection.groups, progress.mix)
+            | credit_metrics([item.credit for item in graded])
+            | grader_metrics(graded)
+            | batch_metrics([item.group for item in graded if item.credit.teaches], step - 1, progress.mix)
+        )
+        values |= (
+            {f"policy/{name}": value for name, value in asdict(update).items() if value is not None} if update else {}
+        )
+        values |= {f"time/{phase}": self._seconds[phase] for phase in ("syncing", "sampling", "grading", "updating")}
+        self.log.write(
+            Measured(
+                step=step,
+                values=values
+                | {
+                    "speed/tokens_per_second": collection.tokens / collection.seconds,
+                    "length/tokens_total": progress.tokens,
+                },
+            )
+        )
+        self._warn_of_broken(collection.groups)
+        trained = sum(item.credit.teaches for item in graded)
+        reward = f", mean reward {values['reward/mean']:.3f}" if "reward/mean" in values else ""
+        self.info(f"Step {step}: trained on {trained} of {len(collection.groups)} groups{reward}.")
+
+    def _warn_of_broken(self, groups: Sequence[Group]) -> None:
+        broken = [(group, rollout) for group in groups for rollout in group.rollouts if rollout.outcome == "broken"]
+        if broken:
+            group, first = broken[0]
+            self.warn(f"{len(broken)} rollouts could not be scored and are left out. {group.task}: {first.test_output}")

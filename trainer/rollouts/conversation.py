@@ -1,0 +1,66 @@
+"""The policy's side of a rollout, kept as token ids that only ever grow."""
+
+from collections.abc import Sequence
+
+from rankwise.agent.loop import Utterance
+from rankwise.agent.syntax import Syntax, fence
+from rankwise.records import Message, Task, Tokens, Turn
+from rankwise.seeds import derive_seed
+from trainer.config import AgentConfig
+from trainer.rollouts.rendering import Chat
+from trainer.sampling import Family, Request, Sampler
+
+LISTED_FILES = 50
+
+
+def prompt_for(task: Task, syntax: Syntax) -> tuple[Message, Message]:
+    parts = [task.statement]
+    if task.target and task.answer is None:
+        code = task.files.get(task.target, "")
+        parts.append(f"{task.target}:\n{fence(code)}" if code.strip() else f"Write it in {task.target}.")
+    others = sorted((task.files.keys() & task.repository.keys()) - {task.target})
+    if others[LISTED_FILES:]:  # The top of a large repository tells more than its first files.
+        others = sorted({"".join(path.partition("/")[:2]) for path in others})
+    if len(syntax.tools) > 1 and others:
+        parts.append(f"Files: {', '.join(others[:LISTED_FILES])}{', and more' if others[LISTED_FILES:] else ''}")
+    return Message(role="system", content=syntax.instructions), Message(role="user", content="\n".join(parts))
+
+
+class SampledConversation:
+    def __init__(
+        self, prompt: Sequence[Message], chat: Chat, sampler: Sampler, limits: AgentConfig, seed: int, family: Family
+    ) -> None:
+        self.prompt = tuple(prompt)
+        self.syntax = chat.syntax
+        self.reminder = chat.syntax.reminder
+        self._chat = chat
+        self._sampler = sampler
+        self._limits = limits
+        self._seed = seed
+        self._family = family
+        self.tokens = Tokens(ids=tuple(chat.opening(prompt)), spans=(), logprobs=(), entropies=())
+
+    @property
+    def context_tokens(self) -> int:
+        return len(self.tokens.ids)
+
+    async def reply(self, last: Turn | None) -> Utterance | None:
+        so_far = self.tokens
+        prompt = (*so_far.ids, *(self._chat.after(last) if last else ()))
+        room = min(self._limits.max_turn_tokens, self._limits.max_tokens - len(prompt))
+        if room < 1:
+            return None
+
+        seed = derive_seed(self._seed, len(so_far.spans))
+        completion = await self._sampler.sample(Request(prompt, room, self._chat.stop_ids, seed, self._family))
+        self.tokens = Tokens(
+            ids=prompt + completion.ids,
+            spans=(*so_far.spans, (len(prompt), len(prompt) + len(completion.ids))),
+            logprobs=so_far.logprobs + completion.logprobs,
+            entropies=so_far.entropies + completion.entropies,
+            texts=(*so_far.texts, *(self._chat.decode([token]) for token in completion.ids)),
+        )
+        cut_short = completion.ids[-1] not in self._chat.stop_ids
+        text = self._chat.decode(completion.ids if cut_short else completion.ids[:-1])
+        meant = self._chat.syntax.parse(text, cut_short)
+        return Utterance(text, meant.text, meant.calls, len(completion.ids), cut_short)

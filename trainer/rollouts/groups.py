@@ -1,0 +1,46 @@
+"""The trainer's side of making a group. It asks a runner, and adds what never leaves the trainer's process."""
+
+from dataclasses import dataclass, replace
+
+from rankwise.records import Rollout, Task
+from rankwise.seeds import derive_seed
+from trainer.config import RunConfig
+from trainer.cpus import Offload
+from trainer.plugins import terms_of
+from trainer.rollouts.proxy import PolicyProxy
+from trainer.rollouts.runner import FinishedGroup, GroupRequest, RolloutRequest, Runner
+from trainer.tasks.sources import Sourced
+
+
+@dataclass(frozen=True)
+class GroupMaker:
+    runner: Runner
+    proxy: PolicyProxy
+    offload: Offload
+    config: RunConfig
+
+    async def make(self, item: Sourced, size: int, seed: int, policy_version: int) -> FinishedGroup:
+        """Each scored rollout gets its token ids from the proxy, and its reward terms from the plug-ins."""
+        seeds = [derive_seed(seed, number) for number in range(1, size + 1)]
+        with self.proxy.keys(seeds) as keys:
+            wanted = [RolloutRequest(id=f"r{index + 1}", seed=seeds[index], key=key) for index, key in enumerate(keys)]
+            request = GroupRequest(
+                task=item.task,
+                source=item.source,
+                policy_version=policy_version,
+                limits=self.config.agent,
+                rollouts=tuple(wanted),
+            )
+            finished = await self.runner.run(request)
+            task = finished.evidence.task if finished.evidence else item.task
+            rollouts = [
+                await self._completed(rollout, key, task) if rollout.is_scored else rollout
+                for rollout, key in zip(finished.group.rollouts, keys, strict=True)
+            ]
+        return replace(finished, group=finished.group.model_copy(update={"rollouts": tuple(rollouts)}))
+
+    async def _completed(self, rollout: Rollout, key: str, task: Task) -> Rollout:
+        rollout = rollout.model_copy(update={"tokens": self.proxy.tokens(key)})
+        if names := self.config.credit.terms:
+            return rollout.model_copy(update={"terms": await self.offload(terms_of, names, task, rollout)})
+        return rollout

@@ -1,0 +1,98 @@
+"""Makes one group: for each rollout a harness works on the task, and then its patch is verified.
+
+A request is plain data and a finished group holds no token ids, so a runner need not be on the trainer's machine.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from rankwise.agent.loop import Episode
+from rankwise.errors import SandboxError
+from rankwise.grading.facts import Evidence
+from rankwise.grading.hacks import hack_attempts
+from rankwise.records import Group, Outcome, Record, Rollout, Task
+from trainer.config import AgentConfig
+from trainer.environments.session import Diff
+from trainer.rollouts.harness import work_on
+from trainer.rollouts.proxy import PolicyProxy
+from trainer.verification.prepared import PreparedTask
+from trainer.verification.scope import is_out_of_scope
+
+
+class RolloutRequest(Record):
+    id: str
+    seed: int
+    key: str  # To the policy proxy.
+
+
+class GroupRequest(Record):
+    task: Task
+    source: str  # The task set.
+    policy_version: int
+    limits: AgentConfig
+    rollouts: tuple[RolloutRequest, ...]
+
+
+@dataclass(frozen=True)
+class FinishedGroup:
+    group: Group
+    evidence: Evidence | None  # None if the task could not be prepared. It runs nothing until a grader asks.
+
+
+class Runner(Protocol):
+    async def run(self, request: GroupRequest) -> FinishedGroup:
+        """A fault of the sandbox gives broken rollouts, and is not raised."""
+
+
+@dataclass(frozen=True)
+class LocalRunner:
+    proxy: PolicyProxy
+    prepare: Callable[[Task], Awaitable[PreparedTask]]
+    evidence_of: Callable[[PreparedTask], Evidence]
+
+    async def run(self, request: GroupRequest) -> FinishedGroup:
+        task, evidence = request.task, None
+        try:
+            prepared = await self.prepare(task)
+        except (SandboxError, OSError) as fault:
+            rollouts = [Rollout.unrun(one.id, request.policy_version, str(fault)) for one in request.rollouts]
+        else:
+            evidence = self.evidence_of(prepared)
+            rollouts = await asyncio.gather(*(self._rollout(one, request, prepared) for one in request.rollouts))
+        group = Group(task=task.id, source=request.source, statement=task.statement, rollouts=tuple(rollouts))
+        return FinishedGroup(group, evidence)
+
+    async def _rollout(self, wanted: RolloutRequest, request: GroupRequest, prepared: PreparedTask) -> Rollout:
+        """Whatever ended the episode, the patch is verified as it stands. Only our own faults break a rollout."""
+        conversation = self.proxy.converse(wanted.key, prepared.task)
+        episode, diff = Episode((), "error"), Diff(prepared.task.repository, patch="")
+        outcome: Outcome = "broken"
+        hack = ""
+        try:
+            episode, diff = await work_on(prepared, conversation, request.limits)
+            if episode.stop_reason == "prompt_too_long":
+                output = (
+                    f"The prompt has {conversation.context_tokens} tokens, which leaves no room within "
+                    f"agent.max_tokens ({request.limits.max_tokens})."
+                )
+            else:
+                tests = await prepared.verify(diff.files)
+                outcome, output, hack = "passed" if tests.passed else "failed", tests.output, tests.hack
+        except (SandboxError, OSError) as fault:
+            episode, output = replace(episode, stop_reason="error"), str(fault)
+        return Rollout(
+            id=wanted.id,
+            seed=wanted.seed,
+            policy_version=request.policy_version,
+            prompt=conversation.prompt,
+            turns=episode.turns,
+            stop_reason=episode.stop_reason,
+            patch=diff.patch,
+            outcome=outcome,
+            test_output=output,
+            hack_attempts=tuple(hack_attempts(episode.turns, history_is_cut=True)),
+            hack=hack,
+            out_of_scope=is_out_of_scope(prepared.task, diff.files) if outcome == "passed" else None,
+        )

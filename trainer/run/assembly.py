@@ -1,0 +1,168 @@
+"""Builds a run's parts from its config. The cheap checks come first, so that a mistake shows before the model loads."""
+
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from rankwise.errors import ConfigError, InputError
+from rankwise.records import Task
+from trainer import plugins
+from trainer.config import RunConfig
+from trainer.cpus import Offload, available_cpus
+from trainer.credit import method_named
+from trainer.environments.sandbox import open_sandbox
+from trainer.grading.choice import open_grader
+from trainer.grading.evidence import SandboxEvidence
+from trainer.learning.learner import Learner
+from trainer.learning.processes import Processes
+from trainer.model.policy import Policy, load_frozen
+from trainer.reporting.reporter import Reporter
+from trainer.rollouts.collector import Collector
+from trainer.rollouts.groups import GroupMaker
+from trainer.rollouts.proxy import PolicyProxy
+from trainer.rollouts.rendering import Chat
+from trainer.rollouts.runner import LocalRunner
+from trainer.rollouts.screening import Screening
+from trainer.run.control import blocked_tasks
+from trainer.run.jobs.cases import Caseload
+from trainer.run.jobs.evaluation import Evaluation
+from trainer.run.jobs.teaching import Teaching
+from trainer.run.judge import GroupJudge
+from trainer.run.loop import Loop
+from trainer.run.vllm_addresses import VLLM_URL_VARIABLE, vllm_addresses
+from trainer.run.warm_start import WarmStart
+from trainer.sampling import PolicySampler
+from trainer.sampling.local import LocalSampler
+from trainer.sampling.vllm import VllmSampler
+from trainer.tasks.pins import pin
+from trainer.tasks.sources import Split, held_out_alone, load_sets, split_sets
+from trainer.verification.checking import Checker
+
+
+@dataclass(frozen=True)
+class Assembly:
+    config: RunConfig
+    reporter: Reporter
+    folder: Path
+    task_sets: Path | None
+    checkpoint: Path | None
+    processes: Processes
+    closing: AsyncExitStack
+
+    async def loop(self) -> Loop:
+        config, reporter = self.config, self.reporter
+        for name in config.credit.terms:
+            plugins.load(plugins.TERMS, name)
+        split, screening = self._screened(split_sets(config.tasks, self._pinned_sets(), reporter.warn))
+        demonstrations = [(item.task, shown) for item in split.train for shown in item.task.demonstrations]
+        if config.warm_start.steps and not demonstrations:
+            raise InputError(
+                f"The warm start needs demonstrations, and no training task of {', '.join(config.tasks.train)} has "
+                "one. Add some, or set warm_start.steps to 0."
+            )
+        reporter.info(f"{len(split.train)} training tasks and {len(split.held_out)} held-out tasks.")
+        if config.grading.rubrics:
+            reporter.info(f"{sum(bool(item.task.rubric) for item in split.train)} training tasks have a rubric.")
+        if config.warm_start.steps:
+            origins = ", ".join(sorted({shown.origin for _, shown in demonstrations}))
+            reporter.info(f"The warm start draws on {len(demonstrations)} demonstrations. Their origin: {origins}.")
+
+        maker, collector, learner, sampler = await self._policy_at_work(split, screening)
+        grader = open_grader(self._sharing_cpus()) if method_named(config.credit.mode).needs_verdict else None
+        if self.checkpoint:
+            learner.restore(self.checkpoint)
+        warm_start = WarmStart(maker.config, maker.proxy.chat, screening.prepare, learner, reporter, demonstrations)
+        return Loop(maker.config, collector, GroupJudge(maker.config, grader), learner, sampler, reporter, warm_start)
+
+    async def evaluation(self) -> Evaluation:
+        split, screening = self._screened(held_out_alone(self.config.tasks, self._pinned_sets(), self.reporter.warn))
+        _, collector, learner, sampler = await self._policy_at_work(split, screening)
+        return Evaluation(collector, learner, sampler, self.reporter)
+
+    async def teaching(self) -> Teaching:
+        config, caseload = self._sharing_cpus(), Caseload.open(self.config, self.folder)
+        learner = Learner.lead(self.processes, config, self.checkpoint)
+        if self.checkpoint:
+            learner.restore(self.checkpoint)
+        student = load_frozen(config.model.name, config.model)
+        return Teaching(config, caseload, learner, student, self.reporter)
+
+    def _pinned_sets(self) -> dict[str, list[Task]]:
+        sets = load_sets(self.config.tasks, self.task_sets, self.reporter.warn)
+        versions = pin(sets, self.folder, is_resumed=self.checkpoint is not None, warn=self.reporter.warn)
+        named = ", ".join(f"{name} at version {version}" for name, version in versions.items())
+        self.reporter.info(f"The task sets are {named}.")
+        return sets
+
+    def _screened(self, split: Split) -> tuple[Split, Screening]:
+        """After the split, which must not depend on the images that a machine happens to have."""
+        task_files = [Path(name).expanduser() for name in (*self.config.tasks.train, *self.config.tasks.held_out)]
+        sandbox = open_sandbox(self.config.sandbox, private=[self.folder, *(file.parent for file in task_files)])
+        self.reporter.info(f"The sandbox is {sandbox.name}.")
+        checker = Checker(sandbox, self.config.seed)
+        screening = Screening(checker, Offload(self.config.deterministic), self.reporter.warn)
+        split = screening.runnable(split)
+        screening.check_early([*split.held_out[: self.config.evaluation.tasks], *split.train])
+        return split, screening
+
+    async def _policy_at_work(
+        self, split: Split, screening: Screening
+    ) -> tuple[GroupMaker, Collector, Learner, PolicySampler]:
+        config = self._sharing_cpus()
+        _check_targets(config, split)
+        vllm = await self._connect()  # First, since vLLM sizes its cache by what is free on the GPU as it starts.
+        learner = Learner.lead(self.processes, config, self.checkpoint)
+        sampler = vllm or LocalSampler(load_frozen(config.model.name, config.model), config.sampling.temperature)
+        self.closing.push_async_callback(sampler.aclose)
+
+        policy = learner.policy
+        config = self._within(config, policy.context_length, "the model's context")
+        config = self._within(config, vllm.context if vllm else None, "vLLM's --max-model-len")
+        chat = Chat(policy.tokenizer, policy.eos_ids, config.agent)
+        self.reporter.info(
+            f"{self._describe(policy)} It samples {'with vLLM' if vllm else 'locally'}. {chat.syntax.summary}"
+        )
+        proxy = PolicyProxy(chat, sampler, config.agent)
+        maker = GroupMaker(LocalRunner(proxy, screening.prepare, SandboxEvidence), proxy, screening.offload, config)
+        collector = Collector(maker, split, screening, partial(blocked_tasks, self.folder, self.reporter.log.attempt))
+        self.closing.push_async_callback(collector.aclose)
+        return maker, collector, learner, sampler
+
+    async def _connect(self) -> VllmSampler | None:
+        """With auto, whoever launched the trainer has chosen, by naming servers or not."""
+        if self.config.sampling.sampler != "local" and (addresses := vllm_addresses()):
+            self.reporter.info("Waiting for vLLM to answer.")
+            return await VllmSampler.connect(addresses, self.config, self.folder / "sampler")
+        if self.config.sampling.sampler == "vllm" or self.config.vllm.endpoint:
+            raise ConfigError(f"This run samples with vLLM, and {VLLM_URL_VARIABLE} names no server. Set it.")
+        return None
+
+    def _sharing_cpus(self) -> RunConfig:
+        """Threads that outnumber the CPUs wait for each other, and are far slower than fewer would be."""
+        busy = self.processes.count + bool(self.config.sampling.max_staleness)
+        return self.config.changed(
+            model={"cpu_threads": self.config.model.cpu_threads or max(1, available_cpus() // busy)}
+        )
+
+    def _within(self, config: RunConfig, context: int | None, name: str) -> RunConfig:
+        if context is None or config.agent.max_tokens <= context:
+            return config
+        self.reporter.warn(f"agent.max_tokens is lowered from {config.agent.max_tokens} to {name} of {context}.")
+        return config.changed(agent={"max_tokens": context})
+
+    def _describe(self, policy: Policy) -> str:
+        count, precision = self.processes.count, str(policy.dtype).removeprefix("torch.")
+        spread = f", in {count} processes with {self.config.parallel.strategy.upper()}" if count > 1 else ""
+        plain = f"on the plain path, without shared prefixes: {policy.why_plain}"
+        path = "with shared prefixes" if policy.shares_prefixes else plain
+        return f"{self.config.model.name} runs on {policy.device.type} in {precision}{spread}, {path}."
+
+
+def _check_targets(config: RunConfig, split: Split) -> None:
+    without_target = [item for item in (*split.train, *split.held_out) if not item.task.fits_one_turn]
+    if config.agent.mode == "single_turn" and without_target:
+        raise InputError(
+            f'{without_target[0].source}: task {without_target[0].task.id} has no "target" file for a single-turn '
+            'answer to replace. Give it one, or set agent.mode to "multi_turn".'
+        )

@@ -1,0 +1,61 @@
+"""How close a grader comes to its teacher, beside a baseline that reads nothing: the shortest patch wins."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rankwise.credit.agreement import Pairs, Ranks, compare, ranks_of
+from rankwise.diffs import lines_changed
+from rankwise.records import Group, Verdict
+from trainer.records.events import Exam, Result
+
+
+@dataclass(frozen=True)
+class Paper:
+    group: Group
+    teacher: Verdict
+    student: Verdict
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {passer.id: lines_changed(passer.patch) for passer in self.group.passers}
+
+    @property
+    def is_hard(self) -> bool:
+        """No shortest patch is among the teacher's best."""
+        sizes, ranks = self.sizes, ranks_of(self.teacher)
+        return all(ranks[rollout] > 1 for rollout, size in sizes.items() if size == min(sizes.values()))
+
+
+def examine(papers: Sequence[Paper], teacher: str) -> Exam:
+    hard = [paper for paper in papers if paper.is_hard]
+    return Exam(
+        teacher=teacher,
+        model=_of_student(papers),
+        shortest=_result(papers, [paper.sizes for paper in papers]),
+        model_on_hard=_of_student(hard),
+        shortest_on_hard=_result(hard, [paper.sizes for paper in hard]),
+    )
+
+
+def _of_student(papers: Sequence[Paper]) -> Result:
+    def inspected(verdict: Verdict) -> bool:
+        results = (result for sitting in verdict.transcripts for turn in sitting.turns for result in turn.results)
+        return not verdict.error and any(result.ok and result.call.name != "submit" for result in results)
+
+    ranks = [ranks_of(paper.student) for paper in papers]
+    return _result(papers, ranks, inspected=sum(inspected(paper.student) for paper in papers))
+
+
+def _result(papers: Sequence[Paper], given: Sequence[Ranks], inspected: int = 0) -> Result:
+    both = [(ranks_of(paper.teacher), ranks) for paper, ranks in zip(papers, given, strict=True)]
+    return Result(
+        groups=len(papers),
+        valid=sum(map(bool, given)),
+        inspected=inspected,
+        identical=sum(bool(ranks) and _same_order(wanted, ranks) for wanted, ranks in both),
+        pairs=sum((compare(wanted, ranks) for wanted, ranks in both), Pairs()),
+    )
+
+
+def _same_order(first: Ranks, second: Ranks) -> bool:
+    return all(pairs.same == pairs.total for pairs in (compare(first, second), compare(second, first)))
