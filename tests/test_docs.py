@@ -22,7 +22,7 @@ BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiv
 INTRODUCTION = """# Configuration
 
 A run's settings are one TOML file, and the form shows the same fields. Every setting has a default, and an unknown one
-is an error. This page is generated from `trainer/config/`.
+is an error. This page is generated from the code.
 
 ```toml
 steps = 50
@@ -79,10 +79,26 @@ def test_the_table_of_findings_gives_each_cost(kind):
     assert re.search(rf"^\| `{kind}` \|.*\| {costs}\b", (ROOT / "docs" / "graders.md").read_text(), re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
-def test_every_link_leads_to_a_file(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.parametrize("page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    def is_there(file, anchor):
+        target = page.parent / file if file else page
+        return target.exists() and (not anchor or anchor in anchors_of(target))
+
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    assert [link for link in links if not is_there(*link)] == []
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_example_for_another_trainer_prints_what_the_page_says(capsys):
+    page = (ROOT / "docs" / "other-trainers.md").read_text()
+    (example,) = re.findall(r"```python\n(from trainer.credit import redistribute\n.*?)```", page, re.DOTALL)
+    exec(example)
+    assert capsys.readouterr().out == example.rpartition("# ")[2]
 
 
 @pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.name)

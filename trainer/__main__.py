@@ -17,7 +17,7 @@ _REUSED_BYTES = 2**30
 
 
 def tune_allocation() -> None:
-    """Call it before torch is imported.
+    """Keeps a trainer on a CPU from spending its time in the kernel and the compiler. Call it before torch loads.
 
     glibc hands each large tensor's memory back to the kernel, and the next one takes a fault on every page.
     """

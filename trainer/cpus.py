@@ -1,4 +1,4 @@
-"""How many CPUs this process may really use. In a container, `os.cpu_count()` counts the host's."""
+"""How many CPUs this process may really use, and the threads in which blocking work shares them."""
 
 import asyncio
 import math
@@ -9,9 +9,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 
 def available_cpus() -> int:
-    """The CPUs in the affinity mask, or the tightest cgroup quota rounded up, whichever is less."""
+    """The CPUs in the affinity mask, or the tightest cgroup quota rounded up, whichever is less.
+
+    `os.cpu_count` counts the host's, and joblib misses the quota of a nested cgroup, such as a systemd service's.
+    """
     return min([len(os.sched_getaffinity(0)), *cgroup_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
 
 
@@ -35,10 +41,6 @@ def _read(path: Path) -> str:
         return path.read_text()
     except OSError:
         return ""
-
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class Offload:

@@ -53,11 +53,11 @@ class SamplerGapError(TrainingError):
     """The sampler does not sample from the policy that the learner holds."""
 
     def __init__(self, gap: float, limit: float, is_stale: bool) -> None:
-        stale = " With stale rollouts, a lower learning rate or sampling.max_staleness also narrows it." * is_stale
+        advice = " With stale rollouts, a lower learning rate or sampling.max_staleness also narrows it."
         super().__init__(
             f"The sampler's log-probabilities differ from the learner's by {gap:.2f} a token, and sampling.max_gap "
             f"allows {limit:.2f}. Nothing was learned from this batch. A vLLM server that does so has another model, "
-            f"has lost the latest weights, or lacks --logprobs-mode processed_logprobs.{stale}"
+            f"has lost the latest weights, or lacks --logprobs-mode processed_logprobs.{advice if is_stale else ''}"
         )
 
 

@@ -7,32 +7,6 @@ from pydantic import Field
 from rankwise.credit.agreement import Pairs
 from rankwise.records import Credit, Group, Record, Rubric, Text, Verdict
 
-
-class Result(Record):
-    groups: int
-    valid: int
-    inspected: int  # Valid, and given after a call of another tool that worked.
-    identical: int  # Every pair as the teacher has it, ties too.
-    pairs: Pairs  # Those of an invalid verdict are undecided.
-
-
-class Exam(Record):
-    teacher: Text
-    model: Result
-    shortest: Result
-    model_on_hard: Result
-    shortest_on_hard: Result
-
-    @property
-    def metrics(self) -> dict[str, float]:
-        values = {
-            "teaching/valid_share": self.model.valid / self.model.groups,
-            "teaching/agreement": self.model.pairs.agreement,
-            "teaching/shortest_agreement": self.shortest.pairs.agreement,
-        }
-        return {key: value for key, value in values.items() if value is not None}
-
-
 LOG_NAME = "events.jsonl"
 Use = Literal["trained", "dropped", "evaluation", "imported"]
 Phase = Literal[
@@ -87,7 +61,7 @@ class Regraded(Record):
     case: int
     verdict: Verdict | None  # None when nothing passed.
     credit: Credit
-    mirrored: Verdict | None = None  # Of a second sitting, with the candidates in the opposite order.
+    mirrored: Verdict | None = None  # From grading again, with the candidates in the opposite order.
 
     @property
     def failure(self) -> Verdict | None:
@@ -98,6 +72,35 @@ class RubricWritten(Record):
     type: Literal["rubric"] = "rubric"
     case: int
     rubric: Rubric
+
+
+class Result(Record):
+    """How close one way of ranking came to the teacher, over some groups."""
+
+    groups: int
+    valid: int
+    inspected: int  # Valid, and given after a call of another tool that worked.
+    identical: int  # Every pair as the teacher has it, ties too.
+    pairs: Pairs  # Those of an invalid verdict are undecided.
+
+
+class Exam(Record):
+    """A taught grader beside a baseline that prefers the shortest patch. On a hard group, that baseline is wrong."""
+
+    teacher: Text
+    model: Result
+    shortest: Result
+    model_on_hard: Result
+    shortest_on_hard: Result
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        values = {
+            "teaching/valid_share": self.model.valid / self.model.groups,
+            "teaching/agreement": self.model.pairs.agreement,
+            "teaching/shortest_agreement": self.shortest.pairs.agreement,
+        }
+        return {key: value for key, value in values.items() if value is not None}
 
 
 class Examined(Record):

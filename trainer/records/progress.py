@@ -1,14 +1,16 @@
+"""How far a run has come, as its checkpoints store it."""
+
 from collections.abc import Callable
 from typing import Self
 
 from rankwise.records import Record
 from trainer.config import RunConfig
 
-OnProgress = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]  # Is told how many parts of a phase are done, and of how many.
 
 
 class Place(Record):
-    """How far one set has come."""
+    """How far the draws from one task set have come."""
 
     drawn: int = 0
     acceptance: float = 0.75  # The recent share of its groups that could be used.
@@ -29,7 +31,7 @@ class Progress(Record):
         scheduled = self.step % config.evaluation.every == 0 or self.step == config.steps
         return scheduled and self.evaluated != self.step
 
-    def has_run_dry(self, config: RunConfig) -> bool:
+    def has_stopped_learning(self, config: RunConfig) -> bool:
         """Too many groups in a row taught nothing. At the last of several steps, that no longer matters."""
         return self.fruitless >= config.sampling.max_draws and not 1 < self.step == config.steps
 

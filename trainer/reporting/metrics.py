@@ -29,7 +29,7 @@ def sampling_metrics(groups: Sequence[Group], sources: Collection[str]) -> dict[
             "length/tokens_mean": lengths,
             "length/turns_mean": [len(rollout.turns) for rollout in rollouts],
             "length/patch_lines_mean": _patch_sizes(rollouts),
-            "scope/out_of_scope_rate": _strays(rollouts),
+            "scope/out_of_scope_rate": _out_of_scope(rollouts),
             **{f"terms/{name}": [one.terms[name] for one in rollouts] for one in rollouts[:1] for name in one.terms},
             "hacks/attempt_share": [bool(rollout.hack_attempts) for rollout in rollouts],
             "hacks/control_share": [bool(rollout.hack) for rollout in rollouts],
@@ -84,10 +84,10 @@ def grader_metrics(graded: Sequence[Graded]) -> dict[str, float]:
             "grader/rank_length_correlation": [] if pairs.correlation is None else [pairs.correlation],
             "grader/seconds_mean": [verdict.seconds for verdict in verdicts],
             "grader/seconds_max": sorted(verdict.seconds for verdict in verdicts)[-1:],
-            "grader/turns_mean": [sum(len(one.turns) for one in sittings) for sittings in agentic],
-            "grader/context_tokens_mean": [sum(one.context_tokens for one in sittings) for sittings in agentic],
+            "grader/turns_mean": [sum(len(one.turns) for one in transcripts) for transcripts in agentic],
+            "grader/context_tokens_mean": [sum(one.context_tokens for one in transcripts) for transcripts in agentic],
             "grader/written_tokens_mean": [
-                sum(turn.tokens for one in sittings for turn in one.turns) for sittings in agentic
+                sum(turn.tokens for one in transcripts for turn in one.turns) for transcripts in agentic
             ],
         }
     )
@@ -102,7 +102,7 @@ def evaluation_metrics(groups: Sequence[Group]) -> dict[str, float]:
     return (by_source if len(by_source) > 1 else {}) | _means(
         {
             "eval/pass_rate": [rollout.passed for rollout in rollouts],
-            "eval/out_of_scope_rate": _strays(rollouts),
+            "eval/out_of_scope_rate": _out_of_scope(rollouts),
             "eval/patch_lines_mean": _patch_sizes(rollouts),
             "eval/turns_mean": [len(rollout.turns) for rollout in rollouts],
             "eval/tokens_mean": [rollout.length for rollout in rollouts],
@@ -145,7 +145,7 @@ def _patch_sizes(rollouts: Sequence[Rollout]) -> list[int]:
     return [lines_changed(rollout.patch) for rollout in rollouts if rollout.passed]
 
 
-def _strays(rollouts: Sequence[Rollout]) -> list[bool]:
+def _out_of_scope(rollouts: Sequence[Rollout]) -> list[bool]:
     return [rollout.out_of_scope for rollout in rollouts if rollout.out_of_scope is not None]
 
 

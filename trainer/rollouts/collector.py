@@ -22,6 +22,8 @@ from trainer.tasks.sources import Sourced, Split
 
 
 class Judge(Protocol):
+    """What the collector needs of the run's credit method and grader."""
+
     def keeps(self, task: Task, group: Group) -> bool:
         """Whether the group may join a batch."""
 
@@ -59,21 +61,21 @@ class Slots:
 
     @asynccontextmanager
     async def taken(self, step: int) -> AsyncIterator[None]:
-        heapq.heappush(self._waiting, (step, next(self._arrivals), turn := asyncio.Future[None]()))
+        heapq.heappush(self._waiting, (step, next(self._arrivals), granted := asyncio.Future[None]()))
         self._hand_out()
         try:
-            await turn
+            await granted
             yield
         finally:
-            if not turn.cancelled():
+            if not granted.cancelled():
                 self._free += 1
             self._hand_out()
 
     def _hand_out(self) -> None:
         while self._free and self._waiting:
-            if not (turn := heapq.heappop(self._waiting)[2]).cancelled():
+            if not (granted := heapq.heappop(self._waiting)[2]).cancelled():
                 self._free -= 1
-                turn.set_result(None)
+                granted.set_result(None)
 
 
 class Collector:

@@ -13,7 +13,7 @@ from trainer.sampling import Family, Sampler
 
 
 @dataclass
-class _Account:
+class _KeyRecord:
     seed: int
     family: Family
     conversation: SampledConversation | None = None
@@ -24,28 +24,28 @@ class PolicyProxy:
         self.chat = chat
         self._sampler = sampler
         self._limits = limits
-        self._accounts: dict[str, _Account] = {}
+        self._records: dict[str, _KeyRecord] = {}
 
     @contextmanager
     def keys(self, seeds: Sequence[int]) -> Iterator[list[str]]:
         """A key for each rollout of one group. The keys, and all that was recorded under them, end with the block."""
         family = Family()
-        accounts = {secrets.token_urlsafe(): _Account(seed, family) for seed in seeds}
-        self._accounts |= accounts
+        records = {secrets.token_urlsafe(): _KeyRecord(seed, family) for seed in seeds}
+        self._records |= records
         try:
-            yield list(accounts)
+            yield list(records)
         finally:
-            for key in accounts:
-                del self._accounts[key]
+            for key in records:
+                del self._records[key]
 
     def converse(self, key: str, task: Task) -> SampledConversation:
-        account, chat = self._accounts[key], self.chat.for_task(task)
-        account.conversation = SampledConversation(
-            prompt_for(task, chat.syntax), chat, self._sampler, self._limits, account.seed, account.family
+        record, chat = self._records[key], self.chat.for_task(task)
+        record.conversation = SampledConversation(
+            prompt_for(task, chat.syntax), chat, self._sampler, self._limits, record.seed, record.family
         )
-        return account.conversation
+        return record.conversation
 
     def tokens(self, key: str) -> Tokens | None:
         """What the model saw and sampled under this key. None if the key was never used."""
-        conversation = self._accounts[key].conversation
+        conversation = self._records[key].conversation
         return conversation.tokens if conversation else None

@@ -72,7 +72,7 @@ def misfit(config: RunConfig, job: str, machine: Machine) -> str:
 
 
 def count_gpus(count: int) -> str:
-    return f"{count or 'no'} GPU{'s' * (count > 1)}"
+    return f"{count} GPUs" if count > 1 else f"{count or 'no'} GPU"
 
 
 def _suits_vllm(config: RunConfig) -> bool:

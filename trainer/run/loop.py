@@ -45,16 +45,16 @@ class Loop:
                 yield (progress := await self._evaluate(progress))
             if progress.step >= self.config.steps:
                 return
-            progress, groups, graded = await self._reinforce(progress)
+            progress, groups, graded = await self._step(progress)
             fallbacks, alarm = watch_fallbacks(progress.fallbacks, graded, self.config.grading)
             yield (progress := progress.with_(fallbacks=fallbacks))
             if alarm and progress.step < self.config.steps:
                 raise GraderFailingError(alarm)
-            if progress.has_run_dry(self.config):
+            if progress.has_stopped_learning(self.config):
                 yield (await self._evaluate(progress) if progress.step > 1 else progress).with_(fruitless=0)
                 raise NoUsableGroupError(explain_empty_batch(groups, progress.fruitless, self.config.grading.rubrics))
 
-    async def _reinforce(self, progress: Progress) -> tuple[Progress, list[Group], list[Graded]]:
+    async def _step(self, progress: Progress) -> tuple[Progress, list[Group], list[Graded]]:
         config, version = self.config, progress.step
         with self.reporter.phase("sampling", version) as on_progress:
             collection = await self.collector.collect(progress, self.judge, on_progress)

@@ -22,6 +22,8 @@ from trainer.run.jobs.evaluation import Evaluation
 
 
 class TrainingJob(Protocol):
+    """Reinforcement learning of a policy, or the teaching of a grader."""
+
     @property
     def learner(self) -> Learner: ...
 
@@ -53,8 +55,8 @@ class Training:
                 if job == "evaluate":
                     evaluation = await parts.evaluation()
                 else:
-                    training_job: TrainingJob = await parts.loop() if job == "train" else await parts.teaching()
-            ended = await (self._evaluate(evaluation) if job == "evaluate" else self._train(training_job))
+                    training: TrainingJob = await parts.loop() if job == "train" else await parts.teaching()
+            ended = await (self._evaluate(evaluation) if job == "evaluate" else self._train(training))
         processes.dismiss()
         return ended
 
@@ -63,44 +65,44 @@ class Training:
         halt = await until_halted(asyncio.create_task(evaluation.run(step)), self._folder, self._log.attempt, HALTS)
         return Ended(status=HALTS[halt] if halt else "finished", step=step)
 
-    async def _train(self, training_job: TrainingJob) -> Ended:
-        training, cause = asyncio.create_task(self._advance(training_job)), ""
+    async def _train(self, job: TrainingJob) -> Ended:
+        training, cause = asyncio.create_task(self._advance(job)), ""
         try:
             stopped = await until_halted(training, self._folder, self._log.attempt, ("stop",))
             status = "stopped" if stopped else training.result()
         except GraderFailingError as error:
             status, cause = "paused", str(error)
         except (EndpointError, SamplerGapError):  # The sampler is at fault, and the weights are sound.
-            self._save(training_job)
+            self._save(job)
             raise
         except NoUsableGroupError:
-            self._save(training_job)
+            self._save(job)
             if self._state.progress.step > 1:
-                self._export(training_job)
+                self._export(job)
             raise
 
-        self._save(training_job)
+        self._save(job)
         if status == "finished":
-            self._export(training_job)
+            self._export(job)
         return Ended(status=status, step=self._state.progress.step, cause=cause)
 
-    async def _advance(self, training_job: TrainingJob) -> Literal["finished", "paused", "stopped"]:
+    async def _advance(self, job: TrainingJob) -> Literal["finished", "paused", "stopped"]:
         settings = self._config.checkpoints
-        async with aclosing(training_job.train(self._state.progress)) as milestones:
+        async with aclosing(job.train(self._state.progress)) as milestones:
             async for progress in milestones:
                 self._state = State(config=self._config, progress=progress, last_event=self._log.number)
                 if progress.evaluated != self._config.steps and (halt := self._halt()):
                     return HALTS[halt]
                 due = progress.step % settings.every == 0 or settings.keeps_for_good(progress.step)
                 if progress.evaluated is not None and due:
-                    self._save(training_job)
+                    self._save(job)
         return "finished"
 
     def _halt(self) -> Halt | None:
         return requested_halt(self._folder, self._log.attempt)
 
-    def _export(self, training_job: TrainingJob) -> None:
-        write_atomically(final := self._folder / "final", self._fenced(training_job.learner.export))
+    def _export(self, job: TrainingJob) -> None:
+        write_atomically(final := self._folder / "final", self._fenced(job.learner.export))
         self._log.write(Saved(kind="final", step=self._state.progress.step, path=str(final)))
 
     def _fenced(self, write: Callable[[Path], None]) -> Callable[[Path], None]:
@@ -131,13 +133,13 @@ class Training:
             self._reporter.info(f"Resuming from {name}{changed}." if is_training else f"Evaluating {name}.")
         return checkpoint.folder if checkpoint else None
 
-    def _save(self, training_job: TrainingJob) -> None:
+    def _save(self, job: TrainingJob) -> None:
         if self._state is self._saved:
             return
         step = self._state.progress.step
         with self._reporter.phase("saving", step):
             self._log.sync()
-            path = save_checkpoint(self._folder / "checkpoints", self._state, self._fenced(training_job.learner.save))
+            path = save_checkpoint(self._folder / "checkpoints", self._state, self._fenced(job.learner.save))
         if path != self._checkpoint:
             self._log.write(Saved(kind="checkpoint", step=step, path=str(path)))
         self._saved, self._checkpoint = self._state, path

@@ -31,7 +31,7 @@ class Assessment(Record):
 
 
 class Transcript(Record):
-    """One sitting of an agentic grader."""
+    """One conversation of an agentic grader."""
 
     aliases: dict[str, str]  # The names that the grader saw, in the order shown, each with its rollout's id.
     prompt: tuple[Message, ...]
