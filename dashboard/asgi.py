@@ -18,8 +18,8 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
 django.setup(set_prefix=False)
 
-from dashboard.request_limits import BoundedBody  # noqa: E402  These import models, which need Django set up.
-from dashboard.sockets import sockets  # noqa: E402
+from dashboard.server.body_limits import BoundedBody  # noqa: E402  These import models, which need Django set up.
+from dashboard.urls import sockets  # noqa: E402
 
 
 class Pages(ASGIHandler):

@@ -67,8 +67,8 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "dashboard.accounts.gate.Gate",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
-    "dashboard.middleware.protect_pages",
-    "dashboard.resubmission.ActOnce",
+    "dashboard.server.middleware.protect_pages",
+    "dashboard.server.middleware.ActOnce",
 ]
 
 ROOT_URLCONF = "dashboard.urls"
@@ -81,9 +81,9 @@ TEMPLATES = [
         "APP_DIRS": True,
         "OPTIONS": {
             "builtins": [
-                "dashboard.formats",
-                "dashboard.glossary",
-                "dashboard.metrics.plotly",
+                "dashboard.pages.formats",
+                "dashboard.pages.glossary",
+                "dashboard.metrics.plots",
                 "django.templatetags.static",
             ],
             "context_processors": [

@@ -1,34 +1,41 @@
+from channels.auth import AuthMiddlewareStack
+from channels.routing import URLRouter
+from channels.security.websocket import WebsocketDenier
 from django.contrib.auth.views import LogoutView
-from django.urls import path
+from django.urls import path, re_path
 
-from dashboard import health, refusals
-from dashboard.accounts import people_views
 from dashboard.accounts import views as accounts
-from dashboard.activity.views import activity
+from dashboard.accounts.socket_gate import guarded
 from dashboard.alerts import views as alerts
 from dashboard.api.root import api
+from dashboard.comparing import views as comparing
 from dashboard.exports.views import export_tab
 from dashboard.graders import endpoint_views
 from dashboard.graders import views as graders
+from dashboard.group_pages import part_views, task_views
+from dashboard.group_pages import views as groups
+from dashboard.imports import views as imports
 from dashboard.jobs import launch_views as job_launch
 from dashboard.jobs import views as jobs
-from dashboard.review import note_views
+from dashboard.launching import views as launching
+from dashboard.metrics.live import RunConsumer
 from dashboard.review import views as review
-from dashboard.rollouts import part_views, task_views
-from dashboard.rollouts import views as rollouts
-from dashboard.runs import compare_views, import_views, launch_views, list_views, storage_views, worker_views
-from dashboard.runs import views as runs
+from dashboard.run_pages import list_views
+from dashboard.run_pages import views as runs
 from dashboard.search import views as search
-from dashboard.tasksets import rubric_views, upload_views
+from dashboard.server import errors
+from dashboard.tasksets import rubric_views
 from dashboard.tasksets import views as tasksets
+from dashboard.team import people_views
+from dashboard.team import views as team
 
 urlpatterns = [
     path("", list_views.run_list, name="runs"),
-    path("runs/new", launch_views.new_run, name="new_run"),
-    path("runs/import", import_views.import_run, name="import_run"),
-    path("runs/new/check", launch_views.check, name="check_new_run"),
+    path("runs/new", launching.new_run, name="new_run"),
+    path("runs/import", imports.import_run, name="import_run"),
+    path("runs/new/check", launching.check, name="check_new_run"),
     path("runs/<int:run_id>", runs.curves, name="run"),
-    path("runs/<int:run_id>/groups", rollouts.group_list, name="run_groups"),
+    path("runs/<int:run_id>/groups", groups.group_list, name="run_groups"),
     path("runs/<int:run_id>/tasks", task_views.task_list, name="run_tasks"),
     path("runs/<int:run_id>/task", task_views.task, name="run_task"),
     path("runs/<int:run_id>/task.json", task_views.task_curve, name="run_task_curve"),
@@ -45,31 +52,31 @@ urlpatterns = [
     path("runs/<int:run_id>/config.toml", runs.config_file, name="run_config_file"),
     path("runs/<int:run_id>/log", runs.log, name="run_log"),
     path("runs/<int:run_id>/control", runs.control, name="control_run"),
-    path("runs/<int:run_id>/delete", storage_views.delete, name="delete_run"),
+    path("runs/<int:run_id>/delete", runs.delete, name="delete_run"),
     path("checkpoints/<int:checkpoint_id>/evaluate", job_launch.evaluate, name="evaluate"),
-    path("groups/<int:group_id>", rollouts.group, name="group"),
+    path("groups/<int:group_id>", groups.group, name="group"),
     path("groups/<int:group_id>/text", part_views.text, name="group_text"),
     path(
         "groups/<int:group_id>/parts/<slug:owner>/<slug:listing>/<int:start>/<int:stop>",
         part_views.part,
         name="group_part",
     ),
-    path("groups/<int:group_id>/notes", note_views.notes, name="notes"),
-    path("groups/<int:group_id>/counterexamples", rollouts.add_test, name="add_test"),
+    path("groups/<int:group_id>/notes", review.notes, name="notes"),
+    path("groups/<int:group_id>/counterexamples", groups.add_test, name="add_test"),
     path("groups/<int:group_id>/rank", review.rank, name="rank"),
     path("queues/<int:queue_id>/next", review.next_in_queue, name="next_in_queue"),
-    path("labels", note_views.labels, name="labels"),
-    path("labels/<int:label_id>", note_views.retire_label, name="retire_label"),
+    path("labels", review.labels, name="labels"),
+    path("labels/<int:label_id>", review.retire_label, name="retire_label"),
     path("search", search.search_all, name="search"),
     path("search/more", search.more, name="search_more"),
-    path("compare", compare_views.compare, name="compare"),
-    path("compare.json", compare_views.curves, name="compare_curves"),
-    path("compare.csv", compare_views.evaluations, name="compare_evaluations"),
+    path("compare", comparing.compare, name="compare"),
+    path("compare.json", comparing.curves, name="compare_curves"),
+    path("compare.csv", comparing.evaluations, name="compare_evaluations"),
     path("webhook", alerts.webhook_page, name="webhook"),
-    path("rollouts/<int:rollout_id>.patch", rollouts.patch_file, name="patch_file"),
+    path("rollouts/<int:rollout_id>.patch", groups.patch_file, name="patch_file"),
     path("rollouts/<int:rollout_id>/hits/<slug:part>/<int:offset>", search.hit, name="search_hit"),
-    path("task-sets", upload_views.task_set_list, name="task_sets"),
-    path("task-sets/columns/<int:upload_id>", upload_views.map_columns, name="task_set_columns"),
+    path("task-sets", tasksets.task_set_list, name="task_sets"),
+    path("task-sets/columns/<int:upload_id>", tasksets.map_columns, name="task_set_columns"),
     path("task-sets/<slug:name>", tasksets.task_set, name="task_set"),
     path("task-sets/<slug:name>/check", tasksets.control_check, name="control_check"),
     path("task-sets/<slug:name>/download", tasksets.download, name="download_task_set"),
@@ -83,9 +90,9 @@ urlpatterns = [
     path("rubrics/<slug:source>", rubric_views.rubric, name="rubric"),
     path("endpoints", endpoint_views.endpoint_list, name="endpoints"),
     path("endpoints/<slug:name>", endpoint_views.endpoint, name="endpoint"),
-    path("workers", worker_views.worker_list, name="workers"),
-    path("storage", storage_views.storage, name="storage"),
-    path("activity", activity, name="activity"),
+    path("workers", team.worker_list, name="workers"),
+    path("storage", team.storage, name="storage"),
+    path("activity", team.activity, name="activity"),
     path("people", people_views.people_list, name="people"),
     path("people/<int:person_id>", people_views.person, name="person"),
     path("invitations", people_views.invitations, name="invitations"),
@@ -96,8 +103,15 @@ urlpatterns = [
     path("sign-in", accounts.SignIn.as_view(), name="sign_in"),
     path("sign-in/<slug:secret>", accounts.open_link, name="sign_in_link"),
     path("sign-out", LogoutView.as_view(), name="sign_out"),
-    path("health", health.health, name="health"),
+    path("health", errors.health, name="health"),
     path("api/v1/", api.urls),
 ]
-handler400 = refusals.bad_request
-handler500 = health.server_error
+handler400 = errors.bad_request
+handler500 = errors.server_error
+
+
+CONSUMERS = {"ws/runs/<int:run_id>": RunConsumer}
+
+routes = [guarded(route, consumer.as_asgi()) for route, consumer in CONSUMERS.items()]
+# The WebSocket routes are held to the same rules as the pages.
+sockets = AuthMiddlewareStack(URLRouter([*routes, re_path("", WebsocketDenier.as_asgi())]))

@@ -4,17 +4,16 @@ import logging
 import threading
 import time
 
-from dashboard.outages import OUTAGES
+from dashboard.database import OUTAGES
 from dashboard.tasksets import catalog
 from dashboard.tasksets.models import CheckStatus, Revision, TaskSet
 from rankwise import records
 from rankwise.errors import RankwiseError
 from trainer.config import SandboxConfig
-from trainer.environments.sandbox import LocalSandbox, open_sandbox
+from trainer.environments.sandbox import Sandbox, open_sandbox
 from trainer.run.jobs.predictions import Prediction, judge_all
 from trainer.verification.checking import Checker, check_tasks
-from workers.locks import CHECKS, job_lock
-from workers.recovery import DIED_TOO_OFTEN, MAX_FRUITLESS_ATTEMPTS
+from workers.recovery import CHECKS, DIED_TOO_OFTEN, MAX_FRUITLESS_ATTEMPTS, job_lock
 
 PROGRESS_SECONDS = 0.5
 
@@ -74,7 +73,7 @@ def _check(task_set_id: int, task_set: records.TaskSet, stopping: threading.Even
     return check_tasks(task_set, sandbox, progress)
 
 
-def _try_again(revision: Revision, task_set: records.TaskSet, sandbox: LocalSandbox) -> None:
+def _try_again(revision: Revision, task_set: records.TaskSet, sandbox: Sandbox) -> None:
     """Judges the patch that a version's new test was written against. It comes first, since a person waits for it."""
     prediction = Prediction(task=revision.task, patch=revision.patch, reply=revision.reply or None)
     [result] = judge_all(task_set, [prediction], Checker(sandbox))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from workers import tether
+from workers import watchdog
 from workers.errors import ServiceError
 
 TAIL_BYTES = 16384
@@ -36,7 +36,7 @@ class Child:
         with log.open("ab") as output:
             self._log_start = output.tell()
             self._process = subprocess.Popen(
-                [sys.executable, tether.__file__, *command],
+                [sys.executable, watchdog.__file__, *command],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -97,6 +97,6 @@ class Child:
         """Kills it and every descendant, and returns when they are gone."""
         if self._process.stdin and not self._process.stdin.closed:
             self._process.stdin.close()
-            if self._process.wait() < 0:  # Somebody killed the tether itself, so it has not cleaned up.
+            if self._process.wait() < 0:  # Somebody killed the watchdog itself, so it has not cleaned up.
                 with suppress(ProcessLookupError):
                     os.killpg(self._process.pid, signal.SIGKILL)

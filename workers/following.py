@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 
 from dashboard import ingest
+from dashboard.imports.storing import Import
 from dashboard.ingest.batches import mirror
-from dashboard.ingest.importing import Import
 from dashboard.runs.models import Run, Status
 from trainer.imports import ImportReport, Spool, sources_of
 from trainer.imports.paths import own_log
@@ -36,10 +36,8 @@ def follow_files(run: Run, paths: Sequence[Path], spool: Spool, corrects: bool, 
                 if seen.get(source.name) == (source.size, source.changed):
                     settled += doubts.pop(source.name, ())
                 else:
-                    seen[source.name], doubts[source.name] = (
-                        (source.size, source.changed),
-                        spool.read([source]).problems,
-                    )
+                    seen[source.name] = (source.size, source.changed)
+                    doubts[source.name] = spool.read([source]).problems
             work.store(spool)
             problems = [problem for problem in settled + work.summary.report.problems if problem not in told]
             told.update(problems)

@@ -7,11 +7,11 @@ from contextlib import closing, suppress
 from django.db import transaction
 from django.db.models import F
 
+from dashboard.database import OUTAGES
+from dashboard.imports import runs
+from dashboard.imports.storing import Import
 from dashboard.ingest import ClosedRunError, feed
 from dashboard.ingest.batches import lock_fed
-from dashboard.ingest.importing import Import
-from dashboard.outages import OUTAGES
-from dashboard.runs import imports
 from dashboard.runs.models import Run
 from dashboard.uploads import storage
 from rankwise.errors import InputError, RankwiseError
@@ -19,15 +19,14 @@ from trainer.imports import PASS_REWARD, Spool
 from trainer.imports.paths import unpacked
 from trainer.imports.reports import NothingReadError
 from trainer.records.events import Progressed
-from workers.locks import IMPORTS, job_lock
-from workers.recovery import DIED_TOO_OFTEN, MAX_FRUITLESS_ATTEMPTS
+from workers.recovery import DIED_TOO_OFTEN, IMPORTS, MAX_FRUITLESS_ATTEMPTS, job_lock
 
 logger = logging.getLogger(__name__)
 
 
 def import_uploads(run_id: int, stopping: threading.Event) -> None:
     with job_lock(IMPORTS, run_id) as held:
-        if not held or run_id not in imports.waiting_imports():
+        if not held or run_id not in runs.waiting_imports():
             return
         run = Run.objects.get(pk=run_id)
         try:
@@ -38,12 +37,12 @@ def import_uploads(run_id: int, stopping: threading.Event) -> None:
                 while not _import(run, stopping):
                     run.refresh_from_db()
         except RankwiseError as error:
-            imports.fail(run, str(error), keeps_uploads=not isinstance(error, NothingReadError))
+            runs.fail(run, str(error), keeps_uploads=not isinstance(error, NothingReadError))
         except OUTAGES:
             raise  # The poll sends it again.
         except Exception as error:
             logger.exception("The import of run %s failed.", run_id)
-            imports.fail(run, f"The worker failed unexpectedly: {error!r}")
+            runs.fail(run, f"The worker failed unexpectedly: {error!r}")
         run.uploads.update(tries=0)
 
 
@@ -72,5 +71,5 @@ def _import(run: Run, stopping: threading.Event) -> bool:
         if lock_fed(run.pk).reward_columns != run.reward_columns:
             return False
         work.report()
-        imports.finish(run, work.summary)
+        runs.finish(run, work.summary)
     return True

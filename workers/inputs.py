@@ -3,15 +3,19 @@
 import os
 from pathlib import Path
 
+from filelock import FileLock
+
+from dashboard.exports.tables import case_line
 from dashboard.graders import catalog as graders
-from dashboard.rollouts.cases import case_line
+from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from dashboard.tasksets import rubrics
 from dashboard.tasksets.catalog import tasks_of
-from rankwise.errors import InputError
+from rankwise.errors import InputError, StorageError
 from trainer.config import DEMO_TASKS, TasksConfig
 from trainer.credit import method_named
 from trainer.files.configs import CONFIG_NAME
+from trainer.learning.checkpoints import copy_checkpoint
 from trainer.run.jobs import CASES_NAME
 from trainer.run.vllm_addresses import vllm_environment
 from trainer.tasks import dump_tasks
@@ -48,10 +52,30 @@ def _write_tasks(config: TasksConfig, folder: Path) -> None:
 
 
 def _write_cases(job: Run, file: Path) -> None:
+    cases = job.cases.select_related("group").prefetch_related("group__rollouts", "group__rankings")
     with file.open("wb") as lines:
-        for case in (
-            job.cases.select_related("group")
-            .prefetch_related("group__rollouts", "group__rankings")
-            .iterator(chunk_size=50)
-        ):
+        for case in cases.iterator(chunk_size=50):
             lines.write(case_line(case.group, case.verdict_json or case.group.verdict_json))
+
+
+def prepare_fork(run: Run, folder: Path, worker: str) -> bool:
+    """Copies a queued fork's checkpoint at once, before its parent, which may still be training, deletes it.
+
+    Returns whether this worker has what the run starts from. If it should have it and does not, the run fails.
+    """
+    if run.forked_from is None or (folder / "checkpoints").is_dir():
+        return True
+    source = Path(run.forked_from.path)
+    if not source.is_dir() and run.forked_from.worker != worker:
+        return False
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "fork.lock"):
+            if not (folder / "checkpoints").is_dir():
+                copy_checkpoint(source, folder / "checkpoints")
+    except (OSError, StorageError) as error:
+        if run.forked_from.worker == worker:
+            cause = f"cannot be copied. {error}" if source.is_dir() else "is gone. Fork from a newer one."
+            lifecycle.refuse(run.pk, f"The checkpoint {source} {cause}")
+        return False
+    return True

@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
+from dashboard.fleet.workers import claim_name
 from dashboard.runs.models import Pulse
-from dashboard.runs.workers import claim_name
 from rankwise.errors import SandboxError
 from trainer.config import SandboxConfig
 from trainer.cpus import available_cpus

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from django.db import connection
 
-from dashboard.outages import OUTAGES
+from dashboard.database import OUTAGES
 
 RETRY_SECONDS = 1
 
@@ -23,7 +23,7 @@ def tolerating_outage() -> Iterator[None]:
         connection.close()
 
 
-def persist(action: Callable[[], object], stopping: threading.Event) -> bool:
+def retry_through_outage(action: Callable[[], object], stopping: threading.Event) -> bool:
     """Tries until the database answers. False if the worker has to stop first."""
     while True:
         with tolerating_outage():

@@ -14,10 +14,10 @@ from django.db import connection
 from django.db.models import Max, QuerySet
 from django.db.models.functions import Now
 
-from dashboard.alerts.watch import raise_alert
-from dashboard.outages import OUTAGES
+from dashboard.database import OUTAGES
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Checkpoint, Run, Status
+from workers.alerting import raise_alert
 from workers.outages import tolerating_outage
 
 DEAD_AFTER = timedelta(seconds=60)  # Without a heartbeat for this long, a run's worker counts as dead.
@@ -26,6 +26,7 @@ MAX_FRUITLESS_ATTEMPTS = 3  # In a row, without a checkpoint. The run itself may
 DIED_TOO_OFTEN = f"Its worker died {MAX_FRUITLESS_ATTEMPTS} times at this. Look at its log and its machine's memory."
 
 logger = logging.getLogger(__name__)
+CHECKS, IMPORTS = 0x52570001, 0x52570002  # Any numbers that no other user of the database picks.
 
 
 class SilenceWatch:
@@ -56,7 +57,7 @@ def watch_for_ever() -> None:
 
 
 @contextmanager
-def beating(run: Run) -> Iterator[None]:
+def sending_heartbeats(run: Run) -> Iterator[None]:
     """Sends the attempt's heartbeat through work that may outlast DEAD_AFTER."""
 
     def beat() -> None:
@@ -100,3 +101,16 @@ def recover(run: Run, cause: str) -> None:
     else:
         cause = f"{fruitless} attempts in a row have reached no checkpoint. Resume once this is mended: {cause}"
         lifecycle.end(run.pk, run.attempt, Status.FAILED, cause)
+
+
+@contextmanager
+def job_lock(space: int, row_id: int) -> Iterator[bool]:
+    """Yields whether it got the lock. An advisory lock dies with its holder, so it shows that a job is under way."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_try_advisory_lock(%s, %s)", [space, row_id])
+        (held,) = cursor.fetchone()
+        try:
+            yield held
+        finally:
+            if held:
+                cursor.execute("SELECT pg_advisory_unlock(%s, %s)", [space, row_id])

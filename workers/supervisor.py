@@ -23,7 +23,7 @@ from workers import housekeeping, recovery
 from workers.gpus import Lease
 from workers.inputs import TASKS_NAME, write_inputs
 from workers.launch import TrainerProcess
-from workers.outages import persist, tolerating_outage
+from workers.outages import retry_through_outage, tolerating_outage
 
 POLL_SECONDS = 0.25
 HEARTBEAT_SECONDS = 1
@@ -68,9 +68,9 @@ class Supervisor:
         if not holds_log(self._run, self._folder):
             raise StorageError(f"The run's files are gone from {self._folder}. Restore them, or clone the run.")
         secrets: dict[str, str] = {}
-        with recovery.beating(self._run):
+        with recovery.sending_heartbeats(self._run):
             self._take_over()
-            if not persist(lambda: secrets.update(write_inputs(self._run, self._folder)), self._stopping):
+            if not retry_through_outage(lambda: secrets.update(write_inputs(self._run, self._folder)), self._stopping):
                 return
         config, task_sets = self._folder / CONFIG_NAME, self._folder / TASKS_NAME
         with TrainerProcess(
@@ -83,7 +83,7 @@ class Supervisor:
                 with tolerating_outage():
                     self._catch_up(trainer)
                 trainer.check_servers()
-        persist(lambda: self._catch_up(trainer), self._stopping)
+        retry_through_outage(lambda: self._catch_up(trainer), self._stopping)
         self._settle(trainer)
 
     def _take_over(self) -> None:
@@ -134,13 +134,15 @@ class Supervisor:
     def _settle(self, trainer: TrainerProcess) -> None:
         """A run that the trainer's last event finished or failed stays so."""
         if self._stopping.is_set():
-            persist(lambda: lifecycle.requeue(self._run.pk, self._run.attempt), self._stopping)
+            retry_through_outage(lambda: lifecycle.requeue(self._run.pk, self._run.attempt), self._stopping)
         elif "stop" in self._requested:
             self._end(Status.STOPPED)
         elif trainer.fatal_signal and trainer.phase:
-            persist(lambda: recovery.recover(self._run, trainer.explain_death()), self._stopping)
+            retry_through_outage(lambda: recovery.recover(self._run, trainer.explain_death()), self._stopping)
         else:
             self._end(Status.FAILED, trainer.explain_death())
 
     def _end(self, status: Status, cause: str = "", trace: str = "") -> None:
-        persist(lambda: lifecycle.end(self._run.pk, self._run.attempt, status, cause, trace), self._stopping)
+        retry_through_outage(
+            lambda: lifecycle.end(self._run.pk, self._run.attempt, status, cause, trace), self._stopping
+        )

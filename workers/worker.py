@@ -13,21 +13,21 @@ from pathlib import Path
 from django.db import connection
 
 from dashboard import queue
-from dashboard.alerts.watch import look_at_changed_runs
 from dashboard.alerts.webhook import send_due_alerts
-from dashboard.outages import OUTAGES
+from dashboard.database import OUTAGES
+from dashboard.fleet.scheduling import WaitingRun, waiting_runs
+from dashboard.fleet.workers import announce, is_draining
+from dashboard.imports.runs import waiting_imports
 from dashboard.runs import lifecycle
-from dashboard.runs.imports import waiting_imports
 from dashboard.runs.models import Run, Status
-from dashboard.runs.scheduling import Prospect, prospects
-from dashboard.runs.workers import announce, is_draining
 from dashboard.tasksets.catalog import queued_checks
 from dashboard.tasksets.models import TaskSet
 from workers import housekeeping, machine, recovery
+from workers.alerting import look_at_changed_runs
 from workers.checks import requeue_abandoned_checks, run_check
-from workers.forks import prepare_fork
 from workers.gpus import free_among, leasing
 from workers.importing import import_uploads
+from workers.inputs import prepare_fork
 from workers.outages import tolerating_outage
 from workers.supervisor import Supervisor, holds_log
 
@@ -92,7 +92,7 @@ class Worker:
                 watch = recovery.SilenceWatch() if isinstance(error, OUTAGES) else watch
             self.stopping.wait(POLL_SECONDS)
 
-    def tend_until_stopped(self) -> None:
+    def housekeep_until_stopped(self) -> None:
         """Apart from the poll, which a slow search, webhook or deletion must not hold up."""
         while not self.stopping.wait(POLL_SECONDS):
             try:
@@ -114,11 +114,11 @@ class Worker:
             for run_id in dict.fromkeys(waiting_imports()):
                 queue.import_uploads(run_id)
 
-    def _due(self) -> dict[int, Prospect]:
+    def _due(self) -> dict[int, WaitingRun]:
         if is_draining(self.name):
             return {}
-        queue = prospects(self.name, self.machine, free_among(self.machine.gpus), self._can_take)
-        return {prospect.run.pk: prospect for prospect in queue if not prospect.delay}
+        queue = waiting_runs(self.name, self.machine, free_among(self.machine.gpus), self._can_take)
+        return {waiting.run.pk: waiting for waiting in queue if not waiting.delay}
 
     def _can_take(self, run: Run) -> bool:
         """A run that has begun waits for a worker that has its files."""

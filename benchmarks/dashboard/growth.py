@@ -15,7 +15,7 @@ from websockets.sync.client import connect
 from benchmarks.dashboard.workload import median_ms
 from dashboard import ingest
 from dashboard.accounts.access import ensure_first_admin
-from dashboard.ingest.importing import imported
+from dashboard.imports.storing import imported
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from rankwise.records import Case, Group, Message, Rollout, Turn

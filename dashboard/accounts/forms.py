@@ -1,13 +1,38 @@
+"""The forms for signing in and joining. Wrong passwords are counted in the database, so a restart forgets none."""
+
+from datetime import timedelta
 from typing import Any
 
 from django.contrib.auth.forms import AuthenticationForm, BaseUserCreationForm
 from django.core.exceptions import ValidationError
 from django.http import QueryDict
+from django.utils import timezone
 
-from dashboard.accounts import throttle
-from dashboard.accounts.models import User
+from dashboard.accounts.models import FailedSignIn, User
+from dashboard.fields import storable
 
+WINDOW = timedelta(minutes=15)
+MAX_OF_PAIR, MAX_OF_ADDRESS, MAX_OF_NAME = 5, 30, 50  # One stranger alone cannot lock a person out.
 NAME_RULE = "Letters, digits and @ . + - _, with no spaces."
+
+
+def begin_try(name: str, address: str) -> bool:
+    """Whether the password may be checked. The try counts as failed until `forgive`, so many at once gain nothing."""
+    FailedSignIn.objects.filter(time__lt=timezone.now() - WINDOW).delete()
+    this = FailedSignIn.objects.create(name=name, address=address)
+    of_name = FailedSignIn.objects.filter(name=storable(name))
+    allowed = (
+        of_name.filter(address=address).count() <= MAX_OF_PAIR
+        and FailedSignIn.objects.filter(address=address).count() <= MAX_OF_ADDRESS
+        and of_name.count() <= MAX_OF_NAME
+    )
+    if not allowed:
+        this.delete()
+    return allowed
+
+
+def forgive(name: str, address: str) -> None:
+    FailedSignIn.objects.filter(name=storable(name), address=address).delete()
 
 
 class SignInForm(AuthenticationForm):
@@ -17,11 +42,11 @@ class SignInForm(AuthenticationForm):
         name, address = self.cleaned_data.get("username"), self.request.META["REMOTE_ADDR"] if self.request else ""
         if self.errors or not name:
             raise self.get_invalid_login_error()
-        if not throttle.begin_try(name, address):
-            minutes = throttle.WINDOW.seconds // 60
+        if not begin_try(name, address):
+            minutes = WINDOW.seconds // 60
             raise ValidationError(f"Too many wrong passwords. Wait {minutes} minutes, or ask an admin.", "throttled")
         cleaned = super().clean()
-        throttle.forgive(name, address)
+        forgive(name, address)
         return cleaned
 
 

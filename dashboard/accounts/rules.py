@@ -1,6 +1,6 @@
 """The least role that each route needs: to read it, and to change anything through it. A route without a rule is shut.
 
-A star stands for a part of the path that varies. What depends on more than the route is in `runs/privileges.py`.
+A star stands for a part of the path that varies. What depends on a config is in `graders/privileges.py`.
 """
 
 import re

@@ -35,33 +35,33 @@ class Pass:
     password: str = ""  # Its hash. A new password ends every session.
 
 
-class Doorman:
+class AccessChecker:
     """Checks all of this process's sockets at once. It asks the database, so a lost message keeps nobody in."""
 
     def __init__(self) -> None:
-        self._inside: dict[asyncio.Event, Pass] = {}
-        self._rounds: asyncio.Task[None] | None = None
+        self._open: dict[asyncio.Event, Pass] = {}
+        self._task: asyncio.Task[None] | None = None
 
     async def until_revoked(self, held: Pass) -> None:
-        self._inside[revoked := asyncio.Event()] = held
-        if self._rounds is None or self._rounds.done():
-            self._rounds = asyncio.create_task(self._make_rounds())
+        self._open[revoked := asyncio.Event()] = held
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._keep_checking())
         try:
             await revoked.wait()
         finally:
-            del self._inside[revoked]
+            del self._open[revoked]
 
-    async def _make_rounds(self) -> None:
-        while self._inside:
+    async def _keep_checking(self) -> None:
+        while self._open:
             await asyncio.sleep(RECHECK_SECONDS)
             with suppress(DatabaseError):  # Meanwhile no socket is sent anything.
-                lapsed = await database_sync_to_async(_lapsed, thread_sensitive=False)(set(self._inside.values()))
-                for revoked, held in self._inside.items():
+                lapsed = await database_sync_to_async(_lapsed, thread_sensitive=False)(set(self._open.values()))
+                for revoked, held in self._open.items():
                     if held in lapsed:
                         revoked.set()
 
 
-_doorman = Doorman()
+_checker = AccessChecker()
 
 
 def guarded(route: str, consumer: Application) -> URLPattern:
@@ -73,7 +73,7 @@ def guarded(route: str, consumer: Application) -> URLPattern:
             return
 
         async def close_when_revoked() -> None:
-            await _doorman.until_revoked(held)
+            await _checker.until_revoked(held)
             await send({"type": "websocket.close", "code": POLICY_VIOLATION})
 
         watch = asyncio.create_task(close_when_revoked())

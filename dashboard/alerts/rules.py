@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from dashboard.formats import figure, percent
 from dashboard.metrics.series import Points
+from dashboard.pages.formats import figure, percent
 
 WINDOW = 5  # Steps.
 ENTROPY_LEFT = 0.25

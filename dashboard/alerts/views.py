@@ -8,8 +8,7 @@ from django.views.decorators.http import require_POST
 from dashboard.accounts.gate import signed_in
 from dashboard.alerts import webhook
 from dashboard.alerts.models import Alert, Webhook
-from dashboard.posts import id_of
-from rankwise.errors import InputError
+from dashboard.pages.inputs import id_of, showing_refusal
 
 
 @require_POST
@@ -25,11 +24,9 @@ def webhook_page(request: HttpRequest) -> HttpResponse:
         if not webhook.post(current, "This is a test of Rankwise's alerts."):
             messages.success(request, "The test message was delivered.")
     elif command:
-        try:
+        with showing_refusal(request):
             url = request.POST.get("url", "").strip() if command == "save" else ""
             webhook.configure(url, request.build_absolute_uri("/"), signed_in(request))
-        except InputError as error:
-            messages.error(request, str(error))
     if command:
         return redirect("webhook")
     host = urlsplit(current.url).hostname if current and isinstance(current.url, str) else ""

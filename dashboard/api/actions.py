@@ -12,13 +12,16 @@ from dashboard.accounts.gate import signed_in
 from dashboard.alerts import webhook
 from dashboard.alerts.models import Alert
 from dashboard.api.runs import NewRun, RunOut
-from dashboard.exports import files
+from dashboard.exports.views import download
+from dashboard.fleet import deletion
 from dashboard.jobs import evaluations
-from dashboard.posts import Posted
-from dashboard.review import sightings
+from dashboard.launching import launch
+from dashboard.pages.inputs import Posted
+from dashboard.review import blindness
 from dashboard.review.models import Sight
-from dashboard.runs import blocks, checkpoints, deletion, launching
+from dashboard.runs import checkpoints
 from dashboard.runs.models import Block, Checkpoint, Run
+from dashboard.tasksets import blocks
 
 router = Router(tags=["actions"])
 
@@ -97,7 +100,7 @@ def fork(request: HttpRequest, checkpoint_id: int, new: NewRun) -> Status[Run]:
     """`config` holds only the settings that change."""
     checkpoint = checkpoints.forkable_or_404(checkpoint_id)
     config = checkpoint.run.run_config.changed(**new.config or {})
-    return Status(201, launching.launch(new.name, config, signed_in(request), checkpoint))
+    return Status(201, launch.launch(new.name, config, signed_in(request), checkpoint))
 
 
 @router.post("checkpoints/{int:checkpoint_id}/evaluate", response={201: RunOut})
@@ -130,7 +133,7 @@ def set_webhook(request: HttpRequest, new: NewWebhook) -> Status[None]:
 @router.get("runs/{int:run_id}/exports/{file}", url_name="export")
 def export(request: HttpRequest, run_id: int, file: str) -> StreamingHttpResponse:
     """One of the files on the run's Export tab, such as curves.csv or rollouts.parquet."""
-    response = files.download(run := get_object_or_404(Run, pk=run_id), file)
+    response = download(run := get_object_or_404(Run, pk=run_id), file)
     if not file.startswith(("curves.", "annotations.")):  # The others hold ranks.
-        sightings.note_records(signed_in(request), run.group_set.values_list("pk", flat=True), Sight.UNKNOWN)
+        blindness.mark_verdicts_shown(signed_in(request), run.group_set.values_list("pk", flat=True), Sight.UNKNOWN)
     return response

@@ -14,7 +14,7 @@ from dashboard.api.runs import RunOut
 from dashboard.graders import catalog
 from dashboard.graders.models import GraderVersion
 from dashboard.jobs import launch, results
-from dashboard.posts import Posted
+from dashboard.pages.inputs import Posted
 from dashboard.runs.models import Run
 from trainer.config import InvalidSettingsError, parse_config
 

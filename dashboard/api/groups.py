@@ -12,18 +12,19 @@ from pydantic import BaseModel, Field, FiniteFloat
 from dashboard import ingest
 from dashboard.accounts.gate import signed_in
 from dashboard.api.tasksets import TaskSetOut
-from dashboard.ingest.importing import imported
+from dashboard.group_pages import counterexamples
+from dashboard.group_pages.layout import patch_between
+from dashboard.group_pages.selection import Selection
+from dashboard.imports.storing import imported
 from dashboard.jobs.models import Regrade
-from dashboard.posts import Posted
-from dashboard.review import sightings
+from dashboard.pages.inputs import Posted
+from dashboard.review import blindness
 from dashboard.review.models import Sight
-from dashboard.rollouts import counterexamples, tokens
-from dashboard.rollouts.comparison import patch_between
+from dashboard.rollouts import tokens
 from dashboard.rollouts.members import Member, members
 from dashboard.rollouts.models import Group, TokenArrays
-from dashboard.rollouts.selection import Selection
+from dashboard.runs.lifecycle import check_owner
 from dashboard.runs.models import Run
-from dashboard.runs.privileges import check_owner
 from dashboard.tasksets.models import TaskSet
 from rankwise.errors import InputError
 from rankwise.records import (
@@ -125,20 +126,20 @@ class NewGroup(Posted):
     rollouts: list[NewRollout] = Field(min_length=1, max_length=1024)
 
 
-def _noting_sightings(paginated: Callable[..., Any]) -> Callable[..., Any]:
+def _recording_exposure(paginated: Callable[..., Any]) -> Callable[..., Any]:
     """Of the groups on the page that is given out, which the view itself cannot know."""
 
     @wraps(paginated)
     def view(request: HttpRequest, **arguments: Any) -> Any:
         page = paginated(request, **arguments)
-        sightings.note_records(signed_in(request), [group.pk for group in page["items"]], Sight.UNKNOWN)
+        blindness.mark_verdicts_shown(signed_in(request), [group.pk for group in page["items"]], Sight.UNKNOWN)
         return page
 
     return view
 
 
 @router.get("runs/{int:run_id}/groups", response=list[GroupOut])
-@_noting_sightings
+@_recording_exposure
 @paginate
 def list_groups(request: HttpRequest, run_id: int, selection: Query[Selection]) -> QuerySet[Group]:
     """Superseded groups are listed only when asked for."""
@@ -164,7 +165,7 @@ def add_group(request: HttpRequest, run_id: int, new: NewGroup) -> Status[Group]
 @router.get("groups/{int:group_id}", response=GroupOut)
 def get_group(request: HttpRequest, group_id: int) -> Group:
     """Its rollouts come best first."""
-    sightings.note_records(signed_in(request), [group_id], Sight.UNKNOWN)
+    blindness.mark_verdicts_shown(signed_in(request), [group_id], Sight.UNKNOWN)
     return get_object_or_404(Group, pk=group_id)
 
 
@@ -176,7 +177,7 @@ def list_counterexamples(
     """Those of the training record, or of the job `regrade`."""
     group = get_object_or_404(Group, pk=group_id)
     if offers := counterexamples.offers(group, members(group, _regrade(group, regrade))):
-        sightings.note(signed_in(request), [group_id], Sight.UNKNOWN)
+        blindness.mark_shown(signed_in(request), [group_id], Sight.UNKNOWN)
     return offers
 
 
@@ -194,7 +195,7 @@ def get_rollout(request: HttpRequest, rollout_id: int) -> WholeRollout:
     member = _member(rollout_id)
     if member.rollout.passed:
         group_ids = Group.objects.filter(rollouts=rollout_id).values_list("pk", flat=True)
-        sightings.note_records(signed_in(request), group_ids, Sight.UNKNOWN)
+        blindness.mark_verdicts_shown(signed_in(request), group_ids, Sight.UNKNOWN)
     stored = TokenArrays.objects.filter(pk=rollout_id).first()
     parts = {
         "prompt": member.rollout.prompt,

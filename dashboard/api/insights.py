@@ -9,12 +9,12 @@ from ninja import Query, Router, Schema
 from ninja.pagination import paginate
 from pydantic import Field
 
+from dashboard.comparing.arms import BUCKETS, arms_of, differing_settings, zoom_of
+from dashboard.comparing.held_out import Result, results
 from dashboard.diagnosis.causes import Cause, diagnose
 from dashboard.metrics.axes import Axis, clock_start, has_times
 from dashboard.metrics.plots import Line
 from dashboard.rollouts.tasks import Standing, task_rows
-from dashboard.runs.comparison import BUCKETS, arms_of, differing_settings, zoom_of
-from dashboard.runs.held_out import Result, results
 from dashboard.runs.models import Run
 from rankwise.errors import InputError
 from trainer.run.sweeps import MAX_RUNS

@@ -9,8 +9,8 @@ from pydantic import Field
 from dashboard.accounts.gate import signed_in
 from dashboard.ingest.points import feed_points
 from dashboard.metrics import series
-from dashboard.metrics.charts import LAST_STEP, read_stretch
-from dashboard.posts import Posted
+from dashboard.metrics.storage import LAST_STEP, read_stretch
+from dashboard.pages.inputs import Posted
 from dashboard.runs.models import Run
 
 router = Router(tags=["metrics"])

@@ -9,8 +9,8 @@ from ninja.pagination import paginate
 from pydantic import BaseModel, Field
 
 from dashboard.accounts.gate import signed_in
-from dashboard.posts import Posted
-from dashboard.review import annotations, queues, rankings, sightings
+from dashboard.pages.inputs import Posted
+from dashboard.review import annotations, blindness, queues, rankings
 from dashboard.review.agreement import Agreement, agreement
 from dashboard.review.models import Annotation, Label, Queue, Ranking, Sight
 from dashboard.rollouts.models import Group
@@ -140,7 +140,7 @@ def get_candidates(request: HttpRequest, group_id: int) -> Candidates:
         for alike in rankings.candidates(group, person)
         for one in [alike[0].record]
     ]
-    sight = sightings.next_sight(group, person)
+    sight = blindness.next_sight(group, person)
     return Candidates(task=group.task, statement=group.statement, sight=sight, candidates=shown)
 
 
@@ -150,7 +150,7 @@ def list_rankings(request: HttpRequest, group_id: int) -> QuerySet[Ranking]:
     """Oldest first. A person who has ranked again may have two."""
     given = get_object_or_404(Group, pk=group_id).rankings.select_related("author")
     if given.exists():
-        sightings.note(signed_in(request), [group_id], Sight.UNKNOWN)
+        blindness.mark_shown(signed_in(request), [group_id], Sight.UNKNOWN)
     return given
 
 

@@ -16,8 +16,8 @@ from ninja.security import HttpBearer, django_auth
 from dashboard.accounts.gate import BEARER, ForbiddenError
 from dashboard.accounts.models import User
 from dashboard.api import actions, graders, groups, insights, metrics, review, runs, search, tasksets, team
+from dashboard.fleet import deletion
 from dashboard.ingest import ClosedRunError
-from dashboard.runs import deletion
 from rankwise.errors import RankwiseError
 from rankwise.validation import MAX_PROBLEMS, shortened
 from trainer.config import InvalidSettingsError

@@ -11,11 +11,13 @@ from pydantic import Field, FiniteFloat
 
 from dashboard.accounts.gate import signed_in
 from dashboard.fields import storable
-from dashboard.posts import Posted
-from dashboard.runs import checkpoints, deletion, launching, lifecycle, models
-from dashboard.runs.imports import queue_import
+from dashboard.fleet import deletion
+from dashboard.imports.runs import queue_import
+from dashboard.launching import launch
+from dashboard.pages.inputs import Posted
+from dashboard.runs import checkpoints, lifecycle, models
+from dashboard.runs.lifecycle import Name, RunChange
 from dashboard.runs.models import Run
-from dashboard.runs.shelving import Name, Shelving, shelve
 from trainer.config import RunConfig, parse_config
 from trainer.imports import PASS_REWARD
 from trainer.run.jobs import Job
@@ -78,7 +80,7 @@ def create_run(request: HttpRequest, new: NewRun) -> Status[Run]:
     if new.config is None:
         run = lifecycle.open_fed_run(new.name, signed_in(request))
     else:
-        run = launching.launch(new.name, parse_config(new.config), signed_in(request))
+        run = launch.launch(new.name, parse_config(new.config), signed_in(request))
     return Status(201, run)
 
 
@@ -89,7 +91,7 @@ def create_sweep(request: HttpRequest, new: NewSweep) -> Status[dict[str, object
     if new.checkpoint_id is not None:
         start = checkpoints.forkable_or_404(new.checkpoint_id)
     config = (start.run.run_config if start else RunConfig()).changed(**new.config)
-    runs = launching.launch_sweep(new.name, variants(config, new.vary, new.seeds), signed_in(request), start)
+    runs = launch.launch_sweep(new.name, variants(config, new.vary, new.seeds), signed_in(request), start)
     return Status(201, {"id": runs[0].pk, "tag": runs[0].tags[0], "items": runs, "count": len(runs)})
 
 
@@ -112,8 +114,8 @@ def get_run(request: HttpRequest, run_id: int) -> Run:
 
 
 @router.patch("runs/{int:run_id}", response=RunOut)
-def change_run(request: HttpRequest, run_id: int, changes: Shelving) -> Run:
-    shelve(get_object_or_404(Run, pk=run_id), changes, signed_in(request))
+def change_run(request: HttpRequest, run_id: int, changes: RunChange) -> Run:
+    lifecycle.edit(get_object_or_404(Run, pk=run_id), changes, signed_in(request))
     return Run.objects.get(pk=run_id)
 
 

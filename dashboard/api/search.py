@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from dashboard.accounts.gate import signed_in
 from dashboard.api.groups import RolloutOut, rollout_out
-from dashboard.review import sightings
+from dashboard.review import blindness
 from dashboard.review.models import Sight
 from dashboard.rollouts.members import members
 from dashboard.rollouts.models import Group
@@ -40,7 +40,7 @@ class Hits(BaseModel):
     count: int
 
 
-class NewSearch(Search, saved.Naming):
+class NewSearch(Search, saved.SearchOptions):
     """A search, with a name to save it under."""
 
 
@@ -79,7 +79,7 @@ def search_rollouts(request: HttpRequest, query: Query[RolloutQuery]) -> Hits:
         )
         for group, member in (known[row.pk] for row in page)
     ]
-    sightings.note_records(signed_in(request), [hit.group_id for hit in items if hit.passed], Sight.UNKNOWN)
+    blindness.mark_verdicts_shown(signed_in(request), [hit.group_id for hit in items if hit.passed], Sight.UNKNOWN)
     return Hits(items=items, count=count)
 
 

@@ -9,14 +9,14 @@ from ninja import Query, Router, Schema, Status
 from ninja.pagination import paginate
 from pydantic import Field
 
-from dashboard.accounts import people
 from dashboard.accounts.gate import signed_in
 from dashboard.accounts.models import Role, User
 from dashboard.activity.log import Filter
 from dashboard.activity.models import Action
-from dashboard.posts import Posted
-from dashboard.runs import workers
+from dashboard.fleet import workers
+from dashboard.pages.inputs import Posted
 from dashboard.runs.models import Pulse, Worker
+from dashboard.team import people
 from trainer.run.hardware import Machine
 
 router = Router(tags=["team"])

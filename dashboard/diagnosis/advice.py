@@ -11,6 +11,7 @@ from dashboard.metrics import storage
 from dashboard.runs.models import Run
 from rankwise.records import Verdict
 from trainer.config import RunConfig
+from trainer.credit import method_named
 
 # Another trainer is known by a metric that it logs. It has these names for our settings.
 _VERL = {
@@ -83,7 +84,7 @@ class Adviser:
 
     def everything_passes(self) -> Iterator[Advice]:
         yield self._advice("Add harder tasks.", "tasks.train")
-        if self._value("credit.mode") != "binary":
+        if not self._config or method_named(self._config.credit.mode).needs_verdict:
             yield from self._ours("Score passers against rubrics, so that they still differ.", "grading.rubrics", True)
         yield from self.no_contrast()
 

@@ -9,13 +9,12 @@ import numpy as np
 from django.urls import reverse
 
 from dashboard.alerts import rules
-from dashboard.diagnosis import onset
+from dashboard.caching import cached
+from dashboard.diagnosis import evidence
 from dashboard.diagnosis.advice import Advice, Adviser
-from dashboard.diagnosis.evidence import RARE, RARE_REWARD, REWARD, Evidence, gather, of_reward_part
-from dashboard.diagnosis.reward_parts import RewardParts
+from dashboard.diagnosis.evidence import RARE, RARE_REWARD, REWARD, Evidence, RewardParts, gather, of_reward_part
 from dashboard.diagnosis.tallies import QUOTED_CHARS
-from dashboard.formats import figure, percent
-from dashboard.memory import remembered
+from dashboard.pages.formats import figure, percent
 from dashboard.rollouts.models import Group, Rollout
 from dashboard.runs.models import Run
 
@@ -84,7 +83,7 @@ def diagnose(run: Run) -> list[Cause]:
     """A cause that can lead to another comes before it. An import is judged once it has been read."""
     if run.job != "train" or (run.phase == "importing" and run.is_active and run.phase_done < run.phase_total):
         return []
-    return remembered(lambda: list(_Diagnosis(run).causes()), run.uuid, run.cursor, run.status)
+    return cached(lambda: list(_Diagnosis(run).causes()), run.uuid, run.cursor, run.status)
 
 
 class _Diagnosis:
@@ -179,7 +178,9 @@ class _Diagnosis:
         text = f"no rollout earned anything for {names}. The mean reward of {figure(level)} came from the rest."
         curve, advice = _curve(one, f"Earned for “{name}”", "earned", "rewards"), self._adviser.nothing_passes()
         cause = _cause("unearned_reward", title, f"{text} {_NEEDS_CONTRAST}", one, "", curve, advice)
-        yield replace(cause, stopped_at=outcomes[0].stopped_at if outcomes else onset.after_sound(steps, differs))
+        yield replace(
+            cause, stopped_at=outcomes[0].stopped_at if outcomes else evidence.first_step_after_learning(steps, differs)
+        )
 
     def _extreme(self, one: Evidence, rate: float, text: str, example: str, curve: Curve) -> Cause:
         text = f"{text} {_NEEDS_CONTRAST}"
@@ -214,7 +215,8 @@ class _Diagnosis:
         passers = Rollout.objects.filter(group__in=tied, outcome="passed")
         are_identical = len({(passer.group_id, hash(passer.record.patch)) for passer in passers}) == len(tied)
         text = f"all passers shared one rank in {percent(share)} of the groups that had several. {_TESTS_ALONE}"
-        text += " In those that were checked, the passers had written the same patch." * are_identical
+        if are_identical:
+            text += " In those that were checked, the passers had written the same patch."
         quote = verdict.note if (verdict := Group.objects.get(pk=tied[-1]).verdict) and not are_identical else ""
         curve, advice = _curve(one, "Ties", "ties", "ranked"), self._adviser.ties(are_identical)
         yield _cause("ties", "The grader ties", text, one, "ties", curve, advice, quote)

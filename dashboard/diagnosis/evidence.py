@@ -1,18 +1,22 @@
 """What a run has stored that can tell why it is not learning: its groups, its rollouts, or else its curves."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
+from django.db.models import Count, Q, QuerySet
 from numpy.typing import NDArray
 
 from dashboard.alerts import rules
-from dashboard.diagnosis import onset, tallies
+from dashboard.diagnosis import tallies
 from dashboard.diagnosis.tallies import Tally
 from dashboard.metrics import storage
 from dashboard.metrics.series import Points
+from dashboard.rollouts.models import Group
 from dashboard.runs.models import Run
 
 LONG_STEP = 16  # So many groups in one step are evidence enough without the steps before.
@@ -23,6 +27,9 @@ REWARD, FALLBACKS = "reward/mean", "grader/fallback_share"
 VERL_CUT = "response_length/clip_ratio"
 TRL_CUT = ("completions/clipped_ratio", "train/completions/clipped_ratio")
 TRL_ALIKE = ("frac_reward_zero_std", "train/frac_reward_zero_std")
+MAX_PARTS = 50
+_KEY = re.compile(r"(?:train/)?rewards/([^/]+)(?:/mean)?")
+_PENALTY = re.compile("penal|punish", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,7 @@ def _from_groups(run: Run) -> Iterator[Evidence]:
         judged = [last]
     for count in (tallies.count_rollouts, tallies.count_groups):
         read = partial(tallies.by_step, run, groups, count=count)
-        stopped_at = None if is_held_out else partial(onset.of_groups, groups)
+        stopped_at = None if is_held_out else partial(_end_of_learning, groups)
         yield Evidence(read(judged), partial(read, steps), has_run_dry and not run.is_active, is_held_out, stopped_at)
 
 
@@ -84,9 +91,9 @@ def _from_curves(run: Run) -> Iterator[Evidence]:
     if (rewards := curves.get(REWARD)) is not None and (np.abs(rewards["value"]) <= 1).all():
         lowest = -1 if (rewards["value"] < 0).any() else 0  # A trainer pays a failure either 0 or -1.
         earned = (rewards["value"] - lowest) / (1 - lowest)
-        is_sound = (earned > RARE) & (earned < 1 - RARE_REWARD)
+        is_learning = (earned > RARE) & (earned < 1 - RARE_REWARD)
         yield from _of_shares(
-            rewards, lambda v: {"rewards": 1, "reward": v, "earned": (v - lowest) / (1 - lowest)}, is_sound
+            rewards, lambda v: {"rewards": 1, "reward": v, "earned": (v - lowest) / (1 - lowest)}, is_learning
         )
     shares: list[tuple[Sequence[str], Callable[[float], dict[str, float]]]] = [
         ((VERL_CUT, *TRL_CUT), lambda v: {"rollouts": 1, "cut": v, "max_turn_tokens": v}),
@@ -113,16 +120,18 @@ def _end_of_mixed_groups(curves: Mapping[str, Points]) -> int | None:
     for points in (curves[key] for key in rules.GROUP_KEYS if key in curves):
         _, own, its = np.intersect1d(mixed["step"], points["step"], assume_unique=True, return_indices=True)
         drawn[own] += points["value"][its]
-    return onset.after_sound(mixed["step"], (mixed["value"] > 0) & (mixed["value"] >= rules.LEAST_MIXED * drawn))
+    return first_step_after_learning(
+        mixed["step"], (mixed["value"] > 0) & (mixed["value"] >= rules.LEAST_MIXED * drawn)
+    )
 
 
 def _of_shares(
-    points: Points, counts_of: Callable[[float], dict[str, float]], is_sound: NDArray[np.bool_] | None = None
+    points: Points, counts_of: Callable[[float], dict[str, float]], is_learning: NDArray[np.bool_] | None = None
 ) -> Iterator[Evidence]:
     """A share does not say of how many, so it takes several steps."""
     if len(points) >= rules.WINDOW:
         steps = [(step, Tally(defaultdict(float, counts_of(value)))) for step, value in _latest(points)]
-        stopped_at = None if is_sound is None else partial(onset.after_sound, points["step"], is_sound)
+        stopped_at = None if is_learning is None else partial(first_step_after_learning, points["step"], is_learning)
         yield replace(_of_steps(steps), is_conclusive=True, stopped_at=stopped_at)
 
 
@@ -133,3 +142,48 @@ def _of_steps(steps: Sequence[tuple[int, Tally]]) -> Evidence:
 def _latest(points: Points) -> list[tuple[int, float]]:
     latest = points[-tallies.MAX_STEPS :]
     return list(zip(latest["step"].tolist(), latest["value"].tolist(), strict=True))
+
+
+def first_step_after_learning(steps: NDArray[np.int64], is_learning: NDArray[np.bool_]) -> int | None:
+    """The step after the last stretch in which the run was mostly learning. None if there never was such a stretch."""
+    if not is_learning.any():
+        return None
+    in_window = np.convolve(is_learning, np.ones(rules.WINDOW))[: len(steps)]
+    ends = np.flatnonzero(is_learning & (2 * in_window > rules.WINDOW))
+    return int(steps[min(ends[-1] + 1, len(steps) - 1)]) if len(ends) else None
+
+
+def _end_of_learning(groups: QuerySet[Group]) -> int | None:
+    """The end may be long before the steps that are judged, so the whole run is read."""
+    counts = groups.values_list("step").annotate(mixed=Count("pk", filter=Q(kind="mixed")), drawn=Count("pk"))
+    steps, mixed, drawn = np.array(list(counts.order_by("step")), np.int64).reshape(-1, 3).T
+    return first_step_after_learning(steps, mixed >= rules.LEAST_MIXED * drawn)
+
+
+@dataclass(frozen=True)
+class RewardParts:
+    """A reward that is the sum of several functions, as TRL logs it. What the sum is at its best is not known."""
+
+    total: Points
+    parts: dict[str, Points]  # By the function's name.
+
+    @classmethod
+    def of(cls, run: Run, total_key: str) -> Self | None:
+        """None unless there are several, and enough steps to go by."""
+        keys = {match[1]: key for key in storage.keys(run) if (match := _KEY.fullmatch(key))}
+        if len(keys) < 2:
+            return None
+        stored = storage.read(run, [total_key, *list(keys.values())[:MAX_PARTS]])
+        finite = {key: points[np.isfinite(points["value"])] for key, points in stored.items()}
+        curves = {key: points for key, points in finite.items() if len(points) >= rules.WINDOW}
+        parts = {name: curves[key] for name, key in keys.items() if key in curves}
+        return cls(curves[total_key], parts) if total_key in curves else None
+
+    @property
+    def unearned(self) -> dict[str, Points]:
+        """Those at 0 in the latest steps. A penalty is best at 0, so it is not among them."""
+        return {
+            name: points
+            for name, points in self.parts.items()
+            if not (points["value"][-rules.WINDOW :].any() or (points["value"] < 0).any() or _PENALTY.search(name))
+        }

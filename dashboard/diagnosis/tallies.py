@@ -9,7 +9,7 @@ from django.core.cache import cache
 from django.db.models import Count, Exists, F, Max, OuterRef, QuerySet, Sum, TextField, Window
 from django.db.models.functions import MD5, Cast, RowNumber
 
-from dashboard.memory import SECONDS
+from dashboard.caching import SECONDS
 from dashboard.rollouts.models import Group, Rollout, TokenArrays
 from dashboard.runs.models import Run
 from rankwise import records

@@ -13,6 +13,8 @@ from dashboard.rollouts.members import Member, members
 from dashboard.rollouts.models import Group
 from dashboard.rollouts.models import Rollout as StoredRollout
 from dashboard.runs.models import Run
+from dashboard.tasksets.catalog import find_task
+from rankwise import records
 from rankwise.credit.agreement import Ranks, ranks_of
 from rankwise.records import Rollout, Verdict
 
@@ -159,3 +161,18 @@ def _completion(rollout: Rollout, closing: bool = True) -> list[Row]:
         if number < len(rollout.turns) or (closing and turn.results):
             messages.append({"role": "user", "content": turn.feedback or "\n".join(one.output for one in turn.results)})
     return messages
+
+
+def case_line(group: Group, verdict_json: str) -> bytes:
+    task = find_task(group.source, group.task)
+    rollouts = tuple(row.record for row in group.rollouts.all())
+    case = records.Case(
+        id=group.pk,
+        step=group.step,
+        held_out=group.use == "evaluation",
+        group=records.Group(task=group.task, source=group.source, statement=group.statement, rollouts=rollouts),
+        task=task and task.model_copy(update={"demonstrations": ()}),
+        verdict=records.Verdict.model_validate_json(verdict_json) if verdict_json else None,
+        people=consensus(group.rankings.all()),
+    )
+    return case.model_dump_json().encode() + b"\n"

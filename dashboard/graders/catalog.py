@@ -2,11 +2,12 @@
 
 import re
 
-from django.db import connection, transaction
+from django.db import transaction
 
 from dashboard.accounts.models import User
+from dashboard.database import lock_name
+from dashboard.graders import privileges
 from dashboard.graders.models import Endpoint, GraderVersion
-from dashboard.runs import privileges
 from dashboard.runs.models import Run
 from rankwise.endpoints import Address
 from rankwise.errors import ConfigError
@@ -20,8 +21,7 @@ BUILT_IN = "evidence"
 def save(name: str, config: GraderConfig, owner: User, taught_by: Run | None = None) -> GraderVersion:
     """The next version, unless these settings are the latest already."""
     privileges.check(RunConfig(grader=config), owner)
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"grader {name}"])
+    lock_name(f"grader {name}")
     settings = config.model_dump(mode="json", exclude={"name"})
     latest = GraderVersion.objects.filter(name=name).first()
     if latest and latest.settings == settings:

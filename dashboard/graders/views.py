@@ -7,10 +7,10 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
 from dashboard.accounts.gate import signed_in
-from dashboard.graders import catalog
+from dashboard.graders import catalog, privileges
 from dashboard.graders.models import GraderVersion
-from dashboard.posts import id_of
-from dashboard.runs import privileges, schema
+from dashboard.pages import schema
+from dashboard.pages.inputs import id_of
 from dashboard.runs.models import Run
 from rankwise.settings import GraderConfig
 from trainer.config import InvalidSettingsError, RunConfig, parse_config

@@ -1,20 +1,34 @@
-"""Stores a batch of events and the run's cursor in one transaction, under a lock on the run's row."""
+"""Stores a batch of events as rows, with the run's cursor, in one transaction under a lock on the run's row."""
 
 import time
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from itertools import zip_longest
 
 from django.db import connection, transaction
 from django.db.models.functions import Now
 
+from dashboard.ingest.groups import store_group
 from dashboard.ingest.progress import PROGRESS_FIELDS, track_progress
-from dashboard.ingest.rows import store_rows
+from dashboard.jobs import results
+from dashboard.jobs.models import Exam
 from dashboard.metrics import storage
 from dashboard.runs import lifecycle
-from dashboard.runs.models import Run, Status
-from dashboard.runs.nudges import nudge
+from dashboard.runs.models import Checkpoint, LogLine, Rewind, Run, Status
+from dashboard.runs.notifications import notify
 from rankwise.errors import RankwiseError
-from trainer.records.events import Body, Ended, Event
+from trainer.records.events import (
+    Body,
+    Ended,
+    Event,
+    Examined,
+    GroupFinished,
+    Logged,
+    Regraded,
+    RubricWritten,
+    Saved,
+    Started,
+)
 
 IDLE_LOCK_SECONDS = 30.0
 
@@ -91,4 +105,42 @@ def _store(run: Run, events: Sequence[Event]) -> None:
             lifecycle.end(run.pk, event.attempt, event.body.status, event.body.cause, event.body.traceback)
     run.cursor, run.heartbeat_at = events[-1].number, Now()
     run.save(update_fields=["cursor", "heartbeat_at", "log_offset", *PROGRESS_FIELDS, *storage.STAGING_FIELDS])
-    nudge(run.pk)
+    notify(run.pk)
+
+
+def store_rows(run: Run, event: Event) -> None:
+    match body := event.body:
+        case Started():
+            _supersede(run, body.kept_through, event.number)
+            _log(run, event, "info", f"Attempt {event.attempt} started at step {body.step}.")
+        case Logged():
+            _log(run, event, body.level, body.message)
+        case GroupFinished():
+            store_group(_origin(run, event), body)
+        case Regraded():
+            results.store_regrade(run, body)
+        case RubricWritten():
+            results.store_rubric(run, body)
+        case Examined():
+            Exam.objects.create(**_origin(run, event), step=body.step, record_json=body.exam.model_dump_json())
+        case Saved():
+            origin = _origin(run, event)
+            Checkpoint.objects.create(**origin, kind=body.kind, step=body.step, worker=run.worker, path=body.path)
+        case Ended():
+            message = f"Attempt {event.attempt} {body.status} at step {body.step}. {body.cause}".strip()
+            _log(run, event, "error" if body.status == "failed" else "info", message)
+
+
+def _origin(run: Run, event: Event) -> dict[str, object]:
+    time = datetime.fromtimestamp(event.time, UTC)
+    return {"run": run, "number": event.number, "attempt": event.attempt, "time": time}
+
+
+def _log(run: Run, event: Event, level: str, message: str) -> None:
+    LogLine.objects.create(**_origin(run, event), level=level, message=message)
+
+
+def _supersede(run: Run, kept_through: int, number: int) -> None:
+    if kept_through + 1 < number:
+        Rewind.objects.create(run=run, kept_through=kept_through, number=number)
+        run.group_set.filter(number__gt=kept_through).update(superseded=True)

@@ -1,4 +1,4 @@
-"""The quick way in for a fed run's curves: one statement, and no event for each step. `feed` is its plain twin."""
+"""Stores a fed run's points with one SQL statement. It is a quicker `feed`, which makes an event for each step."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -10,9 +10,9 @@ from dashboard.accounts.models import User
 from dashboard.ingest.batches import feed, lock
 from dashboard.ingest.progress import is_warm_start
 from dashboard.metrics import storage
+from dashboard.runs.lifecycle import check_owner
 from dashboard.runs.models import Run
-from dashboard.runs.nudges import nudge
-from dashboard.runs.privileges import check_owner
+from dashboard.runs.notifications import notify
 
 Steps = Sequence[tuple[int, Mapping[str, float]]]  # Each with its values.
 
@@ -39,7 +39,7 @@ def feed_points(run_id: int, steps: Steps, sender: User) -> None:
         feed(run_id, [])  # It reopens the run, or refuses.
         if not steps:
             return
-    nudge(run_id)
+    notify(run_id)
     if storage.is_full(*staged):
         with transaction.atomic():
             storage.compact(run := lock(run_id))

@@ -15,8 +15,8 @@ class Change(Record):
     ranked: int = 0
     counterexamples: int = 0
     with_record: Pairs = Pairs()  # The pairs that the training record orders.
-    with_mirror: Pairs = Pairs()  # The pairs that the first sitting orders, in the second.
-    with_position: Pairs = Pairs()  # All pairs of both sittings. "Same" is a win for the one shown first.
+    with_mirror: Pairs = Pairs()  # The pairs that the first session orders, in the second.
+    with_position: Pairs = Pairs()  # All pairs of both sessions. "Same" is a win for the one shown first.
 
     @classmethod
     def of(cls, recorded: Verdict | None, regraded: Regraded) -> Self:
@@ -51,5 +51,5 @@ def count_counterexamples(verdict: Verdict) -> int:
 
 
 def _positions(verdict: Verdict) -> dict[str, int]:
-    shown = (rollout for sitting in verdict.transcripts for rollout in sitting.aliases.values())
+    shown = (rollout for session in verdict.transcripts for rollout in session.aliases.values())
     return {rollout: place for place, rollout in enumerate(shown) if rollout in verdict.assessments}

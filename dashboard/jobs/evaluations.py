@@ -1,9 +1,10 @@
 """Evaluates a checkpoint as a job. Like a fork, the job gets a copy, so the run may delete its own."""
 
 from dashboard.accounts.models import User
+from dashboard.launching import preflight
+from dashboard.launching.launch import queue_run
+from dashboard.launching.preflight import changes_to_model
 from dashboard.metrics import storage
-from dashboard.runs import lifecycle, preflight
-from dashboard.runs.checkpoints import changes_to_model
 from dashboard.runs.models import Checkpoint, Run
 from trainer.config import InvalidSettingsError, RunConfig
 from trainer.reporting.metrics import evaluation_figures
@@ -20,7 +21,7 @@ def queue_evaluation(checkpoint: Checkpoint, config: RunConfig, owner: User, nam
         raise InvalidSettingsError(problems, "config")
     sets = ", ".join(config.tasks.held_out or config.tasks.train)
     name = name or f"{checkpoint.run.name} at step {checkpoint.step} on {sets}"
-    return lifecycle.queue_run(name, config, owner, "evaluate", start=checkpoint)
+    return queue_run(name, config, owner, "evaluate", start=checkpoint)
 
 
 def figures_of(job: Run) -> dict[str, float]:

@@ -11,9 +11,9 @@ from pydantic import Field
 from dashboard.accounts.models import User
 from dashboard.graders import catalog
 from dashboard.jobs.models import JobCase
-from dashboard.posts import Posted
+from dashboard.launching.launch import queue_run
+from dashboard.pages.inputs import Posted
 from dashboard.rollouts.models import Group, Judgement
-from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from rankwise.errors import InputError
 from rankwise.settings import GraderConfig
@@ -40,18 +40,13 @@ def queue_regrade(run: Run, regrade: NewRegrade, owner: User) -> Run:
     grader, both_ways = _checked(regrade.grader), regrade.both_ways
     passing = _sampled(run).filter(passed__gt=0)
     trained = passing.filter(use="trained")
-    groups = (
-        run.group_set.filter(rankings__isnull=False).distinct()
-        if regrade.pick == "ranked"
-        else trained
-        if trained.exists()
-        else passing
-    )
+    if regrade.pick == "ranked":
+        groups, wanted = run.group_set.filter(rankings__isnull=False).distinct(), "that people ranked"
+    else:
+        groups, wanted = trained if trained.exists() else passing, "with a passer"
     order = ("-moved", "-number") if regrade.pick == "moved" else ("-number",)
     if not (ids := list(groups.order_by(*order).values_list("pk", flat=True)[: regrade.groups])):
-        raise InputError(
-            f"This run has no group {'that people ranked' if regrade.pick == 'ranked' else 'with a passer'} yet."
-        )
+        raise InputError(f"This run has no group {wanted} yet.")
     job: Job = "order_check" if both_ways else "regrade"
     name = f"{'Order check' if both_ways else 'Re-grade'} of {run.name} by {grader or 'evidence'}"
     return _queue(job, name, _with_grader(run, grader), dict.fromkeys(ids, ""), owner)
@@ -88,7 +83,7 @@ def queue_teaching(name: str, sources: Sequence[Run], config: RunConfig, owner: 
             continue
         tasks.add(group.task)
     if len(tasks) < 2:
-        needed = "two or more passers" + (" and a valid agentic verdict" * (config.teaching.teacher == "stored"))
+        needed = "two or more passers" + (" and a valid agentic verdict" if config.teaching.teacher == "stored" else "")
         raise InputError(f"A grader needs groups of at least two tasks, each with {needed}. These have {len(tasks)}.")
     return _queue("teach", name, config, verdicts, owner)
 
@@ -123,7 +118,7 @@ def _with_grader(run: Run, label: str) -> RunConfig:
 
 @transaction.atomic
 def _queue(job: Job, name: str, config: RunConfig, verdicts: Mapping[int, str], owner: User) -> Run:
-    run = lifecycle.queue_run(name, config, owner, job, steps=config.steps if job == "teach" else len(verdicts))
+    run = queue_run(name, config, owner, job, steps=config.steps if job == "teach" else len(verdicts))
     rows = (JobCase(job=run, group_id=group, verdict_json=verdict) for group, verdict in verdicts.items())
     JobCase.objects.bulk_create(rows, batch_size=500)
     return run

@@ -1,21 +1,27 @@
 """A run's Grader tab, from which its groups are sent to jobs, and the forms that teach and evaluate."""
 
+from typing import Any
+
+from django import forms
 from django.forms import Form
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
 from dashboard.accounts.gate import signed_in
-from dashboard.formats import last_part
 from dashboard.graders import catalog
 from dashboard.jobs import evaluations, launch
-from dashboard.jobs.forms import RegradeForm, RubricsForm
-from dashboard.posts import id_of, parse
-from dashboard.runs import checkpoints, preflight, schema
+from dashboard.jobs.launch import NewRegrade, NewRubrics
+from dashboard.launching import preflight
+from dashboard.pages import schema
+from dashboard.pages.formats import last_part
+from dashboard.pages.inputs import id_of, parse
+from dashboard.runs import checkpoints
 from dashboard.runs.models import MAX_NAME_LENGTH, Run
-from dashboard.runs.tabs import render_tab
+from dashboard.tabs import render_tab
 from dashboard.tasksets import catalog as task_sets
 from rankwise.errors import InputError, RankwiseError
 from trainer.config import InvalidSettingsError, RunConfig, parse_config
+from trainer.credit import method_named
 
 TEACHING_SETTINGS = {
     "teaching.teacher": "Teacher",
@@ -52,6 +58,39 @@ TEACHING_START = RunConfig().changed(
 )
 
 
+class GraderChoiceForm(forms.Form):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        choices = [("", catalog.BUILT_IN), *((label, label) for label in catalog.labels())]
+        self.fields["grader"] = forms.ChoiceField(choices=choices, required=False)
+        self.order_fields(["grader"])
+
+
+class RegradeForm(GraderChoiceForm):
+    prefix = "regrade"
+
+    pick = forms.ChoiceField(
+        choices={"moved": "Most credit moved", "newest": "Newest", "ranked": "Ranked by people"},
+        required=False,
+        label="Which groups",
+    )
+    groups = forms.IntegerField(initial=NewRegrade().groups, label="At most")
+    both_ways = forms.BooleanField(
+        required=False, label="Measure order bias", help_text="Grades each group twice, in opposite orders."
+    )
+
+
+class RubricsForm(GraderChoiceForm):
+    prefix = "rubrics"
+
+    pass_rate = forms.FloatField(
+        initial=NewRubrics().pass_rate, label="Least pass rate", help_text="Only tasks that pass this often."
+    )
+    tasks = forms.IntegerField(
+        initial=NewRubrics().tasks, required=False, label="At most", help_text="The newest such tasks."
+    )
+
+
 def grader_tab(request: HttpRequest, run_id: int) -> HttpResponse:
     run = get_object_or_404(Run, pk=run_id, job="train")
     asked, owner = request.POST.get("job"), signed_in(request)
@@ -70,6 +109,7 @@ def grader_tab(request: HttpRequest, run_id: int) -> HttpResponse:
         "jobs/grader_tab.html",
         saved=catalog.find(run.run_config.grader.name),
         jobs=Run.objects.filter(cases__group__run=run).distinct().select_related("owner"),
+        grades=method_named(run.run_config.credit.mode).needs_verdict,
         regrade=regrade,
         rubrics=rubrics,
     )

@@ -7,10 +7,10 @@ from django.shortcuts import get_object_or_404, render
 from dashboard.jobs.evaluations import figures_of
 from dashboard.jobs.models import Regrade
 from dashboard.jobs.results import totals
-from dashboard.paging import page_of
+from dashboard.pages.inputs import page_of
 from dashboard.rollouts.models import Judgement
 from dashboard.runs.models import Run
-from dashboard.runs.tabs import render_tab
+from dashboard.tabs import render_tab
 
 ROWS_PER_PAGE = 100
 

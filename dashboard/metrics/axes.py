@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dashboard.memory import remembered
+from dashboard.caching import cached
 from dashboard.metrics import storage
 from dashboard.metrics.series import Points
 from dashboard.runs.models import Run
@@ -52,7 +52,7 @@ class Axis:
 
 def clock_start(run: Run) -> float:
     """All of a run's curves count their time from its first point, in Unix seconds."""
-    return remembered(lambda: storage.earliest_time(run), run.uuid, run.cursor)
+    return cached(lambda: storage.earliest_time(run), run.uuid, run.cursor)
 
 
 def has_times(run: Run) -> bool:
@@ -64,7 +64,7 @@ def has_times(run: Run) -> bool:
         curves = storage.read(run, storage.keys(run)[:_CURVES_CHECKED]).values()
         return any(len(np.unique(points["time"])) > max(1, len(points) / 2) for points in curves)
 
-    return remembered(do_times_differ, run.uuid, run.cursor)
+    return cached(do_times_differ, run.uuid, run.cursor)
 
 
 def seconds_into(run: Run, points: Points) -> Places:

@@ -1,9 +1,14 @@
 """Charts that a view computes, as the JSON that plots.js draws."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import compress
+from pathlib import Path
 
+from django import template
+from django.contrib.staticfiles import finders
 from django.http import JsonResponse
 
 from dashboard.metrics.axes import Axis
@@ -11,6 +16,7 @@ from dashboard.metrics.series import json_number
 
 COLORS = ("accent", "good", "warn", "bad", "keyword", "string", "name", "muted")
 DASHES = ("solid", "dash", "dot", "dashdot")
+register = template.Library()
 
 
 @dataclass(frozen=True)
@@ -59,3 +65,12 @@ class Plots:
         kept = [value is not None for value in values]
         self._series.append({"key": key} | {name: list(compress(column, kept)) for name, column in columns.items()})
         return key
+
+
+@register.simple_tag
+@cache
+def map_style_id() -> str:
+    """plotly.js injects a stylesheet for maps, which our security policy refuses, unless an element has this id."""
+    bundle = Path(str(finders.find("plotly/plotly.min.js"))).read_bytes()
+    found = re.search(rb'document\.getElementById\("([0-9a-f]{64})"\)', bundle)
+    return found[1].decode() if found else ""

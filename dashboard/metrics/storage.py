@@ -14,6 +14,7 @@ from django.db.models.functions import Coalesce
 from numpy.typing import NDArray
 
 from dashboard.fields import storable
+from dashboard.metrics import storage
 from dashboard.metrics.models import Chunk, Key, Write
 from dashboard.metrics.series import POINT, Points, is_ordered, thin
 from dashboard.runs.models import Rewind, Run
@@ -27,6 +28,7 @@ STAGING_FIELDS = ("staged_writes", "staged_points")
 
 
 _OPAQUE = np.dtype((np.void, POINT.itemsize))  # numpy copies these whole, and a POINT field by field.
+LAST_STEP = 2**53 - 1  # JavaScript counts exactly up to there.
 
 
 class Row(NamedTuple):
@@ -106,7 +108,7 @@ def earliest_time(run: Run) -> float:
     else:
         firsts = run.chunk_set.values("key").annotate(first=Min("pk")).values("first")
         queries = (run.write_set.values_list("points"), Chunk.objects.filter(pk__in=firsts).values_list("points"))
-        curves = [np.frombuffer(data, POINT) for query in queries for (data,) in _binary(query)]
+        curves = [np.frombuffer(data, POINT) for query in queries for (data,) in _fetch_binary(query)]
     return min((float(points["time"].min()) for points in curves), default=0)
 
 
@@ -123,10 +125,10 @@ def _stored(
     # Staged rows are read first, so a compaction in between shows a point twice instead of never.
     staged = defaultdict[int, list[Staged]](list)
     parts = {run.pk: defaultdict[str, list[bytes]](list) for run in runs}
-    for run_id, *write in _binary(writes.values_list("run", *Staged._fields)):
+    for run_id, *write in _fetch_binary(writes.values_list("run", *Staged._fields)):
         staged[run_id].append(Staged(*write))
     column = Coalesce("outline", "points") if outlined else F("points")
-    for run_id, key, _, data in sorted(_binary(chunks.values_list("run", "key", "last_number", column))):
+    for run_id, key, _, data in sorted(_fetch_binary(chunks.values_list("run", "key", "last_number", column))):
         parts[run_id][key].append(data)
     for run_id, own in staged.items():
         for key, data in _by_key(own, keys):
@@ -142,7 +144,7 @@ def keys(run: Run) -> list[str]:
     return sorted({*(key for names in staged for key in names), *run.key_set.values_list("name", flat=True)})
 
 
-def _binary(query: QuerySet[Any, Any]) -> list[Any]:
+def _fetch_binary(query: QuerySet[Any, Any]) -> list[Any]:
     """Django's cursor would have every byte sent as two hex digits."""
     try:
         sql, parameters = query.query.sql_with_params()
@@ -168,7 +170,7 @@ def _current(points: Points, after: int, through: int, superseded: Iterable[Sequ
 
 def compact(run: Run) -> None:
     """Under the same terms as `append`."""
-    by_key = dict(_by_key([Staged(*write) for write in _binary(run.write_set.values_list(*Staged._fields))]))
+    by_key = dict(_by_key([Staged(*write) for write in _fetch_binary(run.write_set.values_list(*Staged._fields))]))
     known = set(run.key_set.values_list("name", flat=True))
     Key.objects.bulk_create(Key(run=run, name=key) for key in by_key.keys() - known)
     with (
@@ -206,3 +208,19 @@ def _by_key(writes: Sequence[Staged], wanted: Collection[str] | None = None) -> 
     ordered = points[np.lexsort((points.view(POINT)["number"], owners))]
     for key, part in zip(keys, np.split(ordered, np.cumsum(np.bincount(owners))[:-1]), strict=True):
         yield key, part.tobytes()
+
+
+def read_stretch(
+    run: Run, keys: Collection[str] | None, buckets: int | None = None, start: int = 0, end: int = LAST_STEP
+) -> dict[str, Points]:
+    """Without `buckets`, every point. A curve is read whole only if its outline has too few points in the stretch."""
+
+    def within(curves: dict[str, Points]) -> dict[str, Points]:
+        return {key: one[slice(*one["step"].searchsorted([start, end + 1]))] for key, one in curves.items()}
+
+    found = {}
+    if keys and buckets and min(run.cursor, end - start) >= buckets * storage.OUTLINE_WIDTH:
+        found = {key: one for key, one in within(storage.outlines(run, keys)).items() if len(one) >= 2 * buckets}
+    if (missing := set(keys or ()) - found.keys()) or not keys:
+        found |= within(storage.read(run, missing or None))
+    return {key: thin(found[key], buckets or len(found[key])) for key in keys or found if len(found.get(key, ()))}

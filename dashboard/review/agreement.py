@@ -7,8 +7,8 @@ from itertools import combinations
 
 from django.db.models import Count, Max, Prefetch, Sum
 
+from dashboard.caching import cached
 from dashboard.jobs.models import Regrade
-from dashboard.memory import remembered
 from dashboard.review.models import Ranking, Sight
 from dashboard.review.statistics import Figures, differences, figures
 from dashboard.rollouts.models import Group, Rollout
@@ -81,7 +81,7 @@ class _Tally:
 def agreement(run: Run) -> Agreement:
     rankings = Ranking.objects.filter(group__run=run).aggregate(Count("pk"), Max("updated_at"))
     regrades = Regrade.objects.filter(group__run=run).aggregate(Count("pk"), Sum("job__cursor"))
-    return remembered(lambda: _agreement(run), run.uuid, rankings, regrades)
+    return cached(lambda: _agreement(run), run.uuid, rankings, regrades)
 
 
 def _agreement(run: Run) -> Agreement:

@@ -6,7 +6,7 @@ from pydantic import Field, StringConstraints
 
 from dashboard.accounts.models import User
 from dashboard.fields import storable
-from dashboard.posts import Posted
+from dashboard.pages.inputs import Posted
 from dashboard.review.models import Annotation, Label
 from dashboard.rollouts.models import Group, Rollout
 from rankwise.diffs import shown_lines

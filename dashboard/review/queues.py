@@ -10,7 +10,7 @@ from pydantic import Field
 
 from dashboard.accounts.models import User
 from dashboard.activity.log import record
-from dashboard.posts import Posted
+from dashboard.pages.inputs import Posted
 from dashboard.review import rankings
 from dashboard.review.models import Queue, QueueKind, Ranking, Sighting
 from dashboard.runs.models import Run

@@ -8,7 +8,7 @@ from statistics import fmean
 from django.db import transaction
 
 from dashboard.accounts.models import User
-from dashboard.review import sightings
+from dashboard.review import blindness
 from dashboard.review.models import Ranking, Sight
 from dashboard.rollouts.models import Group, Rollout
 from rankwise.errors import InputError
@@ -43,7 +43,7 @@ def rank(group: Group, order: Sequence[Sequence[int]], author: User) -> Ranking:
     last = group.rankings.filter(author=author).last()
     if last and list(map(set, last.order)) == list(map(set, order)):
         return last
-    sight = sightings.next_sight(group, author)
+    sight = blindness.next_sight(group, author)
     return Ranking.objects.update_or_create(group=group, author=author, sight=sight, defaults={"order": order})[0]
 
 
@@ -52,7 +52,7 @@ def withdraw(group: Group, author: User) -> bool:
     """Whether there was a ranking. The person's next one cannot be blind."""
     deleted, _ = group.rankings.filter(author=author).delete()
     if deleted:
-        sightings.note(author, [group.pk], Sight.SEEN)
+        blindness.mark_shown(author, [group.pk], Sight.SEEN)
     return bool(deleted)
 
 

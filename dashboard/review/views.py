@@ -1,25 +1,25 @@
-"""A run's Review tab, and the page where a person ranks a group blind."""
+"""A run's Review tab, the page where a person ranks a group blind, a group's annotations, and the team's labels."""
 
 from collections import defaultdict
 
 from django.contrib import messages
-from django.http import HttpRequest, HttpResponse
+from django.db.models import Count
+from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from dashboard.accounts.gate import signed_in
-from dashboard.paging import page_of
-from dashboard.posts import id_of, parse_form
-from dashboard.review import queues, rankings, sightings
+from dashboard.pages.inputs import id_of, page_of, parse_form, showing_refusal
+from dashboard.review import annotations, blindness, queues, rankings
 from dashboard.review.agreement import agreement
-from dashboard.review.models import Annotation, Queue, QueueKind, Ranking
+from dashboard.review.models import Annotation, Label, Queue, QueueKind, Ranking
 from dashboard.review.statistics import differences
-from dashboard.rollouts import blocks, bodies
+from dashboard.rollouts import listings
 from dashboard.rollouts.members import Member, members
 from dashboard.rollouts.models import Group, Rollout
 from dashboard.runs.models import Run
-from dashboard.runs.tabs import render_tab
+from dashboard.tabs import render_tab
 from rankwise.credit.agreement import ranks_of
 from rankwise.diffs import overview
 from rankwise.errors import InputError
@@ -29,16 +29,14 @@ ROWS_PER_PAGE = 30
 
 def review_tab(request: HttpRequest, run_id: int) -> HttpResponse:
     run = get_object_or_404(Run, pk=run_id)
-    if doomed := id_of(request.POST.get("delete")):
-        for queue in run.queue_set.filter(pk=doomed):
+    if to_delete := id_of(request.POST.get("delete")):
+        for queue in run.queue_set.filter(pk=to_delete):
             queues.delete(queue, signed_in(request))
         return redirect("run_review", run.pk)
     if request.method == "POST":
-        try:
+        with showing_refusal(request):
             queues.create(run, parse_form(queues.NewQueue, request.POST), signed_in(request))
             return redirect("run_review", run.pk)
-        except InputError as error:
-            messages.error(request, str(error))
     figures = agreement(run)
     notes = Annotation.objects.filter(group__run=run).with_context().select_related("group")
     return render_tab(
@@ -88,13 +86,13 @@ def rank(request: HttpRequest, group_id: int) -> HttpResponse:
         given = [places.get(alike[0].pk, 0) for alike in candidates]
     patches = [alike[0].record.patch for alike in candidates]
     cards = [_card(alike, place, patches) for alike, place in zip(candidates, given, strict=True)]
-    context |= {"cards": cards, "room": blocks.room_of_each(len(cards)), "first": own[0] if own else None}
-    return render(request, "review/rank.html", context | {"sight": sightings.next_sight(group, person)})
+    context |= {"cards": cards, "room": listings.room_of_each(len(cards)), "first": own[0] if own else None}
+    return render(request, "review/rank.html", context | {"sight": blindness.next_sight(group, person)})
 
 
 def _card(alike: list[Rollout], rank: int, patches: list[str]) -> dict[str, object]:
     record = alike[0].record
-    shown = {"rollout": record, "body": bodies.of_candidate(alike[0].pk, record)}
+    shown = {"rollout": record, "body": listings.of_candidate(alike[0].pk, record)}
     return shown | {"count": len(alike), "rank": rank or "", "first_alike": patches.index(record.patch) + 1}
 
 
@@ -116,3 +114,34 @@ def _files(member: Member) -> str:
         return overview(member.rollout.patch) if member.rollout.patch else ""
     except InputError:
         return "not a diff"
+
+
+def notes(request: HttpRequest, group_id: int) -> HttpResponse:
+    group = get_object_or_404(Group.objects.only("pk"), pk=group_id)
+    if to_delete := id_of(request.POST.get("delete")):
+        group.annotations.filter(pk=to_delete, author=signed_in(request)).delete()
+    elif request.method == "POST":
+        try:
+            annotations.annotate(group, parse_form(annotations.NewAnnotation, request.POST), signed_in(request))
+        except InputError as error:
+            return HttpResponseBadRequest(str(error), content_type="text/plain; charset=utf-8")
+    shown = Annotation.objects.filter(group=group).with_context()
+    return render(request, "review/notes.html", {"notes": shown})
+
+
+def labels(request: HttpRequest) -> HttpResponse:
+    error = ""
+    if request.method == "POST":
+        try:
+            annotations.add_label(parse_form(annotations.NewLabel, request.POST))
+            return redirect("labels")
+        except InputError as fault:
+            error = str(fault)
+    counted = Label.objects.annotate(uses=Count("annotation")).order_by("retired", "name")
+    return render(request, "review/labels.html", {"labels": counted, "error": error})
+
+
+@require_POST
+def retire_label(request: HttpRequest, label_id: int) -> HttpResponse:
+    Label.objects.filter(pk=label_id).update(retired=request.POST.get("command") == "retire")
+    return redirect("labels")

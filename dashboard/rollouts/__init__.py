@@ -1,1 +1,1 @@
-"""Groups of rollouts, and the page that compares them."""
+"""Stored groups and rollouts, and the parts that any page needs to show one."""

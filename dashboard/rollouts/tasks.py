@@ -6,7 +6,7 @@ from typing import Any, Literal
 from django.db.models import Count, Exists, F, FloatField, Max, OuterRef, Q, QuerySet, Sum
 from django.db.models.functions import Cast, NullIf
 
-from dashboard.rollouts import bodies
+from dashboard.rollouts import listings
 from dashboard.rollouts.members import members
 from dashboard.rollouts.models import Group
 from dashboard.runs.models import Run
@@ -14,7 +14,7 @@ from rankwise.records import Rollout
 
 Standing = Literal["all", "never", "always", "sometimes", "held_out", "blocked"]
 
-STANDINGS: dict[Standing, Q] = {
+TASK_FILTERS: dict[Standing, Q] = {
     "all": Q(),
     "never": Q(passes=0, rollouts_scored__gt=0),
     "always": Q(passes=F("rollouts_scored"), passes__gt=0),
@@ -30,12 +30,12 @@ _TALLY = {
 
 
 @dataclass(frozen=True)
-class Specimen:
+class Example:
     """A group, shown by one rollout with its commonest outcome and patch, and with nothing of its verdict."""
 
     group: Group
     rollout: Rollout
-    body: bodies.Body
+    body: listings.Body
 
 
 def task_rows(run: Run, standing: Standing = "all") -> QuerySet[Any]:
@@ -52,7 +52,7 @@ def task_rows(run: Run, standing: Standing = "all") -> QuerySet[Any]:
             blocked=Exists(blocks),
         )
     )
-    return rows.filter(STANDINGS[standing]).order_by("evaluations", "pass_rate", "-rollouts_scored", "task")
+    return rows.filter(TASK_FILTERS[standing]).order_by("evaluations", "pass_rate", "-rollouts_scored", "task")
 
 
 def groups_of(run: Run, source: str, task: str) -> QuerySet[Group]:
@@ -63,8 +63,8 @@ def history(groups: QuerySet[Group]) -> list[dict[str, Any]]:
     return [dict(row) for row in groups.order_by("step").values("step").annotate(**_TALLY, at=Max("time"))]
 
 
-def specimen(group: Group) -> Specimen:
+def example_of(group: Group) -> Example:
     sampled = sorted(members(group), key=lambda one: one.id)
     outcome = max(group.outcomes, key=group.outcomes.count)
     typical = max((one for one in sampled if one.rollout.outcome == outcome), key=lambda one: len(one.twins))
-    return Specimen(group, typical.rollout, bodies.of_candidate(typical.id, typical.rollout))
+    return Example(group, typical.rollout, listings.of_candidate(typical.id, typical.rollout))

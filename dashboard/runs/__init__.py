@@ -1,1 +1,1 @@
-"""Runs: their state, the form that launches one and the page that follows it."""
+"""A run's rows, and every change of its state."""

@@ -1,4 +1,4 @@
-"""The checkpoints that a run still has: listing them, downloading one, and what a fork may change."""
+"""Lists the checkpoints that a run still has, and sends one as a download."""
 
 import tarfile
 from collections.abc import Iterator
@@ -6,10 +6,9 @@ from pathlib import Path
 
 from django.http import Http404, StreamingHttpResponse
 
-from dashboard.downloads import streamed_download
+from dashboard.pages.downloads import streamed_download
 from dashboard.runs.models import Checkpoint, Run
 from rankwise.errors import InputError
-from trainer.config import FIXED_SETTINGS, RunConfig
 
 CHUNK_BYTES = 2**20
 
@@ -38,30 +37,6 @@ def download(checkpoint: Checkpoint) -> StreamingHttpResponse:
     if (folder := folder_here(checkpoint)) is None:
         raise InputError(f"The server has no {checkpoint.path}. It is on worker {checkpoint.worker}, or was deleted.")
     return streamed_download(_tar(folder), f"{checkpoint.run.name[:60]}-{folder.name}", "tar")
-
-
-def changes_to_model(checkpoint: Checkpoint, config: RunConfig) -> dict[str, str]:
-    if checkpoint.run.pruned:
-        return {"model.name": f"The checkpoints of “{checkpoint.run}” were deleted."}
-    original = checkpoint.run.run_config.model
-    return {
-        f"model.{name}": f"A checkpoint keeps its model, so this must be {getattr(original, name)}."
-        for name in FIXED_SETTINGS
-        if getattr(config.model, name) != getattr(original, name)
-    }
-
-
-def fork_problems(checkpoint: Checkpoint, config: RunConfig) -> dict[str, str]:
-    """It may drop the warm start, as tasks without demonstrations require."""
-    problems = changes_to_model(checkpoint, config)
-    if config.steps <= checkpoint.step:
-        problems["steps"] = f"A fork goes on from step {checkpoint.step}, so it needs more steps than that."
-    original = checkpoint.run.run_config.warm_start
-    return problems | {
-        f"warm_start.{name}": f"A fork does not repeat the warm start, so leave this at {getattr(original, name)}."
-        for name, value in config.warm_start
-        if config.warm_start.steps and value != getattr(original, name)
-    }
 
 
 def _tar(folder: Path) -> Iterator[bytes]:

@@ -1,50 +1,24 @@
-"""Every change of a run's status. Each is a conditional UPDATE, so of two callers that race, one wins."""
+"""Every change of a run's status, name or tags. A status changes by a conditional UPDATE, so one of two racers wins."""
 
-from typing import cast
+from typing import Annotated, cast
 
 from django.db import transaction
 from django.db.models import F
 from django.db.models.functions import Now
+from pydantic import Field, StringConstraints
 
 from dashboard import queue
+from dashboard.accounts.gate import ForbiddenError
 from dashboard.accounts.models import User
 from dashboard.activity.log import record
-from dashboard.graders import catalog as graders
-from dashboard.runs import privileges
-from dashboard.runs.models import Checkpoint, Milestone, Run, Runs, Status
-from dashboard.runs.nudges import nudge
-from trainer.config import RunConfig
-from trainer.files.configs import presets
+from dashboard.pages.inputs import Posted
+from dashboard.runs.models import MAX_NAME_LENGTH, Run, Runs, Status
+from dashboard.runs.notifications import notify
 from trainer.run.control import Halt
-from trainer.run.jobs import Job
 
 RESUMABLE = (Status.PAUSED, Status.STOPPED, Status.FAILED)
-
-
-@transaction.atomic
-def queue_run(
-    name: str,
-    config: RunConfig,
-    owner: User,
-    job: Job = "train",
-    steps: int | None = None,
-    start: Checkpoint | None = None,
-) -> Run:
-    privileges.check(config, owner)
-    stored = graders.pinned(config).model_dump(mode="json")
-    run = Run(name=name, owner=owner, config=stored, job=job, steps=steps or config.steps)
-    if start:
-        run.forked_from, run.parent_id, run.forked_at_step, run.step = start, start.run_id, start.step, start.step
-    run.save()
-    record(owner, "launched", name, run.pk)
-    queue.train(run.pk)
-    return run
-
-
-@transaction.atomic
-def queue_demo(owner: User) -> Run | None:
-    _, first_time = Milestone.objects.get_or_create(name="demo queued")
-    return queue_run("demo", presets()["demo"][1], owner) if first_time else None
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_NAME_LENGTH)]
+Tag = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=40, pattern=r"^[^\x00-\x1f]*$")]
 
 
 def open_fed_run(name: str, owner: User, origin: str = "") -> Run:
@@ -147,13 +121,37 @@ def control(run: Run, command: str, person: User) -> str:
     if done:
         record(person, verb, run.name, run.pk)
         return ""
-    detail = ", fed by another trainer" if run.is_fed else ", and its checkpoints are deleted" * run.pruned
-    detail = ", and has no files to read again. Import them anew" if run.needs_new_import else detail
+    if run.needs_new_import:
+        detail = ", and has no files to read again. Import them anew"
+    elif run.is_fed:
+        detail = ", fed by another trainer"
+    else:
+        detail = ", and its checkpoints are deleted" if run.pruned else ""
     return f"Cannot {command} run {run.pk}: it is {run.status}{detail}."
 
 
 def _change(run_id: int, eligible: Runs, **values: object) -> bool:
     changed = eligible.filter(pk=run_id).update(**values) > 0
     if changed:
-        nudge(run_id)
+        notify(run_id)
     return changed
+
+
+def check_owner(run: Run, person: User, verb: str) -> None:
+    if not (person.is_admin or person.pk == run.owner_id):
+        raise ForbiddenError(f"Only {run.owner}, who owns this run, or an admin can {verb} it.")
+
+
+class RunChange(Posted):
+    name: Name | None = None
+    tags: list[Tag] | None = Field(None, max_length=20)
+    archived: bool | None = None
+
+
+def edit(run: Run, changes: RunChange, person: User) -> None:
+    if changes.archived not in (None, run.archived):
+        record(person, "archived" if changes.archived else "restored", run.name, run.pk)
+    if changes.name not in (None, run.name):
+        record(person, "renamed", f"{run.name} to {changes.name}", run.pk)
+    values = changes.model_dump(exclude_none=True)
+    Run.objects.filter(pk=run.pk).update(**values | ({"tags": sorted(set(changes.tags))} if changes.tags else {}))

@@ -1,18 +1,20 @@
 """A search as SQL. Only PostgreSQL ever runs a person's regular expression, and under a time limit."""
 
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated
 
 from django.db import DataError, OperationalError, connection, transaction
-from django.db.models import Exists, Func, OuterRef, QuerySet, TextField, Value
+from django.db.models import Exists, Func, Max, Min, OuterRef, QuerySet, TextField, Value
 from psycopg.errors import InvalidRegularExpression, QueryCanceled
 from pydantic import AfterValidator, BaseModel, Field
 
 from dashboard.fields import storable
-from dashboard.rollouts.models import Rollout
+from dashboard.rollouts.models import Group, Rollout
+from dashboard.runs.models import Run
 from dashboard.search.models import Passage
 from dashboard.search.passages import PART_NAMES, Part
 from rankwise.errors import InputError
@@ -26,6 +28,8 @@ _OPEN, _CLOSE = "\ue000", "\ue001"  # Private-use characters, which mark a hit.
 _BOUNDARIES = {r"\b": r"\y", r"\B": r"\Y"}  # In PostgreSQL, \b is a backspace.
 
 Storable = Annotated[str, AfterValidator(storable)]
+QUICK_SECONDS = 1.0
+SLICE_ROLLOUTS = 1000
 
 
 class SlowSearchError(InputError):
@@ -113,3 +117,41 @@ def excerpts(search: Search, rollouts: Sequence[Rollout]) -> dict[int, list[Exce
         before, after = before[-CONTEXT_CHARS:].rpartition("\n")[2], after[:CONTEXT_CHARS].partition("\n")[0]
         found[rollout].append(Excerpt(part, before, hit[: 4 * CONTEXT_CHARS], after, offset))  # type: ignore[arg-type]
     return found
+
+
+Hits = list[tuple[Rollout, list[Excerpt]]]
+
+
+@dataclass(frozen=True)
+class Scan:
+    hits: Hits
+    before: int | None  # The id below which nothing has been searched. None when all has.
+    share: float
+
+
+def listed(search: Search, run: Run | None, ids: tuple[int, int] | None = None) -> QuerySet[Rollout]:
+    found = search.rollouts(ids).filter(group__run=run) if run else search.rollouts(ids)
+    return found.select_related("group__run").defer("record_json", *(f"group__{name}" for name in Group.LARGE_FIELDS))
+
+
+def with_excerpts(search: Search, rollouts: list[Rollout]) -> Hits:
+    shown = excerpts(search, rollouts)
+    return [(rollout, shown[rollout.pk]) for rollout in rollouts]
+
+
+def scan(search: Search, run: Run | None, before: int | None, wanted: int) -> Scan:
+    """Goes through the rollouts in slices, newest first, for a search that the index cannot answer at once.
+
+    Each call does a second's worth and says where it got to, so a page stops the search by not asking for more.
+    """
+    among = Rollout.objects.filter(group__run=run) if run else Rollout.objects.all()
+    oldest, newest = among.aggregate(oldest=Min("pk", default=1), newest=Max("pk", default=0)).values()
+    before, hits, deadline = min(before or newest + 1, newest + 1), Hits(), time.monotonic() + QUICK_SECONDS
+    while before > oldest:
+        with time_limit():
+            found = listed(search, run, (before - SLICE_ROLLOUTS, before - 1))[: wanted - len(hits)]
+            hits += with_excerpts(search, list(found))
+        before = hits[-1][0].pk if len(hits) == wanted else before - SLICE_ROLLOUTS
+        if len(hits) == wanted or time.monotonic() > deadline:
+            break
+    return Scan(hits, before, (newest + 1 - before) / (newest + 1 - oldest)) if before > oldest else Scan(hits, None, 1)

@@ -7,8 +7,8 @@ from pydantic import Field
 from dashboard.accounts.models import User
 from dashboard.activity.log import record
 from dashboard.alerts.models import Watch
-from dashboard.memory import remembered
-from dashboard.posts import Posted
+from dashboard.caching import cached
+from dashboard.pages.inputs import Posted
 from dashboard.rollouts.models import Rollout
 from dashboard.runs.models import Run
 from dashboard.search.models import SavedSearch
@@ -19,7 +19,7 @@ from rankwise.records import Record
 BATCH_GROUPS = 500
 
 
-class Naming(Posted):
+class SearchOptions(Posted):
     name: Storable = Field("", max_length=200)
     threshold: float | None = Field(None, gt=0, le=1, description="Alert when this share of a step's rollouts match.")
 
@@ -39,12 +39,12 @@ class Curve(Record):
 
 
 @transaction.atomic
-def save(run: Run, search: Search, naming: Naming, owner: User) -> SavedSearch:
+def save(run: Run, search: Search, options: SearchOptions, owner: User) -> SavedSearch:
     """A curve spans all steps, so the search's own step is dropped."""
     if not search.q:
         raise InputError("Only a search for some text can be saved.")
     query = search.model_dump(mode="json", exclude_defaults=True, exclude={"step"})
-    values = {"name": naming.name.strip() or search.q[:200], "query": query, "threshold": naming.threshold}
+    values = {"name": options.name.strip() or search.q[:200], "query": query, "threshold": options.threshold}
     saved = run.searches.filter(**values).first() or run.searches.create(**values, owner=owner)
     with time_limit():
         search.passages().filter(pk=0).exists()  # Compiles the pattern.
@@ -82,7 +82,7 @@ def catch_up(saved: SavedSearch) -> None:
 
 def curve(saved: SavedSearch) -> Curve:
     catch_up(saved)
-    return remembered(lambda: _curve(saved), saved.run.uuid, saved.run.cursor, saved.pk, saved.searched_through)
+    return cached(lambda: _curve(saved), saved.run.uuid, saved.run.cursor, saved.pk, saved.searched_through)
 
 
 def _curve(saved: SavedSearch) -> Curve:

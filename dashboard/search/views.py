@@ -3,7 +3,6 @@
 from typing import get_args
 from urllib.parse import urlencode
 
-from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -11,16 +10,15 @@ from django.views.decorators.http import require_POST
 
 from dashboard.accounts.gate import signed_in
 from dashboard.metrics.plots import Line, Plots
-from dashboard.paging import page_of
-from dashboard.posts import id_of, parse_form
-from dashboard.review import sightings
+from dashboard.pages.inputs import id_of, page_of, parse_form, showing_refusal
+from dashboard.review import blindness
 from dashboard.review.models import Sight
 from dashboard.rollouts.models import Rollout
 from dashboard.runs.models import Run
-from dashboard.runs.tabs import render_tab
-from dashboard.search import saved, scans
+from dashboard.search import queries, saved
 from dashboard.search.passages import PART_NAMES, Part, piece_at
 from dashboard.search.queries import Search, SlowSearchError, time_limit
+from dashboard.tabs import render_tab
 from rankwise.errors import InputError
 from rankwise.records import Outcome, Tier
 from trainer.records.events import Use
@@ -40,10 +38,10 @@ def search_all(request: HttpRequest) -> HttpResponse:
 def search_tab(request: HttpRequest, run_id: int) -> HttpResponse:
     run = get_object_or_404(Run, pk=run_id)
     if request.method == "POST":
-        try:
-            saved.save(run, parse_form(Search, request.GET), parse_form(saved.Naming, request.POST), signed_in(request))
-        except InputError as error:
-            messages.error(request, str(error))
+        with showing_refusal(request):
+            saved.save(
+                run, parse_form(Search, request.GET), parse_form(saved.SearchOptions, request.POST), signed_in(request)
+            )
         return redirect(request.get_full_path())
     searches = [(one, saved.curve(one), _link(run, one.query)) for one in run.searches.select_related("owner")]
     polled = "HX-Request" in request.headers  # A poll refreshes the saved searches, and must not search again.
@@ -55,10 +53,10 @@ def more(request: HttpRequest) -> HttpResponse:
     run = get_object_or_404(Run, pk=run_id) if (run_id := id_of(request.GET.get("run"))) else None
     try:
         search, wanted = parse_form(Search, request.GET), min(id_of(request.GET.get("wanted")) or 1, HITS_PER_PAGE)
-        scan = scans.scan(search, run, id_of(request.GET.get("before")), wanted)
+        scan = queries.scan(search, run, id_of(request.GET.get("before")), wanted)
     except InputError as error:
         return render(request, "search/more.html", {"error": str(error)})
-    _note_sightings(request, scan.hits)
+    _record_exposure(request, scan.hits)
     return render(request, "search/more.html", {"run": run, "hits": scan.hits, "scan": scan})
 
 
@@ -88,8 +86,8 @@ def change(request: HttpRequest, run_id: int, search_id: int) -> HttpResponse:
     search = get_object_or_404(Run, pk=run_id).searches.filter(pk=search_id)
     if request.POST.get("command") == "retry":
         search.update(fault="")
-    elif doomed := search.first():
-        saved.delete(doomed, signed_in(request))
+    elif to_delete := search.first():
+        saved.delete(to_delete, signed_in(request))
     return redirect("run_search", run_id)
 
 
@@ -103,18 +101,18 @@ def _results(request: HttpRequest, run: Run | None) -> dict[str, object]:
     try:
         if (search := parse_form(Search, request.GET)) == Search():
             return context
-        with time_limit(scans.QUICK_SECONDS):
-            page = page_of(request, scans.listed(search, run), HITS_PER_PAGE)
-            hits = scans.with_excerpts(search, list(page))
+        with time_limit(queries.QUICK_SECONDS):
+            page = page_of(request, queries.listed(search, run), HITS_PER_PAGE)
+            hits = queries.with_excerpts(search, list(page))
     except SlowSearchError:
         return context | {"searched": True, "scanning": True}
     except InputError as error:
         return context | {"error": str(error)}
-    _note_sightings(request, hits)
+    _record_exposure(request, hits)
     return context | {"searched": True, "page": page, "hits": hits}
 
 
-def _note_sightings(request: HttpRequest, hits: scans.Hits) -> None:
+def _record_exposure(request: HttpRequest, hits: queries.Hits) -> None:
     """A passer's row shows its tier and its advantage."""
     group_ids = [rollout.group_id for rollout, _ in hits if rollout.outcome == "passed"]
-    sightings.note_records(signed_in(request), group_ids, Sight.SEEN)
+    blindness.mark_verdicts_shown(signed_in(request), group_ids, Sight.SEEN)

@@ -10,8 +10,8 @@ from django.http import StreamingHttpResponse
 from dashboard import queue
 from dashboard.accounts.models import User
 from dashboard.activity.log import record
-from dashboard.downloads import streamed_download
 from dashboard.fields import storable
+from dashboard.pages.downloads import streamed_download
 from dashboard.tasksets.models import PROBLEMS, CheckStatus, Revision, Task, TaskSet
 from rankwise import records
 from rankwise.errors import InputError

@@ -9,7 +9,7 @@ from django.shortcuts import redirect, render
 from dashboard.accounts.gate import signed_in
 from dashboard.activity.log import record
 from dashboard.fields import storable
-from dashboard.paging import page_of
+from dashboard.pages.inputs import page_of
 from dashboard.tasksets import catalog, rubrics, versions
 from dashboard.tasksets.models import Rubric
 from rankwise import records
@@ -23,7 +23,7 @@ def address_for(source: str, task: str, statement: str) -> str:
     """The rubric page of a group's task. Empty if the task is in no set here, and no job has written it a rubric."""
     if catalog.find_task(source, task) or Rubric.objects.filter(source=source, task=task).exists():
         return Rubric(source=source, task=task).get_absolute_url()
-    home = versions.home_of(source, task, statement)
+    home = versions.set_containing(source, task, statement)
     return Rubric(source=home[0], task=task).get_absolute_url() if home else ""
 
 

@@ -1,7 +1,7 @@
 """From an uploaded file, or a name on Hugging Face, to a stored task set, for the page and the API alike."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from django.core.files.uploadedfile import UploadedFile
@@ -9,10 +9,10 @@ from django.db import IntegrityError
 from django.utils.text import slugify
 
 from dashboard.accounts.models import User
-from dashboard.runs import privileges
 from dashboard.tasksets import catalog
 from dashboard.tasksets.models import MAX_NAME_LENGTH, TaskSet
 from rankwise.errors import InputError
+from rankwise.records import Task
 from trainer.config import DEMO_TASKS
 from trainer.files import Source
 from trainer.tasks import hub, tasks_in
@@ -44,7 +44,7 @@ def store(sources: list[Source], origin: str, name: str, owner: User, columns: M
     if sum(source.size for source in sources) > MAX_GIBIBYTES * 2**30:
         raise InputError(f"{origin} is larger than {MAX_GIBIBYTES} GiB. Split it into several sets.")
     parsed = tasks_in(sources, origin, columns)
-    privileges.check_tasks(parsed.tasks, owner)
+    _check_privileges(parsed.tasks, owner)
     try:
         return catalog.add(slug, origin, parsed, owner)
     except IntegrityError:
@@ -66,3 +66,13 @@ def _taken(slug: str) -> InputError:
     return InputError(
         f'A task set named "{slug}" exists already, and runs rely on it never changing. Choose another name.'
     )
+
+
+def _check_privileges(tasks: Iterable[Task], person: User) -> None:
+    for task in () if person.is_admin else tasks:
+        if task.repo and (task.repo.folder.is_absolute() or ".." in task.repo.folder.parts):
+            raise InputError(f"Task {task.id} names the folder {task.repo.git} on a worker. Only an admin may do that.")
+        if task.verifier:
+            raise InputError(
+                f"Task {task.id} has a verifier, which runs outside the sandbox. Only an admin may add it."
+            )

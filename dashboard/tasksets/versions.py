@@ -2,11 +2,12 @@
 
 from itertools import count
 
-from django.db import connection, transaction
+from django.db import transaction
 
 from dashboard import queue
 from dashboard.accounts.models import User
 from dashboard.activity.log import record
+from dashboard.database import lock_name
 from dashboard.fields import storable
 from dashboard.tasksets import catalog
 from dashboard.tasksets.models import MAX_NAME_LENGTH, Revision, Task, TaskSet
@@ -23,7 +24,7 @@ def newest(family: str) -> str:
     return TaskSet.objects.filter(family=family).values_list("name", flat=True).first() or family
 
 
-def home_of(source: str, task_id: str, statement: str) -> tuple[str, records.Task] | None:
+def set_containing(source: str, task_id: str, statement: str) -> tuple[str, records.Task] | None:
     """The newest version of the set that a group's task is from, and the task as it is there.
 
     A run from elsewhere may name a path, or a set that is another here. So the statement has to match, and where the
@@ -72,8 +73,7 @@ def remove_test(added: Revision, person: User) -> TaskSet:
 def _locked(source: str, task_id: str) -> tuple[str, records.Task]:
     """The newest version, which stays so until the transaction ends, and its task."""
     family = catalog.family_of(source)
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"task set {family}"])
+    lock_name(f"task set {family}")
     if (task := catalog.find_task(name := newest(family), task_id)) is None:
         raise InputError(f'The task set {name} has no task "{task_id}".')
     return name, task

@@ -15,6 +15,7 @@ from huggingface_hub import constants
 from dashboard.accounts.access import create_token, ensure_first_admin
 from dashboard.accounts.models import User
 from dashboard.asgi import application
+from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from tests.serving import LocalServer
@@ -62,7 +63,7 @@ def colleague(db: None) -> ApiClient:
 
 @pytest.fixture
 def queued(admin: User) -> Run:
-    return lifecycle.queue_run("repair", RunConfig(steps=10), admin)
+    return queue_run("repair", RunConfig(steps=10), admin)
 
 
 @pytest.fixture
@@ -113,3 +114,10 @@ def local_hub(hub_url: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> 
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     cache.clear()
+
+
+@pytest.fixture(autouse=True)
+def quick_settings(settings) -> None:
+    """A real hash takes a third of a second, and WhiteNoise would list every static file for each test client."""
+    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+    settings.WHITENOISE_AUTOREFRESH = True

@@ -9,9 +9,10 @@ from django.utils import timezone
 
 from dashboard.accounts.access import create_token
 from dashboard.accounts.models import Role, User
-from dashboard.alerts.watch import look_at_changed_runs
+from dashboard.fleet import workers
 from dashboard.graders.models import Endpoint
-from dashboard.runs import lifecycle, workers
+from dashboard.launching.launch import queue_run
+from dashboard.runs import lifecycle
 from dashboard.runs.models import Run, Worker
 from dashboard.tasksets import catalog
 from rankwise.records import TaskSet
@@ -26,6 +27,7 @@ from trainer.credit import assign_credit
 from trainer.records.events import Ended, Examined, GroupFinished, Logged, Measured, Regraded, Saved
 from trainer.run.hardware import Machine
 from trainer.run.jobs.exams import Paper, examine
+from workers.alerting import look_at_changed_runs
 from workers.importing import import_uploads
 
 LONG = "qwen2.5-coder-7b-instruct_swe-smith_redistribute_lr1e-6"
@@ -57,9 +59,9 @@ def use_everything(admin: User, endpoint_url: str) -> dict[str, Run]:
 
     runs = {"finished": _trained(LONG, admin), "running": _trained("second", admin)}
     report(runs["finished"], Saved(kind="final", step=2, path="/models/final"), Ended(status="finished", step=2))
-    runs["failed"] = lifecycle.claim(lifecycle.queue_run("failed", RunConfig(), admin).pk, "worker")
+    runs["failed"] = lifecycle.claim(queue_run("failed", RunConfig(), admin).pk, "worker")
     report(runs["failed"], Ended(status="failed", step=0, cause=f"No such file: /data/{LONG}/config.json"))
-    runs["queued"] = lifecycle.queue_run("queued", RunConfig(), admin)
+    runs["queued"] = queue_run("queued", RunConfig(), admin)
     runs |= _from_elsewhere(api, person) | _jobs(runs["finished"], api, person)
 
     run = runs["finished"]
@@ -82,7 +84,7 @@ def use_everything(admin: User, endpoint_url: str) -> dict[str, Run]:
 
 def _trained(name: str, admin: User) -> Run:
     config = RunConfig(steps=2, tasks={"train": ["almanac"]})
-    run = lifecycle.claim(lifecycle.queue_run(name, config, admin).pk, "worker")
+    run = lifecycle.claim(queue_run(name, config, admin).pk, "worker")
     for step in (1, 2):
         for task in (TASK, OTHER_TASK):
             group, verdict = (

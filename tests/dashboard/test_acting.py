@@ -5,6 +5,7 @@ import tarfile
 
 import pytest
 
+from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from tests.dashboard.samples import downloaded, graded_group, report, reward, words
@@ -13,7 +14,7 @@ from trainer.learning.checkpoints import State, latest_checkpoint, save_checkpoi
 from trainer.records.events import Saved
 from trainer.records.progress import Progress
 from trainer.tasks.demo import generate_tasks
-from workers.forks import prepare_fork
+from workers.inputs import prepare_fork
 
 TASK = generate_tasks(train=1, held_out=0)[0].id
 
@@ -116,9 +117,7 @@ def test_a_fork_whose_checkpoint_is_gone_waits_for_that_worker_and_then_fails(pe
 def test_seeds_become_a_mean_with_a_band_and_only_differing_settings_are_listed(person, api, admin):
     runs = []
     for seed, mode, values in ((0, "binary", [0.25, 0.5, 1]), (1, "binary", [0.75, 0.5]), (0, "redistribute", [1])):
-        runs.append(
-            lifecycle.claim(lifecycle.queue_run(mode, RunConfig(seed=seed, credit={"mode": mode}), admin).pk, "w")
-        )
+        runs.append(lifecycle.claim(queue_run(mode, RunConfig(seed=seed, credit={"mode": mode}), admin).pk, "w"))
         report(
             runs[-1],
             *(reward(step, value) for step, value in enumerate(values)),

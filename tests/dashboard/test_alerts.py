@@ -2,12 +2,12 @@ import pytest
 from django.utils import timezone
 
 from dashboard.alerts.models import Alert
-from dashboard.alerts.watch import look_at, look_at_changed_runs
 from dashboard.alerts.webhook import send_due_alerts
 from dashboard.runs.models import Run
 from tests.dashboard.samples import graded_group, report
 from tests.endpoint import Response
 from trainer.records.events import Ended, Measured, Progressed
+from workers.alerting import look_at, look_at_changed_runs
 
 HEALTHY = {
     "policy/entropy": 0.4,

@@ -7,6 +7,7 @@ import pytest
 
 from dashboard.ingest import store_events
 from dashboard.ingest.batches import feed
+from dashboard.launching.launch import queue_run
 from dashboard.metrics import storage
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
@@ -22,7 +23,7 @@ def at(step, **values):
 @pytest.fixture
 def seed(admin):
     def seed(number, *bodies, seconds_apart=60):
-        run = lifecycle.claim(lifecycle.queue_run("arm", RunConfig(seed=number), admin).pk, "worker")
+        run = lifecycle.claim(queue_run("arm", RunConfig(seed=number), admin).pk, "worker")
         store_events(run.pk, run.attempt, events(run, *bodies, seconds_apart=seconds_apart), 1)
         return run.pk
 

@@ -8,8 +8,9 @@ from playwright.sync_api import expect
 
 from dashboard.accounts.access import sign_in_path
 from dashboard.ingest import store_events
+from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
-from dashboard.search import scans, views
+from dashboard.search import queries, views
 from dashboard.search.queries import SlowSearchError
 from tests.dashboard.browsing import browser_page
 from tests.dashboard.samples import events, graded_group, report, reward
@@ -184,7 +185,7 @@ def test_a_thinned_curve_keeps_every_step_of_a_sparse_axis(page, post):
 @pytest.fixture
 def timed(admin):
     """A minute passes between events, and the first is of a metric that no chart in sight shows."""
-    run = lifecycle.claim(lifecycle.queue_run("timed", RunConfig(), admin).pk, "worker-2")
+    run = lifecycle.claim(queue_run("timed", RunConfig(), admin).pk, "worker-2")
     steps = (Measured(step=step, values={"reward/mean": step, "length/tokens_total": 100 * step}) for step in (1, 2))
     bodies = [Measured(step=0, values={"setup/seconds": 1}), reward(0, 0), *steps, graded_group(2), graded_group(3)]
     store_events(run.pk, run.attempt, events(run, *bodies, seconds_apart=60), 1)
@@ -217,8 +218,8 @@ def test_a_page_follows_a_run_that_ends_without_points_or_stops_learning(page, p
 
 def test_a_slow_search_shows_its_progress_and_can_be_stopped_and_taken_up_again(page, monkeypatch):
     monkeypatch.setattr(views, "time_limit", Mock(side_effect=SlowSearchError))
-    monkeypatch.setattr(scans, "QUICK_SECONDS", 0)
-    monkeypatch.setattr(scans, "SLICE_ROLLOUTS", 25)
+    monkeypatch.setattr(queries, "QUICK_SECONDS", 0)
+    monkeypatch.setattr(queries, "SLICE_ROLLOUTS", 25)
     page.route("**/search/more*", lambda route: route.continue_() if "before=&" in route.request.url else None)
     page.goto("/search?q=fixed")
     expect(page.locator("#scan")).to_contain_text("5 found in the newest 25% of the rollouts. Searching.")

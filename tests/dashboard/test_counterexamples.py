@@ -9,9 +9,9 @@ from django.db import connection
 from django.test import Client
 
 from dashboard.accounts.models import Role, User
+from dashboard.group_pages import counterexamples
 from dashboard.jobs import results
-from dashboard.rollouts import counterexamples
-from dashboard.runs import lifecycle
+from dashboard.launching.launch import queue_run
 from dashboard.tasksets import catalog, rubrics
 from dashboard.tasksets.models import Revision, Task, TaskSet
 from rankwise import records
@@ -212,7 +212,7 @@ def test_it_takes_a_member_a_csrf_token_and_a_counterexample_of_the_verdict(pers
 
 def test_a_regrade_shows_and_adds_its_own_counterexamples(person, api, admin, almanac, group_with):
     group, verdict = group_with(), verdict_with(wrong_result(), note="From the re-grade.")
-    job = lifecycle.queue_run("again", RunConfig(), admin, "regrade")
+    job = queue_run("again", RunConfig(), admin, "regrade")
     credit = assign_credit(almanac_group(), verdict, CreditConfig())
     results.store_regrade(job, Regraded(case=group.pk, verdict=verdict, credit=credit))
     assert "1 counterexample" in words(person.get(job.get_absolute_url()))

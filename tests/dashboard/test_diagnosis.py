@@ -6,15 +6,16 @@ import re
 
 import pytest
 
-from dashboard.alerts.watch import look_at
 from dashboard.diagnosis import tallies
 from dashboard.diagnosis.causes import diagnose
+from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from rankwise.records import Assessment, Group, Scores, ToolCall, ToolResult, Transcript, Turn, Verdict
 from rankwise.settings import CreditConfig
 from tests.dashboard.samples import SLOPPY, TIDY, report, rollout, words
 from trainer.credit import assign_credit
 from trainer.records.events import Ended, GroupFinished, Measured, Progressed, Started
+from workers.alerting import look_at
 
 NO_CALL = Turn(text="I would fix it.", feedback="Call a tool.", tokens=5)
 BAD_CALL = Turn(text="/x", results=(ToolResult(call=ToolCall(name="x"), output="Error: no <b>tool</b>", ok=False),))
@@ -142,7 +143,7 @@ def test_a_run_in_its_first_step_is_judged_by_its_evaluation_until_a_group_is_mi
 @pytest.mark.parametrize("healthy", [[], steps()], ids=["at once", "later"])
 def test_a_run_that_failed_for_want_of_a_mixed_group_is_judged_by_that_step(person, admin, queued, healthy):
     config = queued.run_config.changed(sampling={"max_draws": 2, "groups_per_step": 2, "group_size": 4})
-    run = lifecycle.claim(lifecycle.queue_run("small", config, admin).pk, "worker")
+    run = lifecycle.claim(queue_run("small", config, admin).pk, "worker")
     report(run, *healthy, group(6, "ffff"), group(6, "ffff"), Ended(status="failed", step=6))
     assert "At step 6, every rollout failed in 100%" in said(person, run)
     assert "sampling.group_size is 4: try 8" in said(person, run)
@@ -152,8 +153,8 @@ def test_the_advice_for_a_saved_grader_has_its_values_and_fits_how_it_failed(per
     api.send("graders", {"name": "slow", "settings": {"kind": "agentic", "model": "a/b", "max_turns": 5}})
     made = api.send("runs", {"name": "x", "config": {"grader": {"name": "slow"}}}).json()
     run = lifecycle.claim(made["id"], "worker")
-    sitting = Transcript(aliases={}, prompt=(), turns=(), stop_reason="turn_limit")
-    report(run, *steps(verdict=Verdict(grader="slow@1", error="No answer.", transcripts=(sitting,))))
+    session = Transcript(aliases={}, prompt=(), turns=(), stop_reason="turn_limit")
+    report(run, *steps(verdict=Verdict(grader="slow@1", error="No answer.", transcripts=(session,))))
     assert "grader.max_turns is 5: try 10" in said(person, run)
 
 

@@ -8,11 +8,12 @@ from django.urls import URLResolver, get_resolver
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from dashboard.accounts import people, socket_gate
+from dashboard.accounts import socket_gate
 from dashboard.accounts.access import create_token
 from dashboard.accounts.models import Role, User
 from dashboard.accounts.rules import RULES, rule_for
-from dashboard.sockets import CONSUMERS
+from dashboard.team import people
+from dashboard.urls import CONSUMERS
 
 # Spelt out apart from the rules, so that a route which is opened wider than meant fails here.
 OPEN = {"/health", "/sign-in", "/sign-in/*", "/join/*"}

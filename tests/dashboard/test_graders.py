@@ -6,7 +6,7 @@ from django.test import Client
 from dashboard.accounts.models import User
 from dashboard.graders import catalog
 from dashboard.graders.models import Endpoint, GraderVersion
-from dashboard.runs import lifecycle
+from dashboard.launching.launch import queue_run
 from dashboard.runs.models import Run
 from rankwise.grading.chat_api import probe
 from rankwise.grading.tools import GraderJsonSyntax
@@ -76,7 +76,7 @@ def test_a_downloaded_config_launches_again_but_cannot_contradict_its_grader(api
 
 def test_a_key_reaches_the_trainer_s_environment_and_nothing_else(person, admin, local, endpoint, tmp_path):
     catalog.save("judge", AGENTIC, admin)
-    run = lifecycle.queue_run("run", RunConfig(grader=GraderConfig(name="judge")), admin)
+    run = queue_run("run", RunConfig(grader=GraderConfig(name="judge")), admin)
     assert write_inputs(run, tmp_path) == {
         "OPENAI_BASE_URL": endpoint.url,
         "OPENAI_API_KEY": KEY,

@@ -4,7 +4,7 @@ from html import unescape
 import pytest
 from django.utils.html import escape
 
-from dashboard.formats import figure
+from dashboard.pages.formats import figure
 from dashboard.tasksets import catalog, rubrics
 from rankwise.records import Group, Rubric, Task, TaskSet, Verdict
 from tests.dashboard.samples import SLOPPY, TIDY, graded_group, ids_of, report, rollout, words

@@ -11,10 +11,10 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
 from dashboard import ingest
-from dashboard.ingest.importing import Import, imported
+from dashboard.imports import runs
+from dashboard.imports.storing import Import, imported
 from dashboard.metrics import storage
 from dashboard.rollouts.models import Group, Rollout
-from dashboard.runs import imports
 from dashboard.runs.models import Run
 from rankwise.records import Case
 from tests.foreign_files import dialogue, event_file, read, swe_report, trajectory, trial
@@ -157,7 +157,7 @@ def test_trajectories_that_were_imported_before_their_trials_results_get_their_l
 def test_an_inspect_log_that_was_stored_as_plain_chat_gets_its_labels_where_it_is(admin, command, tmp_path):
     reply = [{"type": "reasoning", "reasoning": "Hm."}, {"type": "text", "text": "4"}]
     (group,) = read({"/a.jsonl": as_lines([{"messages": dialogue(reply)}] * 2)}).groups
-    run = imports.run_for([str(tmp_path / "in")], 1.0, "log", admin)
+    run = runs.run_for([str(tmp_path / "in")], 1.0, "log", admin)
     ingest.feed(run.pk, [imported(Case(group=group))])
     scored = {"id": 1, "target": "4", "messages": dialogue(reply), "scores": {"match": {"value": "C"}}}
     parts = {f"samples/1_epoch_{epoch}.json": as_lines([scored | {"epoch": epoch}]) for epoch in (1, 2)}

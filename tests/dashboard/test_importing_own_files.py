@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from dashboard import ingest
-from dashboard.ingest.importing import Import, imported
+from dashboard.imports.storing import Import, imported
 from dashboard.metrics import storage
 from dashboard.runs import lifecycle
 from rankwise.records import Case

@@ -5,11 +5,11 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.urls import reverse
 
-from dashboard.ingest.importing import Import
+from dashboard.imports.storing import Import
 from dashboard.rollouts.models import Rollout
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
-from dashboard.runs.tabs import FED_TABS
+from dashboard.tabs import FED_TABS
 from dashboard.tasksets.models import TaskSet
 from dashboard.uploads.models import Upload
 from tests.calc import calc_group

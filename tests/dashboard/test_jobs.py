@@ -11,6 +11,7 @@ from django.apps import apps
 from dashboard.graders import catalog
 from dashboard.graders.models import Endpoint
 from dashboard.ingest import batches, store_events
+from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from dashboard.tasksets import catalog as task_sets
@@ -47,7 +48,7 @@ def trained(admin, endpoint, monkeypatch):
     Endpoint.objects.create(name="local", url=endpoint.url)
     catalog.save("judge", GraderConfig(kind="agentic", model="judge", endpoint="local"), admin)
     config = RunConfig(tasks=TasksConfig(train=["calc"]), grading={"retries": 0})
-    run = lifecycle.claim(lifecycle.queue_run("first", config, admin).pk, "worker")
+    run = lifecycle.claim(queue_run("first", config, admin).pk, "worker")
     for task in TASKS:
         group = calc_group(task).model_copy(update={"source": "calc"})
         credit = assign_credit(group, RECORDED, CreditConfig())

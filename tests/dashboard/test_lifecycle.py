@@ -1,5 +1,6 @@
 import pytest
 
+from dashboard.launching.launch import queue_demo
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 
@@ -15,8 +16,8 @@ def test_a_job_delivered_twice_is_claimed_once(queued):
 
 
 def test_the_demo_is_queued_once_even_if_it_was_deleted(admin):
-    lifecycle.queue_demo(admin).delete()
-    assert lifecycle.queue_demo(admin) is None
+    queue_demo(admin).delete()
+    assert queue_demo(admin) is None
 
 
 @pytest.mark.parametrize(("command", "expected"), [("pause", "paused"), ("stop", "stopped")])

@@ -16,14 +16,14 @@ from django.db.models.functions import Replace
 from django.test import Client
 from uvicorn.server import ServerState
 
-from dashboard import protocol, request_limits
 from dashboard.accounts.access import create_token
 from dashboard.accounts.models import Role, User
 from dashboard.accounts.rules import rule_for
 from dashboard.asgi import application
-from dashboard.refusals import Limit
 from dashboard.rollouts.models import Rollout
 from dashboard.runs import lifecycle
+from dashboard.server import body_limits, header_limit
+from dashboard.server.errors import Limit
 from dashboard.tasksets.models import TaskSet
 from tests.dashboard.samples import graded_group, mbpp_file, report, words
 from tests.peaks import within_mib
@@ -82,7 +82,7 @@ def test_a_body_over_its_limit_is_refused_before_it_is_sent(server):
 def test_a_chunked_body_is_cut_off_at_its_limit(server, monkeypatch, path, role):
     written = []
     monkeypatch.setattr(tempfile.SpooledTemporaryFile, "write", lambda _, data: written.append(len(data)))
-    monkeypatch.setitem(request_limits.LARGER, "api/v1/imports", Limit(2 * MIB))
+    monkeypatch.setitem(body_limits.LARGER, "api/v1/imports", Limit(2 * MIB))
     chunks, limit = (bytes(MIB // 4) for _ in range(40)), 2 if role else 1
     answer = httpx.post(f"http://{server}{path}", content=chunks, headers=credentials(role, True), trust_env=False)
     assert (answer.status_code, f"limit of {limit} MiB" in answer.text, sum(written) <= limit * MIB) == (
@@ -105,18 +105,18 @@ def test_headers_have_a_limit_too(monkeypatch):
     async def answer():
         config, loop = uvicorn.Config(application, log_config=None), asyncio.get_running_loop()
         ours, theirs = socket.socketpair()
-        await loop.connect_accepted_socket(lambda: protocol.BoundedHeads(config, ServerState(), {}), theirs)
+        await loop.connect_accepted_socket(lambda: header_limit.HeaderLimit(config, ServerState(), {}), theirs)
         reader, writer = await asyncio.open_connection(sock=ours)
         writer.write(b"GET /health HTTP/1.1\r\nCookie: " + b"a" * 2000)
         with closing(writer):
             return await asyncio.wait_for(reader.read(), 60)
 
-    monkeypatch.setattr(protocol, "MAX_HEAD_BYTES", 1000)
+    monkeypatch.setattr(header_limit, "MAX_HEAD_BYTES", 1000)
     assert b"the headers may have" in async_to_sync(answer)()
 
 
 def test_only_routes_that_need_a_member_take_more():
-    assert {rule_for(route).write for route in request_limits.LARGER} == {Role.MEMBER}
+    assert {rule_for(route).write for route in body_limits.LARGER} == {Role.MEMBER}
 
 
 def test_each_bad_request_names_its_own_cause(person, api, settings):

@@ -8,7 +8,7 @@ import redis
 from channels.layers import get_channel_layer
 from websockets.sync.client import connect
 
-from dashboard.metrics import feeds
+from dashboard.metrics import live
 from dashboard.runs import lifecycle
 from tests.dashboard.samples import report, reward
 from trainer.records.events import Started
@@ -36,14 +36,14 @@ class Browser:
 
 @pytest.fixture
 def join(server, run, token, monkeypatch):
-    """Polling is as good as off, so that only a nudge can bring an update."""
-    monkeypatch.setattr(feeds, "POLL_SECONDS", 600)
+    """Polling is as good as off, so that only a notification can bring an update."""
+    monkeypatch.setattr(live, "POLL_SECONDS", 600)
     with ExitStack() as stack:
 
-        def join(cursor=0, nudged=True, more=""):
+        def join(cursor=0, notified=True, more=""):
             url, headers = f"ws://{server}/ws/runs/{run.pk}?cursor={cursor}{more}", {"Authorization": f"Bearer {token}"}
             browser = Browser(stack.enter_context(connect(url, additional_headers=headers, proxy=None)))
-            if nudged:
+            if notified:
                 wait_for_listener(run)
             return browser
 
@@ -90,8 +90,8 @@ def test_browsers_that_did_not_read_during_a_burst_hold_every_point(join, run):
 def test_browsers_in_step_share_one_read(join, run, monkeypatch):
     report(run, reward(1, 0.1))
     browsers = [join() for _ in range(5)]
-    reads, read = [], feeds._read
-    monkeypatch.setattr(feeds, "_read", lambda *given, **named: reads.append(given) or read(*given, **named))
+    reads, read = [], live._read
+    monkeypatch.setattr(live, "_read", lambda *given, **named: reads.append(given) or read(*given, **named))
     report(run, reward(2, 0.2))
     assert all(browser.caught_up(run) == {1: 0.1, 2: 0.2} for browser in browsers)
     assert len(reads) == 1
@@ -112,9 +112,9 @@ def test_a_change_of_status_arrives_without_an_event(join, run):
 
 
 def test_points_arrive_when_every_nudge_is_lost(join, run, monkeypatch):
-    monkeypatch.setattr(feeds, "POLL_SECONDS", 0.1)
-    monkeypatch.setattr("dashboard.ingest.batches.nudge", lambda run_id: None)
-    browser = join(nudged=False)
+    monkeypatch.setattr(live, "POLL_SECONDS", 0.1)
+    monkeypatch.setattr("dashboard.ingest.batches.notify", lambda run_id: None)
+    browser = join(notified=False)
     report(run, reward(1, 0.5))
     assert browser.caught_up(run) == {1: 0.5}
 
@@ -122,7 +122,7 @@ def test_points_arrive_when_every_nudge_is_lost(join, run, monkeypatch):
 @pytest.mark.slow
 def test_nudges_outlive_the_expiry_of_their_group(join, run, monkeypatch):
     monkeypatch.setattr(get_channel_layer(), "group_expiry", 2)
-    monkeypatch.setattr(feeds, "REJOIN_SECONDS", 0.5)
+    monkeypatch.setattr(live, "REJOIN_SECONDS", 0.5)
     browser = join()
     time.sleep(4)
     report(run, reward(1, 0.5))

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from dashboard.accounts.access import sign_in_path
-from dashboard.rollouts import blocks
+from dashboard.rollouts import listings
 from rankwise.records import Finding, Message, Tokens, ToolCall, ToolResult, Transcript, Turn
 from tests.dashboard.browsing import browser_page
 from tests.dashboard.samples import graded_group, ids_of, report
@@ -33,10 +33,10 @@ def store(run, statement="Fix it.", findings=(), **changes):
     finished = graded_group(99)
     rollouts = [one.model_copy(update=changes) for one in finished.group.rollouts]
     rollouts[2] = rollouts[2].model_copy(update={"patch": ""})
-    sitting = Transcript(aliases={}, prompt=rollouts[0].prompt, turns=rollouts[0].turns, stop_reason="submitted")
+    session = Transcript(aliases={}, prompt=rollouts[0].prompt, turns=rollouts[0].turns, stop_reason="submitted")
     judged = finished.verdict.assessments
     judged = judged | {"1": judged["1"].model_copy(update={"findings": findings})}
-    verdict = finished.verdict.model_copy(update={"transcripts": (sitting,), "note": statement, "assessments": judged})
+    verdict = finished.verdict.model_copy(update={"transcripts": (session,), "note": statement, "assessments": judged})
     group = finished.group.model_copy(update={"rollouts": tuple(rollouts), "statement": statement})
     report(run, finished.model_copy(update={"group": group, "verdict": verdict}))
     return run.group_set.get(step=99)
@@ -83,7 +83,7 @@ def test_every_first_view_is_under_a_megabyte(person, run, shape):
 
 
 def test_the_blocks_hold_every_turn_line_and_finding_once_and_in_order(person, run, monkeypatch):
-    monkeypatch.setattr(blocks, "PAGE_BYTES", 30_000)
+    monkeypatch.setattr(listings, "PAGE_BYTES", 30_000)
     findings = (
         Finding(kind="odd", message="Late.", turn=59),
         Finding(kind="odd", message="Low.", path="a.txt", line=299),
@@ -142,7 +142,7 @@ def test_a_hit_leads_to_its_turn(person, run, query, end):
 @pytest.fixture
 def long_group(server, admin, api, run, monkeypatch):
     """A browser, and the links to the group, to a comment on a late turn, and to one on a late line."""
-    monkeypatch.setattr(blocks, "PAGE_BYTES", 60_000)
+    monkeypatch.setattr(listings, "PAGE_BYTES", 60_000)
     group = store(run, turns=turns(130), patch=new_file(300))
     note = {"text": "Look.", "rollout_id": ids_of(group)["B"]}
     places = {"turn": 128}, {"path": "a.txt", "line": 290}

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from dashboard.ingest import feed
 from dashboard.ingest.points import feed_points
 from dashboard.metrics import storage
-from dashboard.metrics.charts import read_stretch
 from dashboard.metrics.series import POINT, Points, thin
+from dashboard.metrics.storage import read_stretch
 from dashboard.runs import lifecycle
 from tests.dashboard.samples import report
 from trainer.records.events import Measured, Started

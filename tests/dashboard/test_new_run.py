@@ -5,7 +5,9 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dashboard.runs import schema, toml_edits, workers
+from dashboard.fleet import workers
+from dashboard.launching import drafts
+from dashboard.pages import schema
 from dashboard.runs.models import Run
 from dashboard.tasksets.uploads import upload
 from tests.dashboard.samples import mbpp_file
@@ -40,7 +42,7 @@ def text_of(response) -> str:
 
 def test_the_form_has_every_setting_with_its_help(person):
     run_page, teaching_page = text_of(person.get("/runs/new")), text_of(person.get("/jobs/teach"))
-    for name, field in schema.fields():
+    for name, field in schema.FIELDS.items():
         page = teaching_page if name.startswith("teaching.") else run_page
         assert f'name="{name}"' in page
         assert field.description in page
@@ -99,8 +101,8 @@ def test_a_value_typed_into_the_toml_after_its_field_was_edited_wins(person):
 @given(st.sampled_from(LAYOUTS), st.lists(st.sampled_from(list(EDITS)), max_size=5))
 def test_edits_are_read_back_from_toml_of_any_layout(text, names):
     changes = {name: EDITS[name] for name in names}
-    edited = toml_edits.with_settings(text, changes)
-    assert toml_edits.settings_in(edited) == toml_edits.settings_in(text) | changes
+    edited = drafts.with_settings(text, changes)
+    assert drafts.settings_in(edited) == drafts.settings_in(text) | changes
     assert edited.count("# kept") == text.count("# kept")
 
 

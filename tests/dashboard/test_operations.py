@@ -7,10 +7,12 @@ from django.db import OperationalError
 from django.test import Client
 from django.utils import timezone
 
+from dashboard.fleet import workers
 from dashboard.graders import catalog
+from dashboard.launching.launch import queue_run
 from dashboard.review.models import Annotation
 from dashboard.rollouts.models import Rollout
-from dashboard.runs import lifecycle, workers
+from dashboard.runs import lifecycle
 from dashboard.runs.models import Pulse, Run, Worker
 from rankwise.settings import GraderConfig
 from tests.dashboard.samples import graded_group, report, reward, words
@@ -36,7 +38,7 @@ def folder(run, tmp_path):
 def test_the_workers_page_shows_what_each_has_and_does_and_why_a_run_waits(person, admin, run):
     machine = Machine(gpus=gpus(1), memory=64 * 2**30, cpus=16)
     workers.announce("worker-1", machine, Pulse(free_memory=2**30, chores=["Checking <mine>."]))
-    lifecycle.queue_run("second", run.run_config, admin)
+    queue_run("second", run.run_config, admin)
     page = words(person.get("/workers"))
     for expected in (machine.gpus[0].name, "64.0 GB", "repair", "Checking &lt;mine&gt;.", "second", "0 of 1 GPU"):
         assert expected in page
@@ -94,7 +96,7 @@ def test_a_model_that_is_used_elsewhere_is_not_deleted(api, admin, run, folder, 
         catalog.save("taught", GraderConfig(**grader), admin)
     else:
         changes = {"grader": grader} if user == "grader" else {"model": {"name": grader["model"]}}
-        lifecycle.queue_run("other", run.run_config.changed(**changes), admin)
+        queue_run("other", run.run_config.changed(**changes), admin)
     assert api.send(f"runs/{run.pk}", method="DELETE").status_code == 409
     assert api.send(f"runs/{run.pk}/checkpoints", method="DELETE").status_code == (204 if prunable else 409)
 

@@ -4,7 +4,7 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
-from dashboard.accounts import access, throttle
+from dashboard.accounts import access, forms
 from dashboard.accounts.models import FailedSignIn, Invitation, Role, User
 from tests.dashboard.conftest import ApiClient
 from tests.dashboard.samples import words
@@ -94,17 +94,17 @@ def test_the_last_admin_stays(api, admin, member, change):
 
 
 def test_guessing_is_throttled_without_locking_the_person_out_elsewhere(member):
-    assert {sign_in(password="guess") for _ in range(throttle.MAX_OF_PAIR)} == {200}
+    assert {sign_in(password="guess") for _ in range(forms.MAX_OF_PAIR)} == {200}
     assert (sign_in(), sign_in(address="127.0.0.2")) == (429, 302)
-    FailedSignIn.objects.update(time=timezone.now() - throttle.WINDOW)
+    FailedSignIn.objects.update(time=timezone.now() - forms.WINDOW)
     assert sign_in() == 302
 
 
 def test_one_address_cannot_try_many_names_nor_many_addresses_one_name(member):
-    for number in range(throttle.MAX_OF_ADDRESS):
+    for number in range(forms.MAX_OF_ADDRESS):
         sign_in(f"name{number}")
     assert sign_in() == 429
-    for number in range(throttle.MAX_OF_NAME):
+    for number in range(forms.MAX_OF_NAME):
         sign_in(password="guess", address=f"127.0.1.{number}")
     assert sign_in(address="127.0.0.2") == 429
 

@@ -6,7 +6,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from dashboard.accounts.models import User
-from dashboard.runs import privileges
+from dashboard.graders import privileges
 from dashboard.runs.models import Run
 from tests.tiny import tiny_model
 from trainer.config import parse_config

@@ -7,7 +7,9 @@ from django.test.utils import CaptureQueriesContext
 
 from dashboard.accounts.access import create_token
 from dashboard.accounts.models import User
-from dashboard.runs import lifecycle, workers
+from dashboard.fleet import workers
+from dashboard.launching.launch import queue_run
+from dashboard.runs import lifecycle
 from dashboard.tasksets import catalog
 from rankwise.records import TaskSet
 from tests.dashboard.conftest import ApiClient
@@ -56,7 +58,7 @@ def grow(run):
         author = User.objects.create(username=f"author-{step}")
         saved = Saved(kind="checkpoint", step=step, path=f"/checkpoints/{step}")
         report(run, reward(step, 0.5), graded_group(step), Logged(level="info", message="Hello."), saved)
-        other = lifecycle.claim(lifecycle.queue_run("other", run.run_config, author).pk, f"worker-{step}")
+        other = lifecycle.claim(queue_run("other", run.run_config, author).pk, f"worker-{step}")
         report(other, reward(1, 0.5), graded_group())
         workers.announce(other.worker, Machine())
         catalog.add(f"set-{step}", "set.jsonl", TaskSet(format="rankwise", tasks=(TASK,)), author)

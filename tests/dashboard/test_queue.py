@@ -6,7 +6,7 @@ import redis
 from django.db import transaction
 
 from dashboard import queue
-from dashboard.runs import lifecycle
+from dashboard.launching.launch import queue_run
 from dashboard.runs.models import Run
 from trainer.config import RunConfig
 
@@ -15,7 +15,7 @@ def test_a_run_reaches_the_broker_by_name_and_only_on_commit(transactional_db, a
     with redis.Redis.from_url(settings.REDIS_URL) as broker:
         broker.delete("celery")
         with transaction.atomic():
-            run = lifecycle.queue_run("repair", RunConfig(), admin)
+            run = queue_run("repair", RunConfig(), admin)
             assert broker.llen("celery") == 0
         message = json.loads(broker.lpop("celery"))
     assert message["headers"]["task"] == "rankwise.train"

@@ -6,6 +6,7 @@ from django.db import connection
 from django.utils import timezone
 
 from dashboard.accounts.models import User
+from dashboard.launching.launch import queue_run
 from dashboard.review import queues
 from dashboard.review.models import Claim, Queue
 from dashboard.review.rankings import consensus
@@ -152,7 +153,7 @@ def test_a_queue_takes_the_groups_of_its_kind_or_says_that_there_are_none(api, a
     }
     report(run, plain.model_copy(update=changes.get(kind, {})))
     job, odd = (
-        lifecycle.claim(lifecycle.queue_run("job", RunConfig(), admin, "regrade").pk, "w"),
+        lifecycle.claim(queue_run("job", RunConfig(), admin, "regrade").pk, "w"),
         run.group_set.get(step=2),
     )
     tied = plain.verdict.model_copy(

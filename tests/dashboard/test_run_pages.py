@@ -1,6 +1,8 @@
 import math
 
-from dashboard.runs import lifecycle, workers
+from dashboard.fleet import workers
+from dashboard.launching.launch import queue_run
+from dashboard.runs import lifecycle
 from dashboard.runs.models import Pulse, Run
 from tests.dashboard.samples import graded_group, report, reward
 from tests.gpus import gpus
@@ -32,7 +34,7 @@ def test_a_failed_run_shows_its_cause_and_can_be_resumed(person, run):
 
 
 def test_a_queued_run_says_why_it_waits(person, admin, run):
-    path = lifecycle.queue_run("second", run.run_config, admin).get_absolute_url()
+    path = queue_run("second", run.run_config, admin).get_absolute_url()
     assert "No worker is online" in person.get(path).text
     workers.announce("worker-1", Machine())
     assert "worker-1 is busy with “repair”" in person.get(path).text
@@ -57,9 +59,7 @@ def test_the_group_list_defaults_to_trained_groups_where_there_are_any(person, r
 
 def test_a_run_that_waits_for_gpus_says_how_many_and_for_whom(person, admin, queued):
     def page(**changes):
-        return person.get(
-            lifecycle.queue_run("wide", queued.run_config.changed(**changes), admin).get_absolute_url()
-        ).text
+        return person.get(queue_run("wide", queued.run_config.changed(**changes), admin).get_absolute_url()).text
 
     workers.announce("node", Machine(gpus=gpus(4)), pulse=free(2))
     assert "No worker fits. node has 4 GPUs, and this needs 8." in page(parallel={"processes": 8})
@@ -71,8 +71,8 @@ def test_a_run_that_waits_for_gpus_says_how_many_and_for_whom(person, admin, que
 def test_full_weights_wait_to_have_a_running_vllm_server_to_themselves(person, admin, queued):
     workers.announce("node", Machine(gpus=gpus(4)), pulse=free(4))
     config = queued.run_config.changed(vllm={"endpoint": "shared"})
-    lifecycle.claim(lifecycle.queue_run("first", config, admin).pk, "node")
-    assert workers.why_waiting(lifecycle.queue_run("adapter", config, admin)) == ""
+    lifecycle.claim(queue_run("first", config, admin).pk, "node")
+    assert workers.why_waiting(queue_run("adapter", config, admin)) == ""
     assert "“first” is using" in workers.why_waiting(
-        lifecycle.queue_run("full", config.changed(model={"weights": "full"}), admin)
+        queue_run("full", config.changed(model={"weights": "full"}), admin)
     )

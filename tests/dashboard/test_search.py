@@ -1,6 +1,6 @@
 import pytest
 
-from dashboard.search import queries, saved, scans
+from dashboard.search import queries, saved
 from dashboard.search.models import SavedSearch
 from tests.dashboard.samples import graded_group, report, words
 from trainer.records.events import Started
@@ -60,13 +60,13 @@ def test_a_slow_pattern_is_cut_off_with_a_message(person, api, run, monkeypatch)
 
 @pytest.mark.parametrize(("size", "wanted", "seconds"), [(1, 50, 0), (4, 1, 60), (7, 3, 0), (1000, 50, 60)])
 def test_a_search_in_slices_finds_what_one_query_does(run, monkeypatch, size, wanted, seconds):
-    monkeypatch.setattr(scans, "SLICE_ROLLOUTS", size)
-    monkeypatch.setattr(scans, "QUICK_SECONDS", seconds)
+    monkeypatch.setattr(queries, "SLICE_ROLLOUTS", size)
+    monkeypatch.setattr(queries, "QUICK_SECONDS", seconds)
     report(run, *map(graded_group, range(4)))
     search = queries.Search(q="min(x")
-    pieces = [scans.scan(search, run, None, wanted)]
+    pieces = [queries.scan(search, run, None, wanted)]
     while pieces[-1].before:
-        pieces.append(scans.scan(search, run, pieces[-1].before, wanted))
+        pieces.append(queries.scan(search, run, pieces[-1].before, wanted))
     assert [rollout for piece in pieces for rollout, _ in piece.hits] == list(search.rollouts())
     assert [piece.share for piece in pieces] == sorted({piece.share for piece in pieces} | {1})
 

@@ -13,7 +13,7 @@ from dashboard.encryption import keys
 from dashboard.encryption.models import SharedKey
 from dashboard.graders import catalog
 from dashboard.graders.models import Endpoint
-from dashboard.runs import lifecycle
+from dashboard.launching.launch import queue_run
 from rankwise.endpoints import Address, masked_url
 from rankwise.errors import ConfigError
 from rankwise.settings import GraderConfig
@@ -21,7 +21,7 @@ from tests.dashboard.samples import words
 from tests.endpoint import refusal
 from trainer.config import RunConfig
 from workers.inputs import write_inputs
-from workers.stored_secrets import unreadable_secrets
+from workers.stack.stored_secrets import unreadable_secrets
 
 KEY, TOKEN, HOOK = "sk-not-a-real-key", "a-token-in-the-path", "the-hook-s-secret"
 JUDGED = RunConfig(grader=GraderConfig(name="judge"))
@@ -76,7 +76,7 @@ def test_a_masked_address_is_kept_by_a_save_and_cannot_be_half_edited(person, st
 def test_what_needs_an_unreadable_secret_says_so_until_it_is_entered_again(
     person, admin, api, stored, endpoint, settings, tmp_path
 ):
-    run = lifecycle.queue_run("run", JUDGED, admin)
+    run = queue_run("run", JUDGED, admin)
     settings.LASTING_SECRET_KEY = "another key"
     lost = 'The address and key of the endpoint "local" must be entered again'
     assert "enter again" in person.get("/endpoints").text
@@ -89,7 +89,7 @@ def test_what_needs_an_unreadable_secret_says_so_until_it_is_entered_again(
     person.post("/endpoints/local", {"command": "test", "model": "judge"})
     assert webhook.post(Webhook.objects.get(), "Hello.")
     assert endpoint.requests == []
-    ungraded = lifecycle.queue_run("binary", JUDGED.changed(credit={"mode": "binary"}), admin)
+    ungraded = queue_run("binary", JUDGED.changed(credit={"mode": "binary"}), admin)
     assert "OPENAI_API_KEY" not in write_inputs(ungraded, tmp_path)
 
     person.post("/endpoints/local", {"command": "save", "url": stored.url, "key": KEY})

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from tests.dashboard.samples import report, words
@@ -124,7 +125,7 @@ def test_a_late_seed_does_not_take_its_arm_back_to_the_start(api, forks):
 
 
 def test_forks_stay_apart_from_fresh_runs_when_their_parent_is_deleted(api, admin, run, forks):
-    fresh = lifecycle.queue_run("fresh", Run.objects.get(pk=forks[0]).run_config.changed(seed=9), admin)
+    fresh = queue_run("fresh", Run.objects.get(pk=forks[0]).run_config.changed(seed=9), admin)
     start = f"run {run.pk}, step 0"
     run.delete()
     arms = api.read("compare", run=[forks[0], fresh.pk])["items"]

@@ -2,13 +2,14 @@ import re
 
 import pytest
 
-from dashboard.alerts.watch import look_at_changed_runs
+from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.tasksets import catalog
 from rankwise.records import Problem, Task, TaskSet
 from tests.dashboard.samples import graded_group, ids_of, report
 from trainer.config import RunConfig
 from trainer.records.events import Ended, Logged, Saved
+from workers.alerting import look_at_changed_runs
 
 ODD = '<blink>"\0\ud800'
 SHOWN = "&lt;blink&gt;&quot;␀\ufffd"
@@ -16,7 +17,7 @@ SHOWN = "&lt;blink&gt;&quot;␀\ufffd"
 
 @pytest.fixture
 def odd_run(admin):
-    run = lifecycle.claim(lifecycle.queue_run(f"a\r\n{ODD}", RunConfig(), admin).pk, "worker")
+    run = lifecycle.claim(queue_run(f"a\r\n{ODD}", RunConfig(), admin).pk, "worker")
     report(run, graded_group(text=ODD), Logged(level="info", message=ODD), Saved(kind="final", step=1, path=ODD))
     report(run, Ended(status="failed", step=1, cause=ODD, traceback=ODD))
     return run
@@ -54,7 +55,7 @@ def test_the_workbench_shows_people_s_and_models_text_as_text(person, api, admin
     api.send(f"runs/{odd_run.pk}/searches", {"q": "<blink>", "name": typed, "threshold": 0.1})
     api.send(f"runs/{odd_run.pk}", {"tags": ["<blink>"]}, "PATCH")
     look_at_changed_runs()
-    other = lifecycle.queue_run(ODD, RunConfig(seed=1, grader={"guidance": typed}), admin)
+    other = queue_run(ODD, RunConfig(seed=1, grader={"guidance": typed}), admin)
 
     paths = ["/", "/labels", "/search?q=blink", f"/compare?run={odd_run.pk}&run={other.pk}", group.task_url]
     paths += [f"/runs/{odd_run.pk}/{tab}" for tab in ("groups", "tasks", "search?q=blink", "review", "export")]

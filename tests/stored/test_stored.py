@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from dashboard.exports.files import EXPORTS
+from dashboard.exports.views import EXPORTS
 from tests.runs import bodies, weights
 from tests.workers.harness import Up, rankwise
 from trainer.files.configs import load_config

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from dashboard.exports.files import EXPORTS
+from dashboard.exports.views import EXPORTS
 from rankwise.errors import RankwiseError
 from tests.e2e.test_run_control import reaches
 from tests.tiny import tiny_run

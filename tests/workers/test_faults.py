@@ -17,6 +17,7 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from dashboard.ingest import batches
+from dashboard.launching.launch import queue_run
 from dashboard.metrics import storage
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
@@ -61,9 +62,9 @@ class Watched:
 
     def kill(self, *words: str) -> None:
         """With all that it had started, which must not outlive it."""
-        doomed = [victim := self.up.descendant(*words), *victim.children(recursive=True)]
+        to_delete = [victim := self.up.descendant(*words), *victim.children(recursive=True)]
         victim.kill()
-        eventually(lambda: not alive(doomed))
+        eventually(lambda: not alive(to_delete))
 
     def rows(self, export: str) -> list[dict]:
         return [json.loads(line) for line in self.call(f"runs/1/exports/{export}").text.splitlines()]
@@ -124,7 +125,7 @@ def has_every_step_once(run: Run) -> bool:
 def test_a_disk_that_fills_during_a_checkpoint_fails_the_run_which_resumes_once_there_is_room(home, admin, endless):
     (runs := home / "runs").mkdir(parents=True)
     small_disk = ("bwrap", "--dev-bind", "/", "/", "--size", 20 * 2**20, "--tmpfs", runs, "--die-with-parent")
-    run = lifecycle.queue_run("run", endless, admin)
+    run = queue_run("run", endless, admin)
     with start_worker(home, under=small_disk) as worker:
         reaches(run, step__gte=2)
         inside = Path(f"/proc/{worker.descendant('manage.py', 'worker').pid}/root{runs}")
@@ -148,7 +149,7 @@ def test_a_disk_that_fills_during_a_checkpoint_fails_the_run_which_resumes_once_
 
 
 def test_a_worker_that_was_cut_off_and_comes_back_cannot_write_over_its_successor(home, admin, endless):
-    run = lifecycle.queue_run("run", endless, admin)
+    run = queue_run("run", endless, admin)
     with start_worker(home) as first:
         reaches(run, step__gte=2)
         frozen = [psutil.Process(first.process.pid), *first.descendants()]
@@ -175,7 +176,7 @@ def test_a_worker_that_was_cut_off_and_comes_back_cannot_write_over_its_successo
 
 def test_a_worker_that_is_cut_off_while_it_stores_events_loses_its_lock(admin, monkeypatch):
     monkeypatch.setattr(batches, "IDLE_LOCK_SECONDS", 0.2)
-    run = lifecycle.claim(lifecycle.queue_run("run", RunConfig(), admin).pk, "cut off")
+    run = lifecycle.claim(queue_run("run", RunConfig(), admin).pk, "cut off")
 
     def recover() -> None:
         recovery.recover(run, "")

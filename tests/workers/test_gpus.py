@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from tests.gpus import gpus, list_gpus
@@ -31,11 +32,11 @@ def test_cuda_visible_devices_narrows_the_list(monkeypatch, visible, indices):
 
 def test_a_lease_holds_against_other_processes_until_its_holder_dies():
     hold = (
-        "from trainer.hardware import Needs; from workers.gpus import leasing, visible_gpus\n"
+        "from trainer.run.hardware import Needs; from workers.gpus import leasing, visible_gpus\n"
         "with leasing(Needs(learner_gpus=3), visible_gpus()): input('held\\n')"
     )
     with subprocess.Popen([sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        holder.stdout.readline()
+        assert holder.stdout.readline() == b"held\n"
         with leasing(Needs(learner_gpus=2), gpus(4)) as too_many, leasing(Needs(learner_gpus=1), gpus(4)) as last:
             assert (too_many, last.gpus) == (None, gpus(4)[3:])
         holder.kill()
@@ -77,7 +78,7 @@ def test_runs_share_a_worker_but_no_gpu_and_a_wide_one_is_not_starved(admin, tmp
     worker, threads = Worker("node", tmp_path), []
     config = RunConfig().changed(sampling={"sampler": "local"})
     sizes = [{"parallel": {"processes": count}} for count in (9, 2, 1, 2, 1)] + [{"model": {"device": "cpu"}}]
-    runs = [lifecycle.queue_run("run", config.changed(**size), admin) for size in sizes]
+    runs = [queue_run("run", config.changed(**size), admin) for size in sizes]
 
     def deliver_all_twice():
         for run in runs * 2:

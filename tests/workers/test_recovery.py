@@ -7,7 +7,9 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
 from dashboard import ingest, queue
-from dashboard.runs import imports, lifecycle, workers
+from dashboard.fleet import workers
+from dashboard.imports import runs
+from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from dashboard.tasksets import catalog
 from dashboard.tasksets.models import TaskSet
@@ -113,7 +115,7 @@ def test_a_check_that_nobody_holds_is_queued_again_but_not_for_ever(admin):
 
 
 def test_an_import_that_keeps_killing_its_worker_fails(admin, monkeypatch):
-    run = imports.queue_import([SimpleUploadedFile("rollouts.jsonl", b"{}")], "", 1, "", admin)
+    run = runs.queue_import([SimpleUploadedFile("rollouts.jsonl", b"{}")], "", 1, "", admin)
     monkeypatch.setattr(importing, "_import", lambda *_: sys.exit())
     for _ in range(3):
         with pytest.raises(SystemExit):

@@ -11,6 +11,7 @@ import psutil
 import pytest
 from django.db import connection
 
+from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.runs.models import LogLine, Run
 from dashboard.tasksets import catalog
@@ -27,8 +28,9 @@ from workers.stack.instance import SECRETS
 
 PRELUDE = """
 import json, os, pathlib, sys, time
-from trainer.control import requested_halt
-from trainer.events import *
+from trainer.run.control import requested_halt
+from trainer.records.events import *
+from trainer.reporting.event_log import EventLog
 folder, attempt = pathlib.Path(sys.argv[1]), int(sys.argv[2])
 log = EventLog(folder / LOG_NAME, attempt)
 def say(message): log.write(Logged(level="info", message=message))
@@ -52,7 +54,7 @@ class Scripted:
             return [sys.executable, "-c", PRELUDE + script, folder, str(attempt)]
 
         self._monkeypatch.setattr(launch, "launch_command", command)
-        return self.attempt(lifecycle.queue_run("run", config or RunConfig(), self._admin))
+        return self.attempt(queue_run("run", config or RunConfig(), self._admin))
 
     def attempt(self, queued: Run) -> Run:
         self.run = lifecycle.claim(queued.pk, "here")
@@ -102,7 +104,7 @@ def test_a_run_has_its_size_by_the_time_that_it_is_seen_to_end(trainer, monkeypa
 
 
 def test_a_replaced_attempt_cannot_set_the_size(admin, tmp_path):
-    replaced = lifecycle.claim(lifecycle.queue_run("run", RunConfig(), admin).pk, "here")
+    replaced = lifecycle.claim(queue_run("run", RunConfig(), admin).pk, "here")
     Run.objects.update(attempt=replaced.attempt + 1, disk_bytes=7)
     housekeeping.measure(replaced, tmp_path)
     assert Run.objects.get().disk_bytes == 7

@@ -6,10 +6,11 @@ import signal
 import pytest
 
 from dashboard import queue
-from dashboard.exports import files
+from dashboard.exports import views
+from dashboard.fleet.deletion import delete_run
 from dashboard.jobs.launch import NewRegrade, queue_regrade
+from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
-from dashboard.runs.deletion import delete_run
 from dashboard.runs.models import Checkpoint, Run
 from dashboard.tasksets import catalog
 from dashboard.tasksets.models import TaskSet
@@ -23,10 +24,10 @@ pytestmark = pytest.mark.slow
 
 def test_one_run_trains_at_a_time_and_once_while_short_jobs_go_ahead(home, admin, endless):
     with start_worker(home):
-        first = lifecycle.queue_run("first", endless, admin)
+        first = queue_run("first", endless, admin)
         queue.train(first.pk)
         reaches(first, status="running")
-        second = lifecycle.queue_run("second", endless.model_copy(update={"steps": 1}), admin)
+        second = queue_run("second", endless.model_copy(update={"steps": 1}), admin)
         queue.train(first.pk)
 
         uploaded = catalog.add("mine", "mine.jsonl", records.TaskSet(format="rankwise", tasks=(TASK,)), admin)
@@ -41,7 +42,7 @@ def test_one_run_trains_at_a_time_and_once_while_short_jobs_go_ahead(home, admin
 
 
 def test_a_run_outlives_its_workers_and_no_process_does(home, admin, endless):
-    run = lifecycle.queue_run("run", endless, admin)
+    run = queue_run("run", endless, admin)
     with start_worker(home) as worker:
         reaches(run, step__gte=2)
         processes = worker.descendants()
@@ -60,7 +61,7 @@ def test_a_run_outlives_its_workers_and_no_process_does(home, admin, endless):
 
 def test_a_worker_with_its_own_data_folder_trains_and_evaluates_and_all_pages_work(home, admin, endless, client):
     client.force_login(admin)
-    run = lifecycle.queue_run("run", endless.changed(steps=1), admin)
+    run = queue_run("run", endless.changed(steps=1), admin)
     with start_worker(home):
         reaches(run, status="finished")
         path = f"/checkpoints/{Checkpoint.objects.filter(kind='checkpoint').latest('number').pk}/evaluate"
@@ -77,5 +78,5 @@ def test_a_worker_with_its_own_data_folder_trains_and_evaluates_and_all_pages_wo
     pages = [run.get_absolute_url(), group.task_url, "/workers", "/storage", *(f"/runs/{run.pk}/{tab}" for tab in tabs)]
     pages += [f"{group.get_absolute_url()}?view={view}" for view in ("patch", "transcript", "tokens")]
     assert {page: client.get(page).status_code for page in pages} == dict.fromkeys(pages, 200)
-    assert all(downloaded(files.download(run, file)) for file in ("curves.csv", "rollouts.jsonl", "groups.jsonl"))
+    assert all(downloaded(views.download(run, file)) for file in ("curves.csv", "rollouts.jsonl", "groups.jsonl"))
     assert Run.objects.get(pk=run.pk).disk_bytes > 100_000

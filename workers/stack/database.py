@@ -19,7 +19,7 @@ from workers.stack import postgres
 from workers.stack.instance import running_instance
 from workers.stack.layout import Layout
 from workers.stack.programs import provide_bubblewrap
-from workers.stored_secrets import name_key
+from workers.stack.stored_secrets import name_key
 
 
 @contextmanager

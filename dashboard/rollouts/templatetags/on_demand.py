@@ -6,8 +6,8 @@ from django.urls import reverse
 from django.utils.html import format_html_join
 from django.utils.safestring import SafeString
 
-from dashboard.rollouts import blocks
-from dashboard.rollouts.bodies import INLINE_CHARS, Body
+from dashboard.rollouts import listings
+from dashboard.rollouts.listings import INLINE_CHARS, Body
 
 register = template.Library()
 
@@ -21,7 +21,7 @@ def listing(context: Context, body: Body, name: str, room: int) -> SafeString:
     """One of a body's lists. What is sent is measured as HTML, so no text can take it past `room` bytes."""
     room = left = room // 6 if name in SIDE_LISTS else room
     pieces = []
-    for block in blocks.cut(body.lists.get(name, ()), room):
+    for block in listings.cut(body.lists.get(name, ()), room):
         with context.push(body=body, one=body.member, block=block):
             html = _render(context, name) if block.weight < left else ""
             left = left - len(html.encode()) if html else 0

@@ -4,7 +4,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from workers.examination import examine
+from workers.doctor import run_checks
 from workers.management.base import RankwiseCommand
 from workers.stack.layout import current_layout
 
@@ -15,7 +15,7 @@ class Command(RankwiseCommand):
     help = "Check the services, sandbox, GPUs, disks and versions, and say how to mend each fault."
 
     def handle(self, **_: Any) -> None:
-        findings = list(examine(current_layout()))
+        findings = list(run_checks(current_layout()))
         table = Table(box=None, show_header=False, padding=(0, 2, 0, 0))
         for subject, level, text in findings:
             table.add_row(level, subject, text, style=STYLES[level])

@@ -1,5 +1,7 @@
 import json as jsonlib
 import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +10,18 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-from dashboard.formats import figure
+from dashboard.pages.formats import figure
 from rankwise.endpoints import KEY_VARIABLE, Address
 from rankwise.errors import ConfigError, TrainingError
-from rankwise.records import Graded, Rollout, Share
+from rankwise.records import Case, Graded, Rollout, Share
 from trainer.config import RunConfig, parse_config
 from trainer.credit import method_named
-from trainer.files.configs import load_config
+from trainer.files.configs import CONFIG_NAME, load_config
 from trainer.imports import read_groups
+from trainer.records.events import Ended, Regraded
+from trainer.run.jobs import CASES_NAME
+from workers.launch import TrainerProcess, leasing_now
 from workers.management.base import RankwiseCommand, add_reward_options
-from workers.ranking import grade_cases
 from workers.stack.layout import current_layout
 from workers.stack.programs import provide_bubblewrap
 from workers.terminal import printable
@@ -113,3 +117,31 @@ def print_group(graded: Graded) -> None:
     if verdict and (remark := f"Not ranked. {verdict.error}" if verdict.error else verdict.note):
         console.print(printable(remark), style="yellow" if verdict.error else "dim")
     console.print(table, "", sep="\n")
+
+
+def grade_cases(
+    cases: Sequence[Case], config: RunConfig, secrets: Mapping[str, str], on_graded: Callable[[], None]
+) -> tuple[list[Graded], str]:
+    """Runs the re-grading job in a temporary folder. Returns the groups that it finished, and why it stopped, or ""."""
+    with tempfile.TemporaryDirectory(prefix="rankwise-grade-") as name:
+        folder = Path(name)
+        (folder / CONFIG_NAME).write_text(config.to_toml(), "utf-8")
+        with (folder / CASES_NAME).open("wb") as lines:
+            for number, case in enumerate(cases):
+                lines.write(case.model_copy(update={"id": number}).model_dump_json().encode() + b"\n")
+
+        graded: dict[int, Graded] = {}
+        cause = ""
+        with (
+            leasing_now(config, "regrade") as lease,
+            TrainerProcess(folder / CONFIG_NAME, folder, 1, lease, job="regrade", secrets=secrets) as trainer,
+        ):
+            for body in trainer.follow():
+                if isinstance(body, Regraded):
+                    graded[body.case] = Graded(group=cases[body.case].group, verdict=body.verdict, credit=body.credit)
+                    on_graded()
+                elif isinstance(body, Ended) and body.status == "failed":
+                    cause = body.traceback + body.cause
+            if not cause and len(graded) < len(cases):
+                cause = trainer.explain_death()
+    return [graded[number] for number in sorted(graded)], cause

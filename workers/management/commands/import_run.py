@@ -8,9 +8,10 @@ from django.core.management.base import CommandParser
 from rich.console import Console
 from rich.progress import Progress
 
+from dashboard.imports import runs
+from dashboard.imports.storing import Import
 from dashboard.ingest import ClosedRunError
-from dashboard.ingest.importing import Import
-from dashboard.runs import imports, lifecycle
+from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from rankwise.errors import InputError
 from trainer.imports import Spool, Summary, sources_of, summarise
@@ -67,7 +68,7 @@ class Command(UserCommand):
             work, bar = Import(run, summary, corrects=not options["run"]), progress.add_task("Storing", total=None)
             work.store(spool, lambda done, total: progress.update(bar, completed=done, total=total))
         work.report()
-        imports.finish(run, summary)
+        runs.finish(run, summary)
         counts = {name: getattr(work, name) for name in ("added_rollouts", "added_points", "changed_rollouts")}
         outcome = f"{changes} It is" if (changes := work.changes()) else "All of it was already"
         return self._report(summary, {"id": run.pk} | counts, options["json"], f"{outcome} in {self._address(run)}")
@@ -89,14 +90,14 @@ class Command(UserCommand):
         except KeyboardInterrupt:
             if not log_to_mirror(paths):  # Our own log says by itself how its run ends.
                 with suppress(ClosedRunError):
-                    imports.finish(run, Summary())
+                    runs.finish(run, Summary())
         if options["json"]:
             self._report(summarise(paths, *self.rewards), {"id": run.pk}, as_json=True)
 
     def _run(self, paths: list[Path], options: dict[str, Any]) -> Run:
         if options["run"] is None:
             name = options["name"].strip() or paths[0].resolve().name
-            return imports.run_for(
+            return runs.run_for(
                 [str(path.resolve()) for path in paths], options["pass_reward"], name, self.user(options)
             )
         if run := Run.objects.fed().filter(pk=options["run"]).first():

@@ -9,7 +9,7 @@ from workers.management.base import RankwiseCommand
 from workers.stack.database import open_database
 from workers.stack.instance import only_instance
 from workers.stack.layout import current_layout
-from workers.stored_secrets import name_key, unreadable_secrets
+from workers.stack.stored_secrets import name_key, unreadable_secrets
 
 
 class Command(RankwiseCommand):

@@ -10,7 +10,7 @@ from django.conf import settings
 from django.core.management.base import CommandParser
 
 from dashboard.accounts.access import ensure_first_admin, sign_in_path
-from dashboard.runs.lifecycle import queue_demo
+from dashboard.launching.launch import queue_demo
 from workers import recovery
 from workers.child import Child
 from workers.management.base import RankwiseCommand
@@ -20,8 +20,8 @@ from workers.stack.instance import only_instance
 from workers.stack.layout import Layout, current_layout
 from workers.stack.programs import provide_bubblewrap
 from workers.stack.services import Service
+from workers.stack.stored_secrets import share_key_for_ever
 from workers.stack.web import Address, start_web_server
-from workers.stored_secrets import share_key_for_ever
 from workers.supervisor import SHUTDOWN_SECONDS
 
 

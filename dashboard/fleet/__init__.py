@@ -1,0 +1,1 @@
+"""The workers: what each one has, which run it starts next, and deleting the runs that fill its disk."""

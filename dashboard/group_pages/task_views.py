@@ -1,0 +1,66 @@
+"""A run's Tasks tab, and the page of one task. A task's id may hold any character, so it comes in the query."""
+
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+
+from dashboard.accounts.gate import signed_in
+from dashboard.caching import cached
+from dashboard.fields import storable
+from dashboard.metrics.plots import Line, Plots
+from dashboard.pages.inputs import page_of, showing_refusal
+from dashboard.rollouts import tasks
+from dashboard.rollouts.models import Group
+from dashboard.runs.models import Run
+from dashboard.tabs import render_tab
+from dashboard.tasksets import blocks, rubric_views
+
+ROWS_PER_PAGE = 100
+
+
+def task_list(request: HttpRequest, run_id: int) -> HttpResponse:
+    run = get_object_or_404(Run, pk=run_id)
+    standing: tasks.Standing = next((name for name in tasks.TASK_FILTERS if name == request.GET.get("standing")), "all")
+    rows = tasks.task_rows(run, standing).filter(task__icontains=storable(request.GET.get("q", "")).strip())
+    state = run.uuid, run.cursor, run.blocks.count()
+    counts = cached(lambda: {name: tasks.task_rows(run, name).count() for name in tasks.TASK_FILTERS}, *state)
+    page = page_of(request, rows, ROWS_PER_PAGE)
+    return render_tab(request, run, "groups/tasks.html", standing=standing, counts=counts, page=page)
+
+
+def task(request: HttpRequest, run_id: int) -> HttpResponse:
+    run, source, name = _named(request, run_id)
+    groups = tasks.groups_of(run, source, name)
+    if not (first := groups.first()):
+        raise Http404
+    if command := request.POST.get("command"):
+        with showing_refusal(request):
+            if command == "block":
+                blocks.block(run, source, name, signed_in(request))
+            else:
+                run.blocks.filter(source=source, task=name).delete()
+        return redirect(request.get_full_path())
+    context = {
+        "run": run,
+        "first": first,
+        "blocked": run.blocks.filter(source=source, task=name).select_related("owner").first(),
+        "rubric_url": rubric_views.address_for(first.source, first.task, first.statement),
+        "blockable": run.is_trained_here and first.use != "evaluation",
+        "held_out": first.use == "evaluation",
+        "examples": [tasks.example_of(group) for group in dict.fromkeys([first, groups.last() or first])],
+        "page": page_of(request, groups.defer(*Group.LARGE_FIELDS).reverse(), ROWS_PER_PAGE),
+    }
+    return render(request, "groups/task.html", context)
+
+
+def task_curve(request: HttpRequest, run_id: int) -> JsonResponse:
+    run, source, name = _named(request, run_id)
+    rows, plots = tasks.history(tasks.groups_of(run, source, name)), Plots()
+    link = reverse("run_groups", args=[run.pk], query={"use": "all", "task": name, "step": ""})
+    columns = [row["step"] for row in rows], [row["pass_rate"] for row in rows], [row["at"].timestamp() for row in rows]
+    plots.add("Pass rate", Line("of this task's rollouts", *columns, link), from_zero=True)
+    return plots.response()
+
+
+def _named(request: HttpRequest, run_id: int) -> tuple[Run, str, str]:
+    return get_object_or_404(Run, pk=run_id), request.GET.get("source", ""), request.GET.get("task", "")

@@ -1,0 +1,194 @@
+"""RunConfig as a list of settings that a page can show, and the way back from what a person typed."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal, get_args, get_origin
+
+from django.http import QueryDict
+from pydantic import TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+
+from rankwise.settings import Section
+from trainer.config import RunConfig
+
+Typed = str | list[str]
+Options = Mapping[str, Mapping[str, str]]  # By setting: the values on offer, each with its label.
+Widget = Literal["text", "lines", "number", "switch", "choice", "task_sets"]
+
+WEIGHTS = ("tasks.mix", "credit.terms")
+GENERAL = "run"  # The topic of the settings that lie in no section.
+TEACHING_TOPICS = {GENERAL, "model", "parallel", "grader", "teaching", "update", "checkpoints", "sandbox"}
+EVALUATION_TOPICS = {"model", "parallel", "tasks", "agent", "sampling", "vllm", "evaluation", "sandbox"}
+SURVEY_TOPICS = {"grader", "grading", "credit", "penalties", "sandbox"}
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str  # Dotted, as in "model.name".
+    field: FieldInfo
+    value: Typed
+    error: str
+    options: Mapping[str, str] | None = None
+
+    @property
+    def key(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    @property
+    def default(self) -> Typed:
+        return _as_typed(self.field.default)
+
+    @property
+    def changed(self) -> bool:
+        return self.value != self.default
+
+    @property
+    def choices(self) -> Mapping[str, str]:
+        """A value that is not on offer is kept among them, so that it is not dropped unseen."""
+        if self.options is None:
+            return {choice: choice for choice in get_args(self.field.annotation)}
+        return {**self.options, str(self.value): self.options.get(str(self.value), str(self.value))}
+
+    @property
+    def widget(self) -> Widget:
+        if self.options is not None or self.field.json_schema_extra:
+            return "lines" if self.options is None else "choice"
+        widgets: dict[object, Widget] = {
+            str: "text",
+            dict: "text",
+            bool: "switch",
+            Literal: "choice",
+            tuple: "task_sets",
+        }
+        return widgets.get(get_origin(self.field.annotation) or self.field.annotation, "number")
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    description: str
+    settings: list[Setting]
+    error: str  # A fault between two of its settings.
+
+    @property
+    def title(self) -> str:
+        return "vLLM" if self.name == "vllm" else self.name.replace("_", " ").capitalize()
+
+    @property
+    def changes(self) -> int:
+        return sum(setting.changed for setting in self.settings)
+
+    @property
+    def has_errors(self) -> bool:
+        return bool(self.error) or any(setting.error for setting in self.settings)
+
+
+def _fields() -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in RunConfig.model_fields.items():
+        if isinstance(field.default, Section):
+            yield from ((f"{name}.{key}", inner) for key, inner in type(field.default).model_fields.items())
+        elif name != "version":
+            yield name, field
+
+
+FIELDS = dict(_fields())
+
+
+def topics(
+    values: Mapping[str, Typed], errors: Mapping[str, str] | None = None, options: Options | None = None
+) -> list[Topic]:
+    errors, options = errors or {}, options or {}
+    found: dict[str, Topic] = {}
+    for name, field in FIELDS.items():
+        section = name.rpartition(".")[0]
+        if section not in found:
+            model = type(RunConfig.model_fields[section].default) if section else RunConfig
+            found[section] = Topic(section or GENERAL, model.__doc__ or "", [], errors.get(section, ""))
+        value = values.get(name, _as_typed(field.default))
+        found[section].settings.append(Setting(name, field, value, errors.get(name, ""), options.get(name)))
+    return list(found.values())
+
+
+def topics_of(
+    job: str, values: Mapping[str, Typed], errors: Mapping[str, str] | None = None, options: Options | None = None
+) -> list[Topic]:
+    """Only those that bear on this kind of job."""
+    every = topics(values, errors, options)
+    if job == "train":
+        return [topic for topic in every if topic.name != "teaching"]
+    names = {"teach": TEACHING_TOPICS, "evaluate": EVALUATION_TOPICS}.get(job, SURVEY_TOPICS)
+    return [topic for topic in every if topic.name in names]
+
+
+def posted_values(data: QueryDict) -> dict[str, Typed]:
+    """A list of checkboxes also posts one empty value, which tells "none chosen" from "not in the form"."""
+    return {
+        name: [item for item in data.getlist(name) if item]
+        if get_origin(setting.annotation) is tuple
+        else data.get(name, "").strip().replace("\r\n", "\n")
+        for name, setting in FIELDS.items()
+        if name in data
+    }
+
+
+def typed_values(config: RunConfig) -> dict[str, Typed]:
+    values = {}
+    for name in FIELDS:
+        section, _, key = name.rpartition(".")
+        values[name] = _as_typed(getattr(getattr(config, section) if section else config, key))
+    return values
+
+
+def nest(values: Mapping[str, Typed]) -> dict[str, Any]:
+    """The tree that `parse_config` takes. A setting left empty keeps its default."""
+    tree: dict[str, Any] = {}
+    for name, value in values.items():
+        section, _, key = name.rpartition(".")
+        if value != "":
+            (tree.setdefault(section, {}) if section else tree)[key] = _weights(value) if name in WEIGHTS else value
+    return tree
+
+
+def plain_value(name: str, given: object) -> Any:
+    """A setting's value in its own type, as TOML holds it. What does not convert is left for the config to refuse."""
+    adapter = _adapter(name)
+    try:
+        return adapter.dump_python(adapter.validate_python(given), mode="json")
+    except ValidationError:
+        return given
+
+
+def value_typed(name: str, typed: Typed) -> Any:
+    """The plain value that a field stands for."""
+    if typed == "":
+        return plain_value(name, FIELDS[name].default)
+    return plain_value(name, _weights(typed) if name in WEIGHTS else typed)
+
+
+def as_field(name: str, value: object) -> Typed:
+    """Any plain value, in the shape that its field shows."""
+    if get_origin(FIELDS[name].annotation) is tuple:
+        return [str(item) for item in (value if isinstance(value, list) else [value])]
+    return str(_as_typed(value))
+
+
+@cache
+def _adapter(name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(FIELDS[name].annotation or Any, config={"allow_inf_nan": False})
+
+
+def _weights(typed: Typed) -> dict[str, str] | Typed:
+    """From "mbpp = 3, demo = 1". Anything else is left for the config to refuse."""
+    pairs = [part.partition("=") for part in str(typed).strip("{, }").split(",")]
+    return {name.strip(' "'): weight.strip() for name, _, weight in pairs} if all(p[1] for p in pairs) else typed
+
+
+def _as_typed(value: object) -> Typed:
+    if isinstance(value, tuple):
+        return list(value)
+    if isinstance(value, dict):
+        return ", ".join(f"{name} = {_as_typed(weight)}" for name, weight in value.items())
+    if isinstance(value, bool):
+        return str(value).lower()
+    return repr(float(value)).removesuffix(".0") if isinstance(value, float) else str(value)

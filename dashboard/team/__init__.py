@@ -1,0 +1,1 @@
+"""The Team section: managing people, and the pages of workers, storage and activity."""
