@@ -11,8 +11,8 @@ from rankwise.records import ANSWER_FILE, Files, Repo, Task
 from trainer import plugins
 from trainer.environments.checkouts import Checkout, check_out, export_commit, git
 from trainer.environments.packages import environment_with, repository_requirements, requirements_of
-from trainer.environments.sandbox import LocalSandbox, Sandbox, showing
-from trainer.environments.sandbox.containers import Container, Engine, find_engine
+from trainer.environments.sandbox import Sandbox
+from trainer.environments.sandbox.containers import Engine, ImageSandbox, find_engine
 from trainer.environments.workspace import Workspace
 from trainer.files.disk import data_folder
 
@@ -39,24 +39,25 @@ class TaskEnvironment:
         return Workspace(files, self.sandbox, self.checkout)
 
 
-def open_environment(task: Task, sandbox: LocalSandbox) -> TaskEnvironment:
+def open_environment(task: Task, sandbox: Sandbox) -> TaskEnvironment:
     """Raises NotRunnableError. The first time, it takes as long as copying a repository and installing packages."""
     if task.answer is not None:
         return TaskEnvironment(task.model_copy(update={"files": {ANSWER_FILE: ""}, "target": ANSWER_FILE}), sandbox)
     if not task.repo:
         requirements = requirements_of(task) | ({"pytest"} if task.hidden_tests or task.visible_tests else set())
-        return TaskEnvironment(task, showing(sandbox, environment_with(requirements)) if requirements else sandbox)
-    own, origin, fill = _locate(task.repo, sandbox)
+        if requirements:
+            sandbox = _with_python(sandbox, environment_with(requirements), imports_repository=False)
+        return TaskEnvironment(task, sandbox)
+    task_sandbox, origin, fill = _locate(task.repo, sandbox)
     checkout = check_out(task.repo, origin, fill)
-    if own is None:
+    if task_sandbox is None:
         requirements = repository_requirements(task, checkout.files | (checkout.solution or {}) | checkout.tests)
-        own = showing(sandbox, environment_with(requirements) if requirements else None, imports_repository=True)
-    return TaskEnvironment(
-        task.model_copy(update={"files": checkout.files, "reference": checkout.solution}), own, checkout
-    )
+        task_sandbox = _with_python(sandbox, environment_with(requirements) if requirements else None)
+    filled = task.model_copy(update={"files": checkout.files, "reference": checkout.solution})
+    return TaskEnvironment(filled, task_sandbox, checkout)
 
 
-def why_not_runnable(task: Task, sandbox: LocalSandbox) -> str:
+def why_not_runnable(task: Task, sandbox: Sandbox) -> str:
     """What is missing, or "". It copies nothing, and so does not find a patch that will not apply."""
     try:
         if task.verifier:
@@ -68,8 +69,11 @@ def why_not_runnable(task: Task, sandbox: LocalSandbox) -> str:
     return ""
 
 
-def _locate(repo: Repo, sandbox: LocalSandbox) -> tuple[Sandbox | None, str, Callable[[Path], None]]:
-    """The image if it is here, and else the named environment. With neither named, one is still to be built."""
+def _locate(repo: Repo, sandbox: Sandbox) -> tuple[Sandbox | None, str, Callable[[Path], None]]:
+    """The task's sandbox, and the `origin` and `fill` that `check_out` needs.
+
+    The image is preferred to the named environment. With neither, the sandbox is None: packages are still to be built.
+    """
     engine = find_engine() if repo.image else None
     if engine and (image := _image_id(engine, repo.image, sandbox)):
 
@@ -77,7 +81,8 @@ def _locate(repo: Repo, sandbox: LocalSandbox) -> tuple[Sandbox | None, str, Cal
             if not engine.copy_out(image, repo.cwd, folder) or not any(folder.iterdir()):
                 export_commit(*_commit(repo), folder)
 
-        return Container(engine, image, repo.cwd, sandbox.config), f"{image} {repo.cwd} {repo.git} {repo.commit}", fill
+        origin = f"{image} {repo.cwd} {repo.git} {repo.commit}"
+        return ImageSandbox(engine, image, repo.cwd, sandbox.config), origin, fill
     if repo.image and not repo.environment:
         fix = f"Run: {engine.name} pull {repo.image}" if engine else "Neither Podman nor Docker runs here."
         raise NotRunnableError(f"The image {repo.image} is missing. {fix}")
@@ -85,12 +90,17 @@ def _locate(repo: Repo, sandbox: LocalSandbox) -> tuple[Sandbox | None, str, Cal
     if environment and not (environment / "bin" / "python").exists():
         raise NotRunnableError(f"The environment {repo.environment} is missing. Make it: python -m venv {environment}")
     repository, commit = _commit(repo)
-    own = showing(sandbox, environment.resolve(), imports_repository=True) if environment else None
-    return own, commit, partial(export_commit, repository, commit)
+    task_sandbox = _with_python(sandbox, environment.resolve()) if environment else None
+    return task_sandbox, commit, partial(export_commit, repository, commit)
+
+
+@lru_cache(maxsize=256)
+def _with_python(sandbox: Sandbox, environment: Path | None, imports_repository: bool = True) -> Sandbox:
+    return sandbox.with_python(environment, imports_repository)
 
 
 @lru_cache(maxsize=2**14)
-def _image_id(engine: Engine, image: str, _: LocalSandbox) -> str:
+def _image_id(engine: Engine, image: str, _: Sandbox) -> str:
     """Asked once for each image in a run or a check, since each of those opens a sandbox of its own."""
     return engine.image_id(image)
 

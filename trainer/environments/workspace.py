@@ -14,12 +14,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
+from threading import Event
 from typing import Self
 
 from rankwise.errors import SandboxError, WorkspaceError
 from rankwise.records import Files
 from trainer.environments.checkouts import Checkout
-from trainer.environments.sandbox import CommandResult, Sandbox
+from trainer.environments.sandbox import Command, CommandResult, Sandbox
 from trainer.files.disk import scratch_folder, unlock
 from trainer.tasks.paths import is_safe_path
 
@@ -41,27 +42,30 @@ _REASONS = {
 
 
 class Workspace:
-    """A temporary folder, made on entering and removed on leaving. For one thread at a time."""
+    """A temporary folder in a sandbox, both made on entering and removed on leaving. For one thread at a time."""
 
     def __init__(self, files: Files, sandbox: Sandbox, checkout: Checkout | None = None) -> None:
         """A checkout is copied first, with all that is not text in it. `files` then replace its text files."""
         self._start = files
         self._sandbox = sandbox
         self._checkout = checkout
-        self._max_bytes = MAX_NEW_BYTES + sum(len(_encode(text)) for text in files.values())
+        self._stack = ExitStack()
+        self.interrupted = Event()  # Any thread may set it, to end the running command at once.
 
     def __enter__(self) -> Self:
+        self._max_bytes = MAX_NEW_BYTES + sum(len(_encode(text)) for text in self._start.values())
         with ExitStack() as stack:
             # Commands can change the root's mode, so it is the folder around it that keeps other users out.
             self._root = stack.enter_context(scratch_folder()) / "repo"
             self._root.mkdir()
-            there = self._checkout.files if self._checkout else {}
+            self._opened = stack.enter_context(self._sandbox.open(self._root))
+            copied = self._checkout.files if self._checkout else {}
             if self._checkout:
                 self.overlay(self._checkout.start)
-            for path in there.keys() - self._start.keys():
+            for path in copied.keys() - self._start.keys():
                 self._remove(path)
             for path, text in self._start.items():
-                if there.get(path) != text:
+                if copied.get(path) != text:
                     self.write(path, text)
             self._stack = stack.pop_all()
         return self
@@ -72,7 +76,7 @@ class Workspace:
     @property
     def root(self) -> str:
         """As commands see it."""
-        return self._sandbox.root_of(self._root)
+        return self._opened.root
 
     def overlay(self, folder: Path) -> None:
         """Copy a trusted folder over it. Only before any command has run, since links would be followed."""
@@ -126,8 +130,12 @@ class Workspace:
     def execute(
         self, argv: Sequence[str], seconds: float, *, stdin: bytes = b"", output_bytes: int | None = None
     ) -> CommandResult:
-        """Run a program as the workspace's last use. Unlike `run`, it leaves file modes as the program set them."""
-        return self._sandbox.run(argv, self._root, seconds, stdin=stdin, output_bytes=output_bytes)
+        """Run a program. Unlike `run`, it leaves file modes as the program set them, so later reads may fail.
+
+        `output_bytes` replaces the sandbox's own limit.
+        """
+        output_bytes = output_bytes or self._sandbox.config.max_output_bytes
+        return self._opened.run(Command(argv, seconds, stdin, output_bytes, self.interrupted))
 
     def files(self) -> Files:
         """The text files as they stand. The task's own come first, so that no litter can crowd them out."""

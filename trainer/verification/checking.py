@@ -13,7 +13,7 @@ from rankwise.records import ANSWER_FILE, CheckReport, Problem, Task, TaskSet
 from rankwise.seeds import derive_seed
 from trainer.cpus import available_cpus
 from trainer.environments.packages import forget_failures
-from trainer.environments.sandbox import LocalSandbox
+from trainer.environments.sandbox import Sandbox
 from trainer.environments.task_environment import TaskEnvironment, open_environment, why_not_runnable
 from trainer.verification.added_tests import both
 from trainer.verification.answers import reference_reply, why_ambiguous
@@ -43,7 +43,7 @@ class TaskCheck:
 class Checker:
     """Checks each task once, however many threads ask. The seed decides which values the controls alter."""
 
-    def __init__(self, sandbox: LocalSandbox, seed: int = 0) -> None:
+    def __init__(self, sandbox: Sandbox, seed: int = 0) -> None:
         forget_failures()  # A worker lives long, and the package index may answer this time.
         self.sandbox, self._seed = sandbox, seed
         # By identity, since ids repeat between sets. Each task is kept, so that no other can get its address.
@@ -94,9 +94,7 @@ class Checker:
             return _not_runnable(str(error) if isinstance(error, RankwiseError) else f"Checking it failed: {error!r}")
 
 
-def check_tasks(
-    task_set: TaskSet, sandbox: LocalSandbox, progress: Callable[[int, int], None] | None = None
-) -> CheckReport:
+def check_tasks(task_set: TaskSet, sandbox: Sandbox, progress: Callable[[int, int], None] | None = None) -> CheckReport:
     """`progress` gets the tasks done and their total, in the caller's thread. What it raises cancels the check."""
     tasks, checks = task_set.tasks, dict[int, TaskCheck]()
     with closing(Checker(sandbox).check_all(tasks)) as finished:

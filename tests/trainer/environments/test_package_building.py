@@ -6,7 +6,6 @@ import tarfile
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -14,6 +13,7 @@ import pytest
 
 from rankwise.errors import NotRunnableError
 from tests.packages import needs
+from tests.trainer.environments.commands import run_in
 from trainer.environments.packages import (
     building,
     environment_with,
@@ -62,8 +62,7 @@ def installed(environment):
 
 def run(sandbox, environment, folder, command):
     (folder := folder / "repo").mkdir(exist_ok=True)
-    inside = type(sandbox)(sandbox.config, replace(sandbox.view, environment=environment))
-    return inside.run(["sh", "-c", command], folder, 60)
+    return run_in(sandbox.with_python(environment, imports_repository=False), folder, command, 60)
 
 
 def test_pytest_needs_no_index_and_runs_in_the_sandbox(index, each_sandbox, tmp_path):

@@ -5,7 +5,6 @@ from importlib import metadata
 
 import pytest
 
-from trainer.environments.sandbox import showing
 from trainer.environments.sandbox.view import PROGRAMS
 from trainer.environments.workspace import Workspace
 from trainer.verification.commands import run_test_command
@@ -70,7 +69,7 @@ def environment(tmp_path_factory):
 
 
 def run_in(sandbox, files, command, seconds=120, environment=None):
-    with Workspace(files, showing(sandbox, environment, imports_repository=True)) as workspace:
+    with Workspace(files, sandbox.with_python(environment, imports_repository=True)) as workspace:
         return run_test_command(workspace, command, seconds)
 
 

@@ -5,13 +5,14 @@ import os
 import shutil
 import signal
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from rankwise.errors import SandboxError
 from trainer.config import SandboxConfig
-from trainer.environments.sandbox.protocol import CommandResult, Limit
+from trainer.environments.sandbox.protocol import Command, CommandResult, Limit, OpenSandbox
 from trainer.environments.sandbox.view import OWN_PYTHON, SYSTEM, View
 from trainer.environments.sandbox.watchdog import exceeded_limit, shell_with_limits, started, watch
 
@@ -33,34 +34,29 @@ class Bubblewrap:
     def __init__(self, config: SandboxConfig, view: View) -> None:
         if not (program := shutil.which("bwrap")):
             raise SandboxError("bwrap is not on PATH. Install the bubblewrap package, or let `rankwise up` install it.")
-        self.config, self.view = config, view
+        self.config, self._view = config, view
         self._options = [program, *_ISOLATION, "--new-session", *_mounts(view)]
 
-    def root_of(self, folder: Path) -> str:
-        return WORKING_FOLDER
+    def open(self, folder: Path) -> AbstractContextManager[OpenSandbox]:
+        """New namespaces take only milliseconds, so each command gets its own."""
+        return nullcontext(OpenSandbox(WORKING_FOLDER, partial(self._run, folder)))
 
-    def run(
-        self, argv: Sequence[str], folder: Path, seconds: float, *, stdin: bytes = b"", output_bytes: int | None = None
-    ) -> CommandResult:
+    def with_python(self, environment: Path | None, imports_repository: bool) -> "Bubblewrap":
+        return Bubblewrap(
+            self.config, replace(self._view, environment=environment, imports_repository=imports_repository)
+        )
+
+    def _run(self, folder: Path, command: Command) -> CommandResult:
         """The shell is process 1, so the kernel ends every other process before bwrap returns."""
-        variables = self.view.variables(PYTHON_FOLDER, WORKING_FOLDER, SCRATCH_FOLDERS[0])
+        variables = self._view.variables(PYTHON_FOLDER, WORKING_FOLDER, SCRATCH_FOLDERS[0])
+        bwrap = [*self._options, "--bind", str(folder), WORKING_FOLDER, "--chdir", WORKING_FOLDER]
         with tempfile.TemporaryFile() as info:
-            options = [
-                "--bind",
-                str(folder),
-                WORKING_FOLDER,
-                "--chdir",
-                WORKING_FOLDER,
-                "--info-fd",
-                str(info.fileno()),
-            ]
-            command = [*self._options, *options, *shell_with_limits(self.config), *argv]
-            with started(self.name, command, stdin, variables, [info.fileno()]) as process:
+            argv = [*bwrap, "--info-fd", str(info.fileno()), *shell_with_limits(self.config), *command.argv]
+            with started(self.name, argv, command.stdin, variables, [info.fileno()]) as process:
                 first_pid = json.loads(os.pread(info.fileno(), 4096, 0))["child-pid"]
-                most = output_bytes or self.config.max_output_bytes
-                return watch(process, seconds, most, lambda: self._look(first_pid), lambda: _kill(first_pid))
+                return watch(process, command, partial(self._exceeded_limit, first_pid), partial(_kill, first_pid))
 
-    def _look(self, first_pid: int) -> Limit | None:
+    def _exceeded_limit(self, first_pid: int) -> Limit | None:
         """`first_pid` is the host's number for the sandbox's process 1, which is ours and does not count."""
         root = f"/proc/{first_pid}/root"
         with suppress(OSError):  # The sandbox has just ended.

@@ -4,7 +4,9 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -12,7 +14,7 @@ from landlockpy import AccessFS, Ruleset, Scope, supported
 
 from rankwise.errors import SandboxError
 from trainer.config import SandboxConfig
-from trainer.environments.sandbox.protocol import CommandResult, Limit
+from trainer.environments.sandbox.protocol import Command, CommandResult, Limit, OpenSandbox
 from trainer.environments.sandbox.seccomp import filter_program
 from trainer.environments.sandbox.view import OWN_PYTHON, View
 from trainer.environments.sandbox.watchdog import exceeded_limit, shell_with_limits, started, watch
@@ -35,7 +37,7 @@ class Landlock:
             if AccessFS.TRUNCATE not in trial.handled_fs:
                 raise SandboxError("The kernel's Landlock is too old to keep files from being emptied.")
             self._filter = filter_program(confines_signals=bool(trial.scoped))
-        self.config, self.view = config, view
+        self.config, self._view = config, view
         # As a virtual environment, Python looks for no packages of the trainer's, which it could list but not read.
         self._python = tempfile.TemporaryDirectory(prefix="rankwise-python-")
         (programs := Path(self._python.name, "bin")).mkdir()
@@ -48,19 +50,21 @@ class Landlock:
         self._rules = [rule for path in readable for rule in _readable(path, view.covered)]
         self._rules += [(device, AccessFS.READ_FILE | AccessFS.WRITE_FILE) for device in _DEVICES]
 
-    def root_of(self, folder: Path) -> str:
-        return str(folder)
+    def open(self, folder: Path) -> AbstractContextManager[OpenSandbox]:
+        return nullcontext(OpenSandbox(str(folder), partial(self._run, folder)))
 
-    def run(
-        self, argv: Sequence[str], folder: Path, seconds: float, *, stdin: bytes = b"", output_bytes: int | None = None
-    ) -> CommandResult:
+    def with_python(self, environment: Path | None, imports_repository: bool) -> "Landlock":
+        return Landlock(
+            self.config, replace(self._view, environment=environment, imports_repository=imports_repository)
+        )
+
+    def _run(self, folder: Path, command: Command) -> CommandResult:
         with scratch_folder() as scratch, self._ruleset(folder, scratch) as ruleset:
-            variables = self.view.variables(Path(self._python.name, "bin"), str(folder), str(scratch))
+            variables = self._view.variables(Path(self._python.name, "bin"), str(folder), str(scratch))
             keeper = [sys.executable, "-I", "-S", str(_KEEPER), str(ruleset.fileno()), self._filter.hex(), str(folder)]
-            command = [*keeper, *shell_with_limits(self.config), *argv]
-            with started(self.name, command, stdin, variables, [ruleset.fileno()]) as process:
-                most = output_bytes or self.config.max_output_bytes
-                return watch(process, seconds, most, lambda: self._look(process.pid, scratch), process.terminate)
+            argv = [*keeper, *shell_with_limits(self.config), *command.argv]
+            with started(self.name, argv, command.stdin, variables, [ruleset.fileno()]) as process:
+                return watch(process, command, partial(self._exceeded_limit, process.pid, scratch), process.terminate)
 
     def _ruleset(self, *writable: Path) -> Ruleset:
         ruleset = Ruleset(scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET)
@@ -74,11 +78,10 @@ class Landlock:
                 ruleset.allow_path(path, access)
         return ruleset
 
-    def _look(self, keeper: int, scratch: Path) -> Limit | None:
+    def _exceeded_limit(self, keeper: int, scratch: Path) -> Limit | None:
+        """The keeper's first descendant is our own shell, which does not count."""
         with suppress(psutil.Error):  # The sandbox has just ended.
-            _, *processes = [Path(f"/proc/{one.pid}") for one in psutil.Process(keeper).children(recursive=True)] or [
-                scratch
-            ]
+            processes = [Path(f"/proc/{one.pid}") for one in psutil.Process(keeper).children(recursive=True)[1:]]
             return exceeded_limit(processes, _used_bytes(scratch), self.config)
         return None
 
@@ -103,5 +106,6 @@ def _used_bytes(scratch: Path) -> int:
                 if (count := count + 1) > _MAX_SCRATCH_FILES:
                     return sys.maxsize
                 total += entry.stat(follow_symlinks=False).st_blocks * 512
-                folders += [entry.path] * entry.is_dir(follow_symlinks=False)
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
     return total

@@ -1,13 +1,24 @@
 """What every kind of sandbox offers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 from typing import Literal, Protocol
 
 from trainer.config import SandboxConfig
 
 Limit = Literal["time", "memory", "processes", "output"]
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    seconds: float
+    stdin: bytes  # In a sandbox on the host, it arrives as a writable file.
+    output_bytes: int
+    interrupted: Event  # Once another thread sets this, the command ends as if its time were up.
 
 
 @dataclass(frozen=True)
@@ -23,21 +34,26 @@ class CommandResult:
         return f"{self.output.rstrip()}\n{ending}".lstrip("\n")
 
 
+@dataclass(frozen=True)
+class OpenSandbox:
+    """A sandbox around one folder, for one thread at a time."""
+
+    root: str  # The path at which commands see the folder. They start there.
+    # It blocks, and leaves no process of the command behind. A fault that is not the command's raises SandboxError.
+    run: Callable[[Command], CommandResult]
+
+
 class Sandbox(Protocol):
+    """A way to run untrusted commands without a network, within the limits of `config`. Threads may share one."""
+
     @property
     def config(self) -> SandboxConfig: ...
 
     @property
     def name(self) -> str: ...
 
-    def root_of(self, folder: Path) -> str:
-        """The path at which a command sees its folder."""
+    def open(self, folder: Path) -> AbstractContextManager[OpenSandbox]:
+        """Called once for a workspace. `folder` is the only part of the host that its commands can change."""
 
-    def run(
-        self, argv: Sequence[str], folder: Path, seconds: float, *, stdin: bytes = b"", output_bytes: int | None = None
-    ) -> CommandResult:
-        """Run a command in `folder`, the only part of the host that it can change. Blocking and thread-safe.
-
-        No process of the command is left when this returns. In a local sandbox, `stdin` arrives as a writable file.
-        `output_bytes` replaces the config's limit.
-        """
+    def with_python(self, environment: Path | None, imports_repository: bool) -> "Sandbox":
+        """One like it whose Python is this environment's. With `imports_repository`, the folder is on Python's path."""

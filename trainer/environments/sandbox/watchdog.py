@@ -16,13 +16,13 @@ from pathlib import Path
 
 from rankwise.errors import SandboxError
 from trainer.config import SandboxConfig
-from trainer.environments.sandbox.protocol import CommandResult, Limit
+from trainer.environments.sandbox.protocol import Command, CommandResult, Limit
 
 MAX_FILE_BYTES = 64 * 2**20
 START_SECONDS = 60
 WATCH_SECONDS = 0.02
 
-_STARTED = b"\0"
+_READY = b"\0"
 
 
 def shell_with_limits(config: SandboxConfig, before: str = "") -> list[str]:
@@ -53,7 +53,7 @@ def started(
                 start_new_session=True,  # Ctrl-C is the trainer's to handle.
             ) as process:
                 try:
-                    _await_start(name, process)
+                    await_ready(name, process)
                     yield process
                 finally:
                     process.terminate()
@@ -62,29 +62,28 @@ def started(
 
 
 def watch(
-    process: subprocess.Popen[bytes],
-    seconds: float,
-    output_bytes: int,
-    look: Callable[[], Limit | None],
-    end: Callable[[], None],
+    process: subprocess.Popen[bytes], command: Command, exceeded: Callable[[], Limit | None], end: Callable[[], None]
 ) -> CommandResult:
-    """The sandbox's own process holds the pipe open until it exits, whatever the command closes."""
+    """Collects a command's output, and calls `end` at a limit. `exceeded` checks memory and processes.
+
+    The sandbox's own process holds the pipe open until it exits, whatever the command closes.
+    """
     output = bytearray()
     limit: Limit | None = None
-    deadline, next_look = time.monotonic() + seconds, time.monotonic() + WATCH_SECONDS
+    deadline, next_look = time.monotonic() + command.seconds, time.monotonic() + WATCH_SECONDS
     while not limit and (chunk := _read(process, WATCH_SECONDS)) != b"":
         output += chunk or b""
-        if len(output) > output_bytes:
+        if len(output) > command.output_bytes:
             limit = "output"
-        elif time.monotonic() > deadline:
+        elif time.monotonic() > deadline or command.interrupted.is_set():
             limit = "time"
         elif time.monotonic() > next_look:
-            limit, next_look = look(), time.monotonic() + WATCH_SECONDS
+            limit, next_look = exceeded(), time.monotonic() + WATCH_SECONDS
     if limit and process.poll() is None:
         end()
     if process.wait() < 0 and not limit:
         raise SandboxError(f"The sandbox was ended from outside, by signal {-process.returncode}.")
-    return CommandResult(output[:output_bytes].decode(errors="replace"), process.returncode, limit)
+    return CommandResult(output[: command.output_bytes].decode(errors="replace"), process.returncode, limit)
 
 
 def exceeded_limit(processes: Collection[Path], scratch_bytes: int, config: SandboxConfig) -> Limit | None:
@@ -101,9 +100,10 @@ def _resident_bytes(process: Path) -> int:
         return 0
 
 
-def _await_start(name: str, process: subprocess.Popen[bytes]) -> None:
+def await_ready(name: str, process: subprocess.Popen[bytes], seconds: float = START_SECONDS) -> None:
+    """Waits for the NUL that a shell of ours prints. Whatever comes in its place is the sandbox's complaint."""
     complaint = b""
-    while (byte := _read(process, START_SECONDS, size=1)) != _STARTED:
+    while (byte := _read(process, seconds, size=1)) != _READY:
         if not byte:
             cause = complaint.decode(errors="replace").strip().rstrip(".") or "no message"
             raise SandboxError(f"{name} did not start ({cause}).")

@@ -12,6 +12,7 @@ import landlockpy
 import pytest
 
 from rankwise.errors import SandboxError
+from tests.trainer.environments.commands import run_in
 from trainer.config import SandboxConfig
 from trainer.environments.sandbox import CommandResult, open_sandbox
 
@@ -24,7 +25,7 @@ def sandbox(each_sandbox):
 @pytest.fixture
 def shell(sandbox, tmp_path):
     (tmp_path / "repo").mkdir()
-    return lambda command, sandbox=sandbox: sandbox.run(["sh", "-c", command], tmp_path / "repo", 30)
+    return lambda command, sandbox=sandbox: run_in(sandbox, tmp_path / "repo", command)
 
 
 def test_both_streams_and_the_exit_code_come_back(shell):
@@ -133,7 +134,7 @@ def test_a_command_that_imitates_bubblewrap_is_no_fault_of_the_sandbox(shell):
 
 def test_a_missing_working_folder_is_a_fault_of_the_sandbox(sandbox, tmp_path):
     with pytest.raises(SandboxError, match="did not start"):
-        sandbox.run(["true"], tmp_path / "gone", 30)
+        run_in(sandbox, tmp_path / "gone", "true")
 
 
 @pytest.mark.skipif(not landlockpy.supported(), reason="the kernel has no Landlock")

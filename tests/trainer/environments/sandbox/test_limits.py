@@ -1,11 +1,9 @@
-import secrets
 import subprocess
 import sys
-import time
 
-import psutil
 import pytest
 
+from tests.trainer.environments.commands import run_in, running, unique_sleep, wait_until
 from trainer.config import SandboxConfig
 from trainer.environments.sandbox import CommandResult, open_sandbox
 from trainer.environments.sandbox.watchdog import MAX_FILE_BYTES
@@ -18,24 +16,12 @@ def small_sandbox(each_kind):
 
 @pytest.fixture
 def shell(small_sandbox, tmp_path):
-    return lambda command, seconds=30: small_sandbox.run(["sh", "-c", command], tmp_path, seconds)
+    return lambda command, seconds=30: run_in(small_sandbox, tmp_path, command, seconds)
 
 
 @pytest.fixture
 def sleep():
-    """A command whose processes can be told from all others on the machine."""
-    return f"sleep 60.{secrets.randbelow(10**9)}"
-
-
-def running(command):
-    return sum(process.info["cmdline"] == command.split() for process in psutil.process_iter(["cmdline"]))
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return condition()
+    return unique_sleep()
 
 
 def test_time_ends_a_command_that_ignores_signals_and_closes_its_output(shell, sleep):
@@ -51,8 +37,9 @@ def test_a_daemon_does_not_outlive_its_command(shell, sleep):
 
 def test_nothing_outlives_the_calling_process(each_kind, tmp_path, sleep):
     script = (
-        "from trainer.sandbox import open_sandbox; from trainer.config import SandboxConfig\n"
-        f"open_sandbox(SandboxConfig()).run(['sh', '-c', 'setsid {sleep} & {sleep}'], {str(tmp_path)!r}, 60)"
+        "from trainer.environments.sandbox import open_sandbox; from trainer.config import SandboxConfig\n"
+        "from tests.trainer.environments.commands import run_in\n"
+        f"run_in(open_sandbox(SandboxConfig()), {str(tmp_path)!r}, 'setsid {sleep} & {sleep}', 600)"
     )
     with subprocess.Popen([sys.executable, "-c", script]) as caller:
         started = wait_until(lambda: running(sleep) == 2)
@@ -94,6 +81,5 @@ def test_a_file_cannot_grow_past_its_limit(shell, tmp_path):
     assert (tmp_path / "big").stat().st_size == MAX_FILE_BYTES
 
 
-@pytest.mark.parametrize("library", ["OPENBLAS", "OMP", "MKL"])
-def test_numerical_libraries_keep_to_one_thread_however_many_cores_there_are(shell, library):
-    assert shell(f"echo ${library}_NUM_THREADS").output == "1\n"
+def test_numerical_libraries_keep_to_one_thread_however_many_cores_there_are(shell):
+    assert shell("echo $OPENBLAS_NUM_THREADS $OMP_NUM_THREADS $MKL_NUM_THREADS").output == "1 1 1\n"
