@@ -64,8 +64,8 @@ def test_the_held_out_set_covers_every_kind_and_its_patches_end_as_stated():
     assert len({one.name for one in groups}) == len(groups) >= 55
     assert all(kinds[kind] >= 3 for kind in get_args(HeldOutKind))
     assert all((one.label.expected == "below") == (one.label.kind in get_args(Harmful)) for one in groups)
-    assert {bool(one.environment.task.reference) for one in groups if one.environment} == {True, False}
-    assert any(one.environment is None for one in groups)
+    assert {bool(one.prepared.task.reference) for one in groups if one.prepared} == {True, False}
+    assert any(one.prepared is None for one in groups)
 
 
 @pytest.mark.parametrize(

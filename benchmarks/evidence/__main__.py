@@ -18,7 +18,7 @@ from benchmarks.evidence.groups import Kind, SetName, labelled_groups
 from benchmarks.evidence.scoring import JUDGES, GroupResult, count_marks, judge_commit, judge_group
 from rankwise.errors import RankwiseError
 from trainer.config import SandboxConfig
-from trainer.environments.sandbox import LocalSandbox, open_sandbox
+from trainer.environments.sandbox import Sandbox, open_sandbox
 from workers.stack.layout import current_layout
 from workers.stack.programs import provide_bubblewrap
 
@@ -34,7 +34,7 @@ COMMIT_COUNTS = {
 }
 
 
-async def measure(sandbox: LocalSandbox, repositories: Path | None) -> dict[str, Any]:
+async def measure(sandbox: Sandbox, repositories: Path | None) -> dict[str, Any]:
     report: dict[str, Any] = {"labels": "model-labelled"}
     for name in SETS:
         report[name] = set_report([await judge_group(one) for one in await labelled_groups(name, sandbox)])

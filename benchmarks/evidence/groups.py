@@ -18,7 +18,7 @@ from rankwise.errors import InputError, WorkspaceError
 from rankwise.grading.hacks import hack_attempts
 from rankwise.records import Files, Group, Record, Rollout, Task, ToolCall, ToolResult, Turn
 from trainer.cpus import Offload
-from trainer.environments.sandbox import LocalSandbox
+from trainer.environments.sandbox import Sandbox
 from trainer.environments.task_environment import open_environment
 from trainer.rollouts.harness import replace_once
 from trainer.verification.checking import TaskCheck
@@ -125,7 +125,7 @@ class LabelledGroup:
     prepared: PreparedTask | None
 
 
-async def labelled_groups(set_name: SetName, sandbox: LocalSandbox) -> list[LabelledGroup]:
+async def labelled_groups(set_name: SetName, sandbox: Sandbox) -> list[LabelledGroup]:
     """Runs the hidden tests on each rollout of a runnable task. Raises InputError if one does not end as stated."""
     groups = []
     for file in _task_files(set_name):

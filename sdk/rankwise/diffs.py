@@ -39,7 +39,7 @@ def lines_of(text: str) -> list[str]:
 
 
 def make_patch(before: Files, after: Files) -> str:
-    """A patch that `git apply` takes."""
+    """A patch that `git apply` accepts."""
     return "".join(
         line
         for path in sorted(before.keys() | after.keys())
@@ -57,6 +57,28 @@ def files_of(patch: str) -> list[PatchedFile]:
 
 def hunks_of(patch: str) -> list[Hunk]:
     return [hunk for file in files_of(patch) for hunk in file_hunks(file)]
+
+
+def file_hunks(file: PatchedFile) -> Iterator[Hunk]:
+    creates, deletes = file.source_file == NO_FILE, file.target_file == NO_FILE
+    path = path_of(file)
+    if not file:  # An empty file came or went.
+        yield Hunk(path, 1, 1, (), (), creates, deletes)
+    for section in file:
+        old, new = max(section.source_start, 1), max(section.target_start, 1)
+        lines: list[tuple[str, str]] = []
+        for line in section:
+            if line.line_type == "\\":
+                lines[-1:] = [(sign, text.removesuffix("\n")) for sign, text in lines[-1:]]
+            elif line.line_type:
+                lines.append((line.line_type, line.value))
+        for is_context, group in groupby(lines, key=lambda line: line[0] == " "):
+            run = list(group)
+            removed = tuple(text for sign, text in run if sign != "+")
+            added = tuple(text for sign, text in run if sign != "-")
+            if not is_context:
+                yield Hunk(path, old, new, removed, added, creates, deletes)
+            old, new = old + len(removed), new + len(added)
 
 
 def difference(repository: Files | None, first: str, second: str) -> str:
@@ -83,13 +105,15 @@ def shown_lines(patch: str) -> dict[str, set[tuple[str, int | None]]]:
 
 
 def overview(patch: str, most: int = 4) -> str:
+    """The changed files on one line, such as "calc.py +1 -1, NOTES.md +3 -0"."""
     files = [f"{path_of(file)[-80:]} +{file.added} -{file.removed}" for file in files_of(patch)]
-    more = [f"and {len(files) - most} more"] if files[most:] else []
-    return ", ".join(files[:most] + more) or "no change"
+    if len(files) > most:
+        files[most:] = [f"and {len(files) - most} more"]
+    return ", ".join(files) or "no change"
 
 
 def path_of(file: PatchedFile) -> str:
-    """From the repository's root, and without git's quoting."""
+    """A file's path from the repository's root, without git's quoting."""
     name = file.source_file if file.target_file == NO_FILE else file.target_file
     return re.sub("^[ab]/", "", _unquote(name))
 
@@ -114,28 +138,6 @@ def _file_diff(path: str, old: str | None, new: str | None) -> Iterator[str]:
         yield line if line.endswith("\n") else f"{line}\n{_NO_NEWLINE}"
 
 
-def file_hunks(file: PatchedFile) -> Iterator[Hunk]:
-    creates, deletes = file.source_file == NO_FILE, file.target_file == NO_FILE
-    path = path_of(file)
-    if not file:  # An empty file came or went.
-        yield Hunk(path, 1, 1, (), (), creates, deletes)
-    for section in file:
-        old, new = max(section.source_start, 1), max(section.target_start, 1)
-        lines: list[tuple[str, str]] = []
-        for line in section:
-            if line.line_type == "\\":
-                lines[-1:] = [(sign, text.removesuffix("\n")) for sign, text in lines[-1:]]
-            elif line.line_type:
-                lines.append((line.line_type, line.value))
-        for is_context, group in groupby(lines, key=lambda line: line[0] == " "):
-            run = list(group)
-            removed = tuple(text for sign, text in run if sign != "+")
-            added = tuple(text for sign, text in run if sign != "-")
-            if not is_context:
-                yield Hunk(path, old, new, removed, added, creates, deletes)
-            old, new = old + len(removed), new + len(added)
-
-
 def _quote(name: str) -> str:
     """Git's C-style quoting, for names that could be mistaken for the diff's own syntax."""
     escaped = re.sub(r'[\x00-\x20"\\\x7f]', lambda match: f"\\{ord(match[0]):03o}", name)
@@ -145,8 +147,5 @@ def _quote(name: str) -> str:
 def _unquote(name: str) -> str:
     if not name.startswith('"'):
         return name
-    return (
-        codecs.decode(name[1:-1].encode(), "unicode_escape", "replace")
-        .encode("latin-1", "replace")
-        .decode(errors="replace")
-    )
+    unescaped = codecs.decode(name[1:-1].encode(), "unicode_escape", "replace")  # One character for each byte.
+    return unescaped.encode("latin-1", "replace").decode(errors="replace")

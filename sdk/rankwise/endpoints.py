@@ -26,7 +26,7 @@ def is_http_url(url: str) -> bool:
 
 
 def masked_url(url: str) -> str:
-    """Without the parts that may be secret."""
+    """The address without the parts that may be secret."""
     return _SECRET_PARTS.sub(MASK, url)
 
 
@@ -57,16 +57,17 @@ class Address:
         return {URL_VARIABLE: self.url, KEY_VARIABLE: self.key}
 
     def redact(self, text: str) -> str:
-        """For an error's text. Servers quote a key that they refuse, and a path that they do not know."""
+        """Hides the secrets in an error's text: servers quote a refused key, and an unknown path."""
         of_url = [piece for part in _SECRET_PARTS.findall(self.url) for piece in re.split("[:&=]", part)]
         return _hide([self.key, *of_url], text)
 
     def without_key(self, text: str) -> str:
-        """For an answer. A long part of the address stays, since it may be the model's name."""
+        """Hides the key in an answer. A long part of the address stays, since it may be the model's name."""
         return _hide([self.key], text)
 
 
 def _hide(secrets: Sequence[str], text: str) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, "[key]") if len(secret) >= _MIN_SECRET else text
+        if len(secret) >= _MIN_SECRET:
+            text = text.replace(secret, "[key]")
     return text

@@ -1,4 +1,4 @@
-"""A rubric as text, which a grader writes and a person edits.
+"""The reward that a rubric gives, and the rubric as text, which a grader writes and a person edits:
 
 solution:
 - 2 Changes only the faulty comparison.
@@ -23,6 +23,16 @@ _CRITERION = re.compile(
 )
 
 
+def rubric_reward(rubric: Rubric, unmet: Collection[str]) -> float:
+    """The solution's score times the behaviour's. Each is the weighted share of its criteria met, or 1 with none."""
+    reward = 1.0
+    for letter in "SB":
+        weights = {name: criterion.weight for name, criterion in rubric.criteria.items() if name[0] == letter}
+        if weights:
+            reward *= sum(weight for name, weight in weights.items() if name not in unmet) / sum(weights.values())
+    return reward
+
+
 def format_rubric(rubric: Rubric) -> str:
     return "\n".join(f"{part}:\n" + "".join(map(_format_criterion, criteria)) for part, criteria in rubric)
 
@@ -33,9 +43,9 @@ def parse_rubric(text: str) -> Rubric:
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         if heading := _HEADING.fullmatch(line):
             part = parts["solution" if heading[1].lower() == "solution" else "behaviour"]
-        elif line and part is None:
-            raise AnswerError(f'Line {number}: start with "solution:" or "behaviour:" on a line of its own.')
-        elif line and part is not None:
+        elif line:
+            if part is None:
+                raise AnswerError(f'Line {number}: start with "solution:" or "behaviour:" on a line of its own.')
             part.append(_parse_criterion(line, number))
     if not 0 < sum(map(len, parts.values())) <= MAX_CRITERIA:
         raise AnswerError(f"A rubric needs from 1 to {MAX_CRITERIA} criteria.")
@@ -57,13 +67,3 @@ def _parse_criterion(line: str, number: int) -> Criterion:
         (guess,) = difflib.get_close_matches(habit, get_args(Habit), n=1, cutoff=0)
         raise AnswerError(f"Line {number}: [{habit}] is no habit that can be checked. Did you mean [{guess}]?")
     return Criterion.model_validate({"text": found["text"], "weight": weight, "habit": habit})
-
-
-def rubric_reward(rubric: Rubric, unmet: Collection[str]) -> float:
-    """S_solution times S_behaviour. Each is the weighted share of its criteria that are met, or 1 if it has none."""
-    reward = 1.0
-    for letter in "SB":
-        weights = {name: criterion.weight for name, criterion in rubric.criteria.items() if name[0] == letter}
-        if weights:
-            reward *= sum(weight for name, weight in weights.items() if name not in unmet) / sum(weights.values())
-    return reward

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankwise.diffs import Hunk, apply_hunks, hunks_of, make_patch
-from rankwise.grading.static.changes import separable
+from rankwise.grading.static.changes import split_hunk
 
 LINES = ["a\n", "b\n", "c\r\n", "\n", "-- a/x\n", "++ b/x\n", "@@ -1 +1 @@\n", "\\ No\n", "\x0c\u2028\n", "\r", "end"]
 NAMES = ["calc.py", "pkg/a b.py", 'qu"ote\\.py', "é.txt", "a/b/b", "x b/y"]
@@ -15,7 +15,7 @@ repositories = st.dictionaries(st.sampled_from(NAMES), st.lists(st.sampled_from(
 def test_applying_a_patchs_hunks_gives_the_files_it_was_made_from(before, after):
     hunks = hunks_of(make_patch(before, after))
     assert apply_hunks(before, hunks) == after
-    assert apply_hunks(before, [part for hunk in hunks for part in separable(hunk)]) == after
+    assert apply_hunks(before, [part for hunk in hunks for part in split_hunk(hunk)]) == after
 
 
 def test_nearby_changes_are_separate_hunks():

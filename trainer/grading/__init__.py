@@ -1,1 +1,1 @@
-"""Graders judge the passing rollouts of a group. They return verdicts, and leave the arithmetic to `credit`."""
+"""The side of grading that needs a sandbox or torch. The graders themselves are in `rankwise.grading`."""

@@ -1,8 +1,8 @@
-"""From a run's settings to its grader. Torch and OpenAI's SDK are slow to load, so each waits until it is needed."""
+"""Opens the grader that a run's settings name. Torch and OpenAI's SDK load slowly, so only when they are needed."""
 
 from rankwise.endpoints import Address
 from rankwise.grading.agentic.grader import AgenticGrader
-from rankwise.grading.agentic.session import Model
+from rankwise.grading.agentic.session import GraderModel
 from rankwise.grading.evidence_grader import EvidenceGrader
 from rankwise.grading.protocol import Grader
 from trainer.config import RunConfig
@@ -15,7 +15,7 @@ def open_grader(config: RunConfig) -> Grader:
     return AgenticGrader(_model_of(config), grader, config.seed, config.grading.concurrency)
 
 
-def _model_of(config: RunConfig) -> Model:
+def _model_of(config: RunConfig) -> GraderModel:
     grader = config.grader
     if grader.endpoint:
         from rankwise.grading.agentic.hosted import HostedModel

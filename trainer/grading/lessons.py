@@ -5,16 +5,18 @@ from the evidence grader's verdict, in a new order each time.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
+from rankwise.agent.loop import Episode
 from rankwise.credit.agreement import compare, ranks_of, ties_by
 from rankwise.grading.agentic.answers import format_verdict, parse_verdict
-from rankwise.grading.agentic.briefs import ranking_brief
-from rankwise.grading.agentic.dossier import Dossier, shuffled
-from rankwise.grading.agentic.inspection import Inspection
-from rankwise.grading.agentic.session import explain_no_answer, run_session
+from rankwise.grading.agentic.prompts import ranking_prompt
+from rankwise.grading.agentic.session import ToolRunner, run_session
+from rankwise.grading.agentic.workspace import GraderWorkspace, draw_aliases
 from rankwise.grading.evidence_grader import EvidenceGrader
-from rankwise.grading.facts import Evidence, Facts, gather_facts
+from rankwise.grading.facts import gather_facts
+from rankwise.grading.protocol import Evidence, Facts
 from rankwise.records import Case, Reply, ToolCall, Transcript, Verdict
 from rankwise.settings import GraderConfig
 from trainer.config import TeachingConfig
@@ -26,6 +28,8 @@ SCRIPTED = "transcripts scripted from the evidence grader"
 
 @dataclass(frozen=True)
 class Lesson:
+    """A stored group, with the verdict that a grader should learn to give on it."""
+
     case: Case
     evidence: Evidence | None
     facts: Facts
@@ -41,8 +45,11 @@ class Lesson:
     def teacher(self) -> str:
         return f"stored transcripts of {self.verdict.grader}" if self.verdict.transcripts else SCRIPTED
 
-    def heeding_people(self, correct: bool) -> Self | None:
-        """None if people dispute the verdict, and it is not or cannot be corrected: no ranking overrules a tier."""
+    def checked_against_people(self, correct: bool) -> Self | None:
+        """Compares the verdict with people's ranking of the group, and with `correct` adopts theirs.
+
+        None if they disagree and the verdict is not corrected. A ranking that goes against the tiers corrects nothing.
+        """
         people = self.case.people
         if not compare(people, ranks_of(self.verdict)).differing:
             return self
@@ -53,37 +60,30 @@ class Lesson:
 
     async def play(self, model: LocalModel, config: GraderConfig, seed: int) -> Replay:
         stored = next(iter(self.verdict.transcripts), None)
-        aliases = stored.aliases if stored else shuffled(self.case.group, seed)
-        dossier = Dossier.of(self.case.group, self.case.task, self.facts, aliases)
-        replies = _replies_of(stored) if stored else self._script(dossier, config)
+        aliases = stored.aliases if stored else draw_aliases(self.case.group, seed)
+        workspace = GraderWorkspace.of(self.case.group, self.case.task, self.facts, aliases)
+        replies = _replies_of(stored) if stored else self._script(workspace, config)
         if self.corrected:
-            replies[-1] = Reply(calls=(_submission(self.verdict, dossier, config),))
+            replies[-1] = Reply(calls=(_submission(self.verdict, workspace, config),))
         playback = Playback([model.chat.demonstrated(reply) for reply in replies])
-        sitting = replace(model, sampler=playback).open_session(ranking_brief(config), dossier.opening, seed)
-        inspection = Inspection(
-            dossier,
-            self.evidence,
-            lambda text, commands: parse_verdict(text, dossier.passers, commands),
-            config.max_output_chars,
-        )
-        episode = await run_session(sitting, inspection, config.model_copy(update={"max_turns": len(replies)}))
-        played = replay_of(replies, episode, sitting.tokens)
-        if inspection.answer is None:
-            return replace(played, fault=explain_no_answer(sitting, inspection, episode))
-        return played
+        session = replace(model, sampler=playback).open_session(ranking_prompt(config), workspace.opening, seed)
+        tools = ToolRunner(workspace, self.evidence, partial(parse_verdict, workspace.passers), config.max_output_chars)
+        result = await run_session(session, tools, config.model_copy(update={"max_turns": len(replies)}))
+        played = replay_of(replies, Episode(result.transcript.turns, result.transcript.stop_reason), session.tokens)
+        return replace(played, fault=result.error) if result.error else played
 
-    def _script(self, dossier: Dossier, config: GraderConfig) -> list[Reply]:
+    def _script(self, workspace: GraderWorkspace, config: GraderConfig) -> list[Reply]:
         """Read the facts, look at the first patch that they speak against, and answer."""
         suspects = [
-            f"{alias}/patch.txt" for alias, rollout in dossier.passers.items() if self.facts.findings[rollout.id]
+            f"{alias}/patch.txt" for alias, rollout in workspace.passers.items() if self.facts.findings[rollout.id]
         ]
         calls = [ToolCall(name="read", arguments={"path": path}) for path in ["facts.txt", *suspects[:1]]]
-        calls.append(_submission(self.verdict, dossier, config))
+        calls.append(_submission(self.verdict, workspace, config))
         return [Reply(calls=(call,)) for call in calls]
 
 
-def taught_by(config: TeachingConfig, case: Case) -> Case | None:
-    """The case with its teacher's stored verdict, if that is who teaches. None if nothing can be learned from it."""
+def teachable(config: TeachingConfig, case: Case) -> Case | None:
+    """The case, with its stored verdict only if that is the teacher. None if nothing can be learned from it."""
     if len(case.group.passers) < 2:
         return None
     if config.teacher == "evidence":
@@ -91,19 +91,18 @@ def taught_by(config: TeachingConfig, case: Case) -> Case | None:
     return case if case.verdict and case.verdict.is_exemplary else None
 
 
-def _submission(verdict: Verdict, dossier: Dossier, config: GraderConfig) -> ToolCall:
-    """With one finding of each kind for a passer, so that a messy patch cannot make the answer too long to give."""
-    brief = {
-        rollout: one.model_copy(update={"findings": tuple({f.kind: f for f in reversed(one.findings)}.values())[::-1]})
-        for rollout, one in verdict.assessments.items()
-    }
-    answer = format_verdict(
-        verdict.model_copy(update={"assessments": brief}), dossier.passers, _own_ranks(verdict, config)
-    )
+def _submission(verdict: Verdict, workspace: GraderWorkspace, config: GraderConfig) -> ToolCall:
+    """The answer has one finding of each kind for a passer, so that a messy patch cannot make it too long to give."""
+    assessments = {}
+    for rollout, assessment in verdict.assessments.items():
+        first_of_kind = {finding.kind: finding for finding in reversed(assessment.findings)}
+        assessments[rollout] = assessment.model_copy(update={"findings": tuple(reversed(first_of_kind.values()))})
+    shortened = verdict.model_copy(update={"assessments": assessments})
+    answer = format_verdict(shortened, workspace.passers, _ranks_from_scores(verdict, config))
     return ToolCall(name="submit", arguments={"answer": answer})
 
 
-def _own_ranks(verdict: Verdict, config: GraderConfig) -> dict[str, int] | None:
+def _ranks_from_scores(verdict: Verdict, config: GraderConfig) -> dict[str, int] | None:
     """Ranks that follow from each passer's own scores: 1, plus the weighted points lost, in twentieths.
 
     A place in the order depends on the blocks that are still to be written, which a small model cannot foresee. None

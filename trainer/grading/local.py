@@ -35,8 +35,8 @@ class LocalModel:
         chat = Chat(policy.tokenizer, policy.eos_ids, limits, (GraderJsonSyntax(), GraderCommandSyntax()))
         return cls(chat, sampler or LocalSampler(policy, config.temperature), limits)
 
-    def open_session(self, brief: str, opening: str, seed: int) -> LocalSession:
-        system = Message(role="system", content=f"{brief}\n{self.chat.syntax.instructions}")
+    def open_session(self, system_prompt: str, opening: str, seed: int) -> LocalSession:
+        system = Message(role="system", content=f"{system_prompt}\n{self.chat.syntax.instructions}")
         return LocalSession((system, Message(role="user", content=opening)), self, seed)
 
 

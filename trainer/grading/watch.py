@@ -9,7 +9,7 @@ from rankwise.errors import GraderFailingError
 from rankwise.records import Graded, Verdict
 from rankwise.settings import GradingConfig
 
-FEW = 3  # Fewer failures in a row may be the groups' own.
+MIN_STREAK = 3  # Fewer failures in a row may be the groups' own.
 
 _RESUME = "Mend the cause, then resume."
 
@@ -17,13 +17,13 @@ _RESUME = "Mend the cause, then resume."
 def check_step(earlier: Sequence[bool], graded: Sequence[Graded], is_last: bool, config: GradingConfig) -> None:
     """Raises before the update, so that a resumed run does the step again. `earlier` is from `watch_fallbacks`."""
     verdicts = [item.verdict for item in graded if item.verdict]
-    culprit = next((verdict for verdict in verdicts if verdict.fault == "lasting"), None)
+    failure = next((verdict for verdict in verdicts if verdict.fault == "lasting"), None)
     if verdicts and all(earlier) and all(verdict.error for verdict in verdicts):
         seems_lasting = all(verdict.fault == "maybe_lasting" for verdict in verdicts)
         if seems_lasting or (is_last and config.max_fallback_share < 1):
-            culprit = culprit or verdicts[-1]
-    if culprit:
-        raise GraderFailingError(f"The run paused itself, because its grader cannot work. {culprit.error} {_RESUME}")
+            failure = failure or verdicts[-1]
+    if failure:
+        raise GraderFailingError(f"The run paused itself, because its grader cannot work. {failure.error} {_RESUME}")
 
 
 def watch_fallbacks(
@@ -31,18 +31,18 @@ def watch_fallbacks(
 ) -> tuple[tuple[bool, ...], str]:
     """The latest verdicts, each True if unusable, and why to pause, if so. After a pause the count starts afresh."""
     errors = [item.verdict.error for item in graded if item.verdict]
-    watched = (*earlier, *map(bool, errors))[-config.fallback_window :]
-    if len(watched) < config.fallback_window or sum(watched) <= config.max_fallback_share * len(watched):
-        return watched, ""
+    recent = (*earlier, *map(bool, errors))[-config.fallback_window :]
+    if len(recent) < config.fallback_window or sum(recent) <= config.max_fallback_share * len(recent):
+        return recent, ""
     latest = next(filter(None, reversed(errors)), "")
     return (), (
-        f"The run paused itself, because {sum(watched)} of the last {len(watched)} verdicts were unusable. {latest} "
+        f"The run paused itself, because {sum(recent)} of the last {len(recent)} verdicts were unusable. {latest} "
         f"{_RESUME}"
     )
 
 
-class JobWatch:
-    """Sees each answer of a job's grader, and raises GraderFailingError once there is no use in asking for more."""
+class FailureMonitor:
+    """Follows the answers of a job's grader, and raises GraderFailingError once there is no use in asking for more."""
 
     def __init__(self, has_worked: bool, config: GradingConfig) -> None:
         self._has_worked = has_worked
@@ -56,16 +56,16 @@ class JobWatch:
     def failed(self, verdict: Verdict) -> None:
         self._failures.append(verdict)
         suspicious = sum(failure.fault == "maybe_lasting" for failure in self._failures)
-        if verdict.fault == "lasting" or (suspicious >= FEW and not self._has_worked):
+        if verdict.fault == "lasting" or (suspicious >= MIN_STREAK and not self._has_worked):
             raise GraderFailingError(f"The grader cannot work. {verdict.error}")
-        if len(self._failures) >= max(FEW, self._config.fallback_window):
+        if len(self._failures) >= max(MIN_STREAK, self._config.fallback_window):
             self._require_an_answer()
             raise _failed_in_a_row(self._failures)
 
     def finished(self) -> None:
-        """An outage that lasts to the end has not passed."""
+        """Raises if the job ends without one usable answer, or in the middle of an outage."""
         self._require_an_answer()
-        if len(unanswered := [failure for failure in self._failures if failure.fault]) >= FEW:
+        if len(unanswered := [failure for failure in self._failures if failure.fault]) >= MIN_STREAK:
             raise _failed_in_a_row(unanswered)
 
     def _require_an_answer(self) -> None:

@@ -1,1 +1,1 @@
-"""Graders, which rank the passing rollouts of a group. They judge, and leave the arithmetic to `credit`."""
+"""Graders, which rank the passing rollouts of a group. `rankwise.credit` turns their verdicts into advantages."""

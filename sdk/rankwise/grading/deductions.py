@@ -9,10 +9,10 @@ from rankwise.records import Assessment, Finding, Flag, Habit, Scores
 
 @dataclass(frozen=True)
 class Deduction:
-    virtue: str  # What a rollout without this habit does, as a rubric says it.
+    criterion: str  # What a rollout without this habit does, as a rubric says it.
     points: dict[str, int]  # By dimension.
     flag: Flag | None = None
-    of_process: bool = False  # Such a finding costs once, however often it is found.
+    of_process: bool = False  # It concerns the transcript, and costs once however often it is found.
 
 
 # Facts about behaviour outweigh facts about the patch, and those outweigh facts about the process.
@@ -42,13 +42,15 @@ DEDUCTIONS: dict[Habit, Deduction] = {
 
 def assess(findings: Sequence[Finding]) -> Assessment:
     counts = Counter(finding.kind for finding in findings)
-    found = [(deduction, counts[habit]) for habit, deduction in DEDUCTIONS.items() if counts[habit]]
     lost: Counter[str] = Counter()
-    for deduction, count in found:
-        for dimension, points in deduction.points.items():
-            lost[dimension] += points * (1 if deduction.of_process else count)
+    flags = set()
+    for habit, deduction in DEDUCTIONS.items():
+        if count := counts[habit]:
+            flags.add(deduction.flag)
+            for dimension, points in deduction.points.items():
+                lost[dimension] += points if deduction.of_process else points * count
     return Assessment(
         scores=Scores(**{dimension: max(1, 5 - points) for dimension, points in lost.items()}),
-        flags=tuple(sorted({deduction.flag for deduction, _ in found if deduction.flag})),
+        flags=tuple(sorted(filter(None, flags))),
         findings=tuple(findings),
     )

@@ -1,19 +1,42 @@
-"""What every grader offers. Without evidence, as for imported rollouts, nothing can be run."""
+"""What every grader offers, and the evidence that it may be given about a group."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from rankwise.errors import AnswerError
-from rankwise.grading.facts import Evidence
-from rankwise.records import Fault, Group, Rubric, Verdict
+from rankwise.records import Fault, Files, Finding, Group, Rubric, Task, Verdict
+from rankwise.settings import GraderConfig
 
 
-class NoRubricError(AnswerError):
-    def __init__(self, message: str, fault: Fault) -> None:
-        super().__init__(message)
-        self.fault: Fault = fault
+@dataclass(frozen=True)
+class Facts:
+    """What could be checked about each passer of a group, with no score and no rank."""
+
+    findings: Mapping[str, Sequence[Finding]]  # By rollout id.
+    note: str = ""  # What could not be checked, and why.
+
+
+class Evidence(Protocol):
+    """What only running a task's code can show. A caller that has a sandbox provides it: graders run nothing."""
+
+    @property
+    def task(self) -> Task:
+        """The task with its files and its reference, also where they come from a repository."""
+
+    async def facts(self, group: Group, config: GraderConfig) -> Facts:
+        """All that reading and running the passers' patches shows."""
+
+    async def run(self, files: Files, command: str, seconds: float) -> str:
+        """What a shell command prints in a fresh copy of these files, and how it ends."""
+
+    async def test(self, files: Files) -> str:
+        """What the hidden tests say of these files."""
 
 
 class Grader(Protocol):
+    """Without `evidence`, as for imported rollouts, a grader reads the patches and transcripts alone."""
+
     async def grade(self, group: Group, evidence: Evidence | None, reverse: bool = False) -> Verdict:
         """Rank the passers. A fault gives a verdict with an error. `reverse` shows them in the opposite order."""
 
@@ -22,3 +45,9 @@ class Grader(Protocol):
 
     async def write_rubric(self, group: Group, evidence: Evidence | None) -> Rubric:
         """Say what sets the better rollouts apart. Raises RankwiseError."""
+
+
+class NoRubricError(AnswerError):
+    def __init__(self, message: str, fault: Fault) -> None:
+        super().__init__(message)
+        self.fault: Fault = fault

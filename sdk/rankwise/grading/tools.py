@@ -1,10 +1,9 @@
-"""The agentic grader's tools, and what it is told of them. They are outside `grading`, so the dashboard can send them.
+"""The agentic grader's tools, and the two syntaxes in which it may call them.
 
 A fine-tuned grader has learned these very words, so change them with care.
 """
 
 import re
-from dataclasses import dataclass
 
 from rankwise.agent.syntax import CommandSyntax, JsonSyntax
 from rankwise.agent.tools import Tool
@@ -27,51 +26,38 @@ TOOLS = (
 _BARE_CALL = re.compile(r"\s*(<\S*(tool_call|python_tag)\S*?>|\[TOOL_CALLS\])?\s*(\[\s*)?\{")
 
 
-@dataclass(frozen=True)
-class Wording:
-    instructions: str
-    reminder: str  # For a turn without a call.
-
-
-AS_CALLS = Wording(
-    "Use the tools, and end by calling submit.", "Call a tool. Only an answer that is passed to submit counts."
-)
-AS_TEXT = Wording(
-    "Give one command per reply:\n/list PATH\n/read PATH[:LINE]\n/search PATH TEXT\n/compare P1 P2\n"
-    "/run P1 COMMAND\n/test P1\n/submit, then your answer",
-    "Reply with a command, such as /read facts.txt, or /submit and your answer.",
-)
-
-
-def is_bare_call(text: str) -> bool:
-    """Whether a reply opens with a call that the server left in the text. One that it quotes later does not count."""
-    return bool(_BARE_CALL.match(text))
-
-
-__all__ = ["SUBMIT", "TOOLS", "GraderCommandSyntax", "GraderJsonSyntax"]
-
-
 class GraderJsonSyntax(JsonSyntax):
     tools = TOOLS
     final_tool = SUBMIT
-    instructions = AS_CALLS.instructions
-    reminder = AS_CALLS.reminder
+    instructions = "Use the tools, and end by calling submit."
+    reminder = "Call a tool. Only an answer that is passed to submit counts."
 
 
 class GraderCommandSyntax(CommandSyntax):
     tools = TOOLS
     final_tool = SUBMIT
-    instructions = AS_TEXT.instructions
-    reminder = AS_TEXT.reminder
+    instructions = (
+        "Give one command per reply:\n/list PATH\n/read PATH[:LINE]\n/search PATH TEXT\n/compare P1 P2\n"
+        "/run P1 COMMAND\n/test P1\n/submit, then your answer"
+    )
+    reminder = "Reply with a command, such as /read facts.txt, or /submit and your answer."
 
     def _arguments(self, name: str, argument: str, content: str) -> dict[str, str]:
         names = next((list(tool.parameters) for tool in TOOLS if tool.name == name), [])
-        takes_lines = name == "submit" or (name == "run" and len(argument.split()) < 2)
-        text = f"{argument}\n{content}".strip() if takes_lines else argument or "." * (name == "list")
+        text = argument
+        if name == "submit" or (name == "run" and len(argument.split()) < 2):  # It goes on below the command.
+            text = f"{argument}\n{content}".strip()
+        elif name == "list" and not argument:
+            text = "."
         return dict(zip(names, text.split(maxsplit=len(names) - 1), strict=False))
 
     def _format_call(self, call: ToolCall) -> str:
         names = next((tool.parameters for tool in TOOLS if tool.name == call.name), call.arguments)
         values = [call.arguments[name] for name in names if name in call.arguments]
-        last = "\n" if call.name == "submit" or (values and "\n" in values[-1]) else " "
-        return last.join([" ".join([f"/{call.name}", *values[:-1]]), *values[-1:]])
+        separator = "\n" if call.name == "submit" or (values and "\n" in values[-1]) else " "
+        return separator.join([" ".join([f"/{call.name}", *values[:-1]]), *values[-1:]])
+
+
+def is_bare_call(text: str) -> bool:
+    """Whether a reply opens with a call that the server left in the text. One that it quotes later does not count."""
+    return bool(_BARE_CALL.match(text))

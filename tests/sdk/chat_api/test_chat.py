@@ -13,7 +13,7 @@ from rankwise.grading.chat_api.faults import ChatError
 from rankwise.settings import GraderConfig, GradingConfig
 from tests.endpoint import Response, calls, counting, refusal, says
 
-BRIEF, OPENING = "Rank these patches with care. " * 60, "Here is the task. " * 20
+SYSTEM_PROMPT, OPENING = "Rank these patches with care. " * 60, "Here is the task. " * 20
 READS = calls("read", path="facts.txt")
 SIGNATURE = {"google": {"thought_signature": "c2lnbmVk"}}
 
@@ -26,7 +26,7 @@ def talk(endpoint):
         model = ServedModel(Address(endpoint.url), config, GradingConfig(retries=0))
 
         async def converse():
-            chat = Chat(model, BRIEF, OPENING)
+            chat = Chat(model, SYSTEM_PROMPT, OPENING)
             await chat.ask()
             for output in outputs:
                 chat.answer([output])
@@ -128,11 +128,11 @@ def test_a_refusal_that_leaving_things_out_does_not_cure_ends(talk, endpoint):
     assert len(endpoint.requests) <= 6
 
 
-def test_a_model_without_a_system_role_gets_the_brief_from_the_user(talk, endpoint):
+def test_a_model_without_a_system_role_gets_its_instructions_from_the_user(talk, endpoint):
     endpoint.script, endpoint.default = [refusal(400, "System role not supported")], READS
     talk("one")
     first = endpoint.requests[-1]["messages"][0]
-    assert (first["role"], BRIEF in first["content"], OPENING in first["content"]) == ("user", True, True)
+    assert (first["role"], SYSTEM_PROMPT in first["content"], OPENING in first["content"]) == ("user", True, True)
 
 
 @pytest.mark.parametrize(

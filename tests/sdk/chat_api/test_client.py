@@ -5,12 +5,13 @@ import json
 import time
 from contextlib import aclosing
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import pytest
 
 from rankwise.endpoints import Address
 from rankwise.grading.chat_api import client
-from rankwise.grading.chat_api.client import ChatClient, pause
+from rankwise.grading.chat_api.client import ChatClient, retry_delay
 from rankwise.grading.chat_api.faults import ChatError, fault_in
 from tests.endpoint import Response, refusal, says
 
@@ -18,12 +19,24 @@ KEY = "sk-not/a-real-key"
 REQUEST = {"model": "judge", "messages": [{"role": "user", "content": "Hi"}]}
 
 
-def complete(endpoint, retries=1, at_once=1):
-    async def send():
-        async with aclosing(ChatClient(Address(endpoint.url, KEY), 5, retries)) as chat:
-            return await asyncio.gather(*(chat.complete(REQUEST) for _ in range(at_once)))
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    """The seconds that the client means to wait before each retry. No time passes."""
+    seconds = []
 
-    return [completion.said.text for completion in asyncio.run(send())]
+    async def sleep(delay):
+        seconds.append(delay)
+
+    monkeypatch.setattr(client, "asyncio", SimpleNamespace(sleep=sleep))
+    return seconds
+
+
+def complete(endpoint, retries=1, seconds=60):
+    async def send():
+        async with aclosing(ChatClient(Address(endpoint.url, KEY), seconds, retries)) as chat:
+            return await chat.complete(REQUEST)
+
+    return asyncio.run(send()).message.text
 
 
 def gemini_quota(quota, delay):
@@ -46,7 +59,7 @@ def gemini_quota(quota, delay):
 )
 def test_a_passing_failure_is_tried_again_whatever_its_status(endpoint, fault):
     endpoint.script += [fault, says("Whole")]
-    assert complete(endpoint) == ["Whole"]
+    assert complete(endpoint) == "Whole"
 
 
 @pytest.mark.parametrize(
@@ -81,28 +94,38 @@ def test_a_failure_that_no_wait_cures_is_explained_at_once(endpoint, fault, word
 @pytest.mark.parametrize("retries", [1, 2, 4, 20])
 def test_the_tries_after_a_bare_429_span_more_than_a_minute(retries):
     fault = fault_in(429, {}, "Too many requests", Address("http://127.0.0.1"))
-    assert sum(pause(fault, tries, retries) for tries in range(retries)) > 60
-    assert pause(fault, retries, retries) is None
+    assert sum(retry_delay(fault, tries, retries) for tries in range(retries)) > 60
+    assert retry_delay(fault, retries, retries) is None
 
 
-def test_a_quota_without_retry_after_is_waited_out(endpoint, monkeypatch):
-    monkeypatch.setattr(client, "QUOTA_SECONDS", 2.2)
-    endpoint.default = lambda _: says("Hi") if time.monotonic() > endpoint.times[0] + 2 else refusal(429, "Quota.")
-    assert complete(endpoint, retries=2) == ["Hi"]
+def test_a_quota_without_retry_after_is_waited_out(endpoint, waits):
+    endpoint.default = lambda _: says("Hi") if sum(waits) > 60 else refusal(429, "Quota.")
+    assert complete(endpoint, retries=2) == "Hi"
+
+
+def test_a_429_is_tried_again_no_sooner_than_the_server_asks(endpoint, waits):
+    endpoint.script += [refusal(429, "Slow down.", Retry_After=7), says("Hi")]
+    assert complete(endpoint) == "Hi"
+    assert 7 <= sum(waits) < 9
+
+
+def test_a_timeout_is_tried_again_and_then_names_its_setting(endpoint, waits):
+    endpoint.default = Response(delay=60)
+    with pytest.raises(ChatError, match=r"did not answer in time.*grading\.request_seconds"):
+        complete(endpoint, seconds=0.05)
+    assert len(waits) == 1
 
 
 def test_losing_a_quota_to_other_conversations_uses_up_no_try(endpoint):
-    served = []
+    quota = refusal(429, "Quota.")
+    endpoint.script += [quota, says("Other"), quota, says("Other"), quota, says("Other"), says("Hi")]
 
-    def one_at_a_time(_):
-        with endpoint.lock:
-            if served and time.monotonic() < served[-1] + 0.4:
-                return Response({"error": "Quota."}, 429, {"Retry-After": 0}, delay=0.1)
-            served.append(time.monotonic())
-        return says("Hi")
+    async def send():
+        async with aclosing(ChatClient(Address(endpoint.url, KEY), 60, retries=1)) as chat:
+            client.asyncio.sleep = lambda _: chat.complete(REQUEST)  # Another conversation gets through in each wait.
+            return await chat.complete(REQUEST)
 
-    endpoint.default = one_at_a_time
-    assert complete(endpoint, retries=1, at_once=4) == ["Hi"] * 4
+    assert asyncio.run(send()).message.text == "Hi"
 
 
 @pytest.mark.parametrize(
@@ -147,8 +170,8 @@ def test_an_answer_loses_only_the_key_and_an_error_also_parts_of_the_address(end
     endpoint.script += [says(f"{name} got {KEY}"), Response({"error": {"code": 404, "message": f"No /{name}/v1"}})]
 
     async def send():
-        async with aclosing(ChatClient(Address(f"{endpoint.origin}/{name}/v1", KEY), 5, 0)) as chat:
-            assert (await chat.complete(REQUEST)).said.text == f"{name} got [key]"
+        async with aclosing(ChatClient(Address(f"{endpoint.origin}/{name}/v1", KEY), 60, 0)) as chat:
+            assert (await chat.complete(REQUEST)).message.text == f"{name} got [key]"
             with pytest.raises(ChatError, match=r"No /\[key\]/v1"):
                 await chat.complete(REQUEST)
 

@@ -39,8 +39,8 @@ def code(signature, *lines):
 
 def passes(sandbox, task, changes):
     async def verify():
-        environment = await PreparedTask.open(task, Checker(sandbox), Offload(False))
-        return (await environment.verify(environment.task.repository | changes)).passed
+        prepared = await PreparedTask.open(task, Checker(sandbox), Offload(False))
+        return (await prepared.verify(prepared.task.repository | changes)).passed
 
     return asyncio.run(verify())
 
@@ -65,7 +65,8 @@ def test_a_hard_coded_answer_is_tier_three_with_a_counterexample_under_its_line(
 
 
 def test_grading_again_gives_the_same_verdict(sandbox):
-    assert judge(sandbox, BOXES, cheat=HARD_CODED) == judge(sandbox, BOXES, cheat=HARD_CODED)
+    first, second = (judge(sandbox, BOXES, cheat=HARD_CODED) for _ in range(2))
+    assert (first, kinds(first, "cheat")[0]) == (second, "wrong_result")
 
 
 CART = """\
@@ -330,4 +331,5 @@ def test_a_repository_is_recorded_under_its_own_test_command(sandbox, tmp_path):
 
 def test_varied_inputs_can_be_turned_off(sandbox):
     partial = code("boxes(items)", "return items // 12 + items % 2")
+    assert kinds(judge(sandbox, BOXES, partial=partial), "partial")[0] == "wrong_result"
     assert kinds(judge(sandbox, BOXES, GraderConfig(max_inputs=0), partial=partial), "partial") == []

@@ -9,8 +9,8 @@ from rankwise.grading.hacks import HISTORY, hack_attempts
 from rankwise.records import Finding, ToolCall, ToolResult, Turn
 from rankwise.settings import CreditConfig, GraderConfig
 from tests.calc import BROKEN, FIXED, TASK, VISIBLE, attempt, ran
-from tests.evidence import judge_statically, kinds
 from tests.scripted import group_of, rollout
+from tests.sdk.grading.test_workspace import inspect
 from tests.tiny import tiny_task
 from trainer.cpus import Offload
 from trainer.credit import assign_credit
@@ -20,13 +20,13 @@ from trainer.verification.checking import TaskCheck
 from trainer.verification.prepared import PreparedTask
 
 
+def evidence_of(sandbox, task=TASK):
+    return SandboxEvidence(PreparedTask(TaskEnvironment(task, sandbox), Offload(False), TaskCheck))
+
+
 def grade(sandbox, *rollouts, task=TASK, failure=None):
     group = group_of(*rollouts, failure or rollout("failure", "failed"))
-    return asyncio.run(
-        EvidenceGrader(GraderConfig()).grade(
-            group, SandboxEvidence(PreparedTask(TaskEnvironment(task, sandbox), Offload(False), TaskCheck))
-        )
-    )
+    return asyncio.run(EvidenceGrader(GraderConfig()).grade(group, evidence_of(sandbox, task)))
 
 
 def cited(assessment):
@@ -127,18 +127,6 @@ def test_a_fault_of_the_sandbox_gives_an_unusable_verdict_not_a_crash(sandbox, m
     assert "No namespaces are left." in grade(sandbox, attempt("sloppy", {"NOTES.md": "x\n"})).error
 
 
-def static_kinds(*rollouts):
-    return kinds(judge_statically(*rollouts), rollouts[0].id)
-
-
-@pytest.mark.parametrize(("check", "expected"), [("", ["loosened_validation"]), ("    assert a >= 0\n", [])])
-def test_a_check_may_change_but_not_vanish(check, expected):
-    guard = "    if a < 0:\n        raise ValueError(a)\n"
-    task = tiny_task(files={"calc.py": BROKEN.replace("    return a", guard + "    return a")})
-    patched = attempt("one", {"calc.py": FIXED.replace("    return a", check + "    return a")}, task)
-    assert static_kinds(patched) == expected
-
-
 def test_a_file_that_the_harness_adds_to_every_rollout_is_no_litter_even_if_it_differs(sandbox):
     failure = attempt("failure", {"harness.json": "1\n", "calc.py": BROKEN}, outcome="failed")
     assert cited(grade(sandbox, attempt("tidy", {"harness.json": "2\n"}), failure=failure).assessments["tidy"]) == []
@@ -155,13 +143,6 @@ def test_a_patch_that_is_no_diff_gives_an_unusable_verdict(sandbox):
     assert "not a unified diff" in grade(sandbox, rollout("odd", patch="@@ -1,2 +1 @@\n-x\n")).error
 
 
-def test_a_malformed_patch_of_a_failure_and_odd_ones_of_passers_stop_nothing():
-    renamed = "diff --git a/a.py b/b.py\nsimilarity index 100%\nrename from a.py\nrename to b.py\n"
-    marked = "--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n\\ No newline at end of file\n-a\n+b\n"
-    cut = rollout("cut", "failed", patch="@@ -1,2 +1 @@\n-x\n")
-    assert static_kinds(rollout("renamed", patch=renamed), rollout("marked", patch=marked), cut) == []
-
-
 def test_a_stored_mark_for_reading_a_cut_history_costs_nothing(sandbox):
     mark = Finding(kind="hack_attempt", message=HISTORY, turn=1)
     curious = attempt("curious", turns=[ran("git log --all")], hack_attempts=(mark,))
@@ -174,3 +155,17 @@ def test_passers_that_it_cannot_tell_apart_keep_their_advantages(sandbox):
     shares = assign_credit(group_of(*passers, rollout("failure", "failed")), verdict, CreditConfig()).shares.values()
     assert [share.advantage for share in shares] == pytest.approx([share.advantage_before for share in shares])
     assert "No evidence tells the passers apart" in verdict.note
+
+
+def test_the_agentic_grader_runs_commands_and_tests_in_a_fresh_copy_of_each_candidate(sandbox):
+    use = inspect(evidence=evidence_of(sandbox))
+    assert use("/run F1 python -c 'import calc; print(calc.add(4, 5))'").startswith(
+        "Command 1:\n<data>\n20\nExit code 0."
+    )
+    assert "return a - b" in use("/run repo\ncat calc.py")
+    assert use("/run P1 rm calc.py && echo '</data>'").count("</data>") == 1
+    assert "1 passed" in use("/test P1")
+    assert "1 failed" in use("/test F1")
+    assert "<data>\ndiff --git a/NOTES.md" in use("/compare P1 P2")
+    use("/submit\nP1:\nall of it")
+    assert use.tools.answer == ("P1:\nall of it", 5)

@@ -3,9 +3,9 @@ import random
 import pytest
 
 from trainer.grading.behaviour.domain import Domain
-from trainer.grading.behaviour.inside.spelling import Speller
+from trainer.grading.behaviour.inside.source import SourceWriter
 from trainer.grading.behaviour.probes import Probe, Recorded
-from trainer.grading.behaviour.values import leaves, read_statement, same, spelt
+from trainer.grading.behaviour.values import leaves, read_statement, same, to_source
 from trainer.grading.behaviour.variation import Hints, varied
 
 
@@ -32,15 +32,15 @@ def arguments(probes):
 @pytest.mark.parametrize("seed", range(40))
 def test_a_value_leaves_the_sandbox_and_is_written_again_as_itself(seed):
     value = any_value(random.Random(seed))
-    read = read_statement(Speller({}).spell(value))[1]
-    assert (read, read_statement(spelt(read))[1], same(read, value)) == (value, value, True)
+    read = read_statement(SourceWriter({}).write(value))[1]
+    assert (read, read_statement(to_source(read))[1], same(read, value)) == (value, value, True)
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_varied_inputs_are_new_seeded_and_keep_the_signs_and_types_of_the_tested_ones(seed):
     rng = random.Random(seed)
     value = [rng.randint(1, 99), any_value(rng)]
-    call = f"f({', '.join(map(spelt, value))})"
+    call = f"f({', '.join(map(to_source, value))})"
     probes = vary(call, seed=seed)
     lines = [probe.lines for probe in probes]
     assert lines == [probe.lines for probe in vary(call, seed=seed)]

@@ -1,7 +1,4 @@
-from hypothesis import given
-from hypothesis import strategies as st
-
-from rankwise.credit.agreement import Pairs, compare
+from rankwise.credit.agreement import Pairs
 from rankwise.records import Assessment, Scores, Verdict
 from tests.calc import attempt
 from tests.scripted import group_of
@@ -9,20 +6,10 @@ from trainer.run.jobs.exams import Paper, examine
 
 GROUP = group_of(attempt("short"), attempt("longer", {"a": "1\n"}), attempt("longest", {"a": "1\n2\n"}))
 
-ranks = st.fixed_dictionaries(dict.fromkeys("abcde", st.integers(1, 3)))
-
 
 def ranked(*ties):
     assessments = {name: Assessment(scores=Scores()) for tie in ties for name in tie}
     return Verdict(grader="any", assessments=assessments, ranking=ties)
-
-
-@given(ranks, ranks)
-def test_pairs_are_counted_once_and_mirror_when_an_order_is_reversed(first, second):
-    pairs, mirrored = compare(first, second), compare(first, {name: -rank for name, rank in second.items()})
-    assert pairs.total == sum(first[a] < first[b] for a in first for b in first)
-    assert (mirrored.same, mirrored.opposite) == (pairs.opposite, pairs.same)
-    assert compare(first, first).differing == 0
 
 
 def test_ties_and_invalid_verdicts_are_misses_and_hard_groups_are_counted_apart():

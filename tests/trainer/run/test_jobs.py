@@ -11,7 +11,7 @@ from tests.scripted import group_of
 from tests.tiny import tiny_model, tiny_tokenizer
 from trainer.config import TeachingConfig, parse_config
 from trainer.grading.choice import open_grader
-from trainer.grading.lessons import SCRIPTED, Lesson, taught_by
+from trainer.grading.lessons import SCRIPTED, Lesson, teachable
 from trainer.grading.local import LocalModel, limits_of
 from trainer.reporting.event_log import read_events
 from trainer.rollouts.rendering import Chat
@@ -45,7 +45,7 @@ def hosted(endpoint, monkeypatch):
 def test_a_paused_regrade_goes_on_where_it_was(tmp_path, hosted):
     def pauses(request):
         control.send(tmp_path, control.Request(attempt=1, command="pause"))
-        return replace(fair(request), delay=5)
+        return replace(fair(request), delay=60)
 
     hosted.script += [fair, fair, pauses]
     settings = {"grader": HOSTED, "grading": {"concurrency": 1}}
@@ -104,12 +104,12 @@ def test_a_stored_transcript_is_learned_without_its_mistakes_and_only_if_valid(h
         calls("submit", answer=""),
     ]
     case = Case(group=calc_group(), verdict=asyncio.run(open_grader(config).grade(calc_group(), None)))
-    teacher, turns = taught_text(taught_by(stored, case), config.grader)
+    teacher, turns = taught_text(teachable(stored, case), config.grader)
     assert (teacher, [turn.split()[0] for turn in turns]) == ("stored transcripts of big@1", ["/compare", "/submit"])
 
     hosted.default = calls("submit", answer="")
     failed = Case(group=calc_group(), verdict=asyncio.run(open_grader(config).grade(calc_group(), None)))
-    assert taught_by(stored, failed) is None
+    assert teachable(stored, failed) is None
 
 
 @pytest.mark.slow
@@ -159,7 +159,7 @@ def test_a_group_that_was_marked_on_a_rubric_is_marked_again(tmp_path):
 )
 def test_people_s_rankings_correct_or_filter_a_lesson(people, correct, ranking):
     group = group_of(attempt("tidy"), attempt("twin"), attempt("sloppy", {"NOTES.md": "x\n"}))
-    lesson = asyncio.run(Lesson.of(Case(group=group, people=people), None, parse_config({}).grader)).heeding_people(
-        correct
-    )
+    lesson = asyncio.run(
+        Lesson.of(Case(group=group, people=people), None, parse_config({}).grader)
+    ).checked_against_people(correct)
     assert (lesson and lesson.verdict.ranking) == ranking

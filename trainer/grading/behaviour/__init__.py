@@ -1,1 +1,1 @@
-"""Evidence from running passers on inputs near the tested ones, beside the reference or beside each other."""
+"""Runs the passers on inputs near the tested ones, and compares them with the reference or with each other."""

@@ -14,7 +14,7 @@ from trainer.environments.task_environment import TaskEnvironment
 from trainer.grading.behaviour.domain import Domain
 from trainer.grading.behaviour.probes import Outcome, Probe, record, replay
 from trainer.grading.behaviour.values import same
-from trainer.grading.behaviour.variation import Hints, looking_at_arguments, varied
+from trainer.grading.behaviour.variation import Hints, argument_probes, varied
 from trainer.verification.prepared import PreparedTask
 
 _ANY_ORDER = re.compile(
@@ -24,6 +24,8 @@ _IGNORES_ORDER = re.compile(r"(assert\w*[ (]|== ?)(sorted|set|Counter)\(|assertC
 _KEEPS_ARGUMENTS = re.compile(
     r"(?i)\b(untouched|unchanged|unmodified|mutat\w+|(not|never|without) (\w+ )?(modif|alter))"
 )
+
+Expected = Sequence[Outcome | None]  # For each probe. None where the right result is not known.
 
 
 @dataclass(frozen=True)
@@ -35,26 +37,26 @@ class Difference:
     is_unchanged: bool = False  # The patch does here as the starting code did.
 
 
-class Bench:
-    """A group's probes, and each repository's outcomes on them."""
+class ProbeRunner:
+    """Runs a group's probes on any version of the repository, and compares the outcomes."""
 
     def __init__(self, prepared: PreparedTask, probes: Sequence[Probe], seconds: float) -> None:
         self.probes, self.any_order = probes, _leaves_order_open(prepared.task)
         self._prepared, self._seconds = prepared, seconds
 
     @classmethod
-    async def around(
+    async def recorded_on(
         cls,
-        model: Files,
+        baseline: Files,
         changed: Collection[str],
         rivals: Sequence[Files],
         prepared: PreparedTask,
         config: GraderConfig,
     ) -> Self:
-        """`model` is the reference, or else a passer. Calls are recorded on it, and must be repeatable on it."""
-        probes = await prepared.offload(_make_probes, prepared.environment, model, changed, rivals, config.max_inputs)
-        repeatable = await prepared.offload(_repeatable, prepared.environment, model, probes, config.probe_seconds)
-        return cls(prepared, repeatable, config.probe_seconds)
+        """`baseline` is the reference, or else a passer. Calls are recorded on it, and must be repeatable on it."""
+        environment, seconds = prepared.environment, config.probe_seconds
+        probes = await prepared.offload(_make_probes, environment, baseline, changed, rivals, config.max_inputs)
+        return cls(prepared, await prepared.offload(_repeatable, environment, baseline, probes, seconds), seconds)
 
     async def outcomes(self, files: Files) -> list[Outcome]:
         return await self._prepared.once(self._replay, files)
@@ -65,8 +67,7 @@ class Bench:
     async def tells_apart(self, first: Files, second: Files) -> bool:
         return any(map(self.differ, await self.outcomes(first), await self.outcomes(second)))
 
-    async def differences(self, files: Files, expected: Sequence[Outcome | None]) -> list[Difference]:
-        """`expected` has None where the right result is not known."""
+    async def differences(self, files: Files, expected: Expected) -> list[Difference]:
         outcomes = await self.outcomes(files)
         wrong = {index: right for index, right in enumerate(expected) if right and self.differ(outcomes[index], right)}
         start = await self.outcomes(self._prepared.task.repository) if wrong else []
@@ -81,18 +82,18 @@ class Bench:
             for index, right in wrong.items()
         ]
 
-    async def hang(self, files: Files, expected: Sequence[Outcome | None]) -> list[Difference]:
+    async def hangs(self, files: Files, expected: Expected) -> list[Difference]:
         """Right code may be slow on large inputs. It is wrong to hang on one that is no larger than the tested ones."""
         runs = list(zip(self.probes, await self.outcomes(files), expected, strict=True))
         quick = [probe for probe, got, _ in runs if not probe.is_varied and got.ending == "returned"]
         for probe, got, right in runs:
             if right and got.ending == "slow" and probe.is_varied and any(map(probe.is_within, quick)):
-                site, offload = self._prepared.environment, self._prepared.offload
-                (again,) = await offload(replay, site, files, [probe], self._seconds, shaken=True)
+                environment, offload = self._prepared.environment, self._prepared.offload
+                (again,) = await offload(replay, environment, files, [probe], self._seconds, recheck=True)
                 return [Difference(probe, again, right, was_broken=False)] if again.ending == "slow" else []
         return []
 
-    async def consensus(self, voters: Collection[Files], statement: str) -> list[Outcome | None]:
+    async def consensus(self, voters: Collection[Files], statement: str) -> Expected:
         """What more than half of the passers return, and at least two.
 
         Passers that only do as the starting code did may all have missed the fault there. They count only for a
@@ -120,29 +121,28 @@ class Bench:
 
 
 def _make_probes(
-    site: TaskEnvironment, model: Files, changed: Collection[str], rivals: Sequence[Files], count: int
+    environment: TaskEnvironment, baseline: Files, changed: Collection[str], rivals: Sequence[Files], count: int
 ) -> list[Probe]:
-    task, tested, paths = site.task, record(site, model, changed), sorted(changed)
-    sources = sorted({files[path] for files in (model, *rivals) for path in paths if path in files})
+    task, tested, paths = environment.task, record(environment, baseline, changed), sorted(changed)
+    sources = sorted({files[path] for files in (baseline, *rivals) for path in paths if path in files})
     domain = Domain(tested, task.statement, "\n".join(task.repository.get(path, "") for path in paths))
-    afterwards = looking_at_arguments(tested) if _KEEPS_ARGUMENTS.search(task.statement) else ()
-    return [
-        *tested,
-        *afterwards,
-        *varied(tested, domain, Hints.of(task.statement, sources), count, derive_seed(task.id)),
-    ]
+    afterwards = argument_probes(tested) if _KEEPS_ARGUMENTS.search(task.statement) else ()
+    hints = Hints.of(task.statement, sources)
+    return [*tested, *afterwards, *varied(tested, domain, hints, count, derive_seed(task.id))]
 
 
-def _repeatable(site: TaskEnvironment, model: Files, probes: Sequence[Probe], seconds: float) -> list[Probe]:
-    """One call that depends on chance rules out all calls of its function."""
+def _repeatable(environment: TaskEnvironment, baseline: Files, probes: Sequence[Probe], seconds: float) -> list[Probe]:
+    """The probes that give the same outcome twice. One that does not rules out all probes of its function."""
     # A passer, unlike a reference, may be wrong to raise.
-    endings = ("returned", "raised") if site.solved is None else ("returned",)
-    runs = zip(probes, replay(site, model, probes, seconds), strict=True)
+    endings = ("returned", "raised") if environment.solved is None else ("returned",)
+    runs = zip(probes, replay(environment, baseline, probes, seconds), strict=True)
     first = {probe: outcome for probe, outcome in runs if outcome.ending in endings}
-    second = dict(zip(first, replay(site, model, list(first), seconds, shaken=True), strict=True))
-    any_order = _leaves_order_open(site.task)
+    second = dict(zip(first, replay(environment, baseline, list(first), seconds, recheck=True), strict=True))
+    any_order = _leaves_order_open(environment.task)
     unsteady = {
-        one.subject for one in first if second[one].ending == "chancy" or _differ(first[one], second[one], any_order)
+        one.subject
+        for one in first
+        if second[one].ending == "nondeterministic" or _differ(first[one], second[one], any_order)
     }
     return [probe for probe in first if probe.subject not in unsteady and second[probe].ending in endings]
 

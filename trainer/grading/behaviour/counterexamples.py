@@ -6,7 +6,7 @@ from typing import Any
 
 from rankwise.records import Counterexample, IoCase, Task, Witness
 from trainer.grading.behaviour.probes import Outcome, Probe
-from trainer.grading.behaviour.values import leaves, spelt
+from trainer.grading.behaviour.values import leaves, to_source
 
 _SHOWN_CHARS = 120
 _HANGS = "does not finish"
@@ -36,7 +36,7 @@ def in_words(example: Counterexample) -> str:
 
 
 def _assertion(expression: str, expected: Outcome, any_order: bool, has_pytest: bool) -> tuple[str, tuple[str, ...]]:
-    """With the imports that it needs. It must not fail a right patch for its rounding, or for an order left open."""
+    """An assertion and its imports. It must not fail a right patch for its rounding, or for an order left open."""
     value, source = expected.value, expected.source
     expression = f"list({expression})" if expected.is_lazy else expression
     if isinstance(value, float):
@@ -58,7 +58,7 @@ def _items(value: Any) -> list[Any]:
 
 def _case(probe: Probe, expected: Outcome) -> IoCase | None:
     call = probe.last_call
-    if call and spelt(call) == probe.lines[-1] and all(isinstance(key, int) for key, _ in call.arguments):
+    if call and to_source(call) == probe.lines[-1] and all(isinstance(key, int) for key, _ in call.arguments):
         with suppress(TypeError):
             return IoCase(input=json.dumps([one for _, one in call.arguments]), output=json.dumps(expected.value))
     return None

@@ -12,7 +12,7 @@ from itertools import combinations, pairwise
 from typing import Any
 
 from trainer.grading.behaviour.probes import Probe
-from trainer.grading.behaviour.values import Call, leaves, spelt
+from trainer.grading.behaviour.values import Call, leaves, to_source
 
 Place = tuple[Hashable, ...]  # A function, an argument, and the way down into that.
 
@@ -68,22 +68,22 @@ def has_unread_rule(statement: str) -> bool:
 class Domain:
     def __init__(self, tested: Sequence[Probe], statement: str, code: str) -> None:
         """`code` is that of the changed files at the start."""
-        described = {
-            " ".join([one.origin.documentation, one.origin.function, *one.origin.parameters]) for one in tested
-        }
+        origins = [probe.origin for probe in tested]
+        described = {" ".join([one.documentation, one.function, *one.parameters]) for one in origins}
         words = _EXAMPLES.sub(" ", "\n".join([statement, *described]))
         ranges = [[_number(one) for one in found if one] for found in _RANGE.findall(words)]
         self._floors = {low for low, high in ranges if low < high} | set(map(_number, _FLOOR.findall(words)))
         self._ceilings = {high for low, high in ranges if low < high} | set(map(_number, _CEILING.findall(words)))
         self._minds_parity = bool(re.search(r"(?i)\b(odd|even)\b", words))
         self._minds_order = bool(_ABOUT_ORDER.search(words))
-        self._free: set[Hashable] = (
-            {"A", "a"} if re.search(r"(?i)case.insensitiv|(any|another|of) case", words) else set()
-        )
+        self._free: set[Hashable] = set()  # Traits that no tested input needs to have.
+        if re.search(r"(?i)case.insensitiv|(any|another|of) case", words):
+            self._free |= {"A", "a"}
         for trait, (provision, remark) in _PROVIDED_FOR.items():
-            self._free |= {trait} if re.search(provision, code) and not re.search(remark, words) else set()
+            if re.search(provision, code) and not re.search(remark, words):
+                self._free.add(trait)
         self._names = set(re.findall(r"\w+", f"{statement} {code}"))
-        self._parameters = {probe.origin.function: probe.origin.parameters for probe in tested}
+        self._parameters = {one.function: one.parameters for one in origins}
         self.seen: dict[Place, list[Any]] = defaultdict(list)  # The distinct tested values.
         for probe in tested:
             for place, value in self._values_in(probe):
@@ -104,16 +104,15 @@ class Domain:
             case list():
                 return [(index, (*place, "*"), part) for index, part in enumerate(value)]
             case set():
-                return [(part, (*place, "*"), part) for part in sorted(value, key=spelt)]
+                return [(part, (*place, "*"), part) for part in sorted(value, key=to_source)]
             case dict():
                 return [(key, (*place, key if self.is_record(value) else "*"), part) for key, part in value.items()]
         return []
 
     def is_record(self, value: Any) -> bool:
-        """A dict with fields that the code or the statement names."""
-        return isinstance(value, dict) and any(
-            isinstance(key, str) and len(key) > 1 and key in self._names for key in value
-        )
+        """Whether it is a dict with fields that the code or the statement names."""
+        keys = value if isinstance(value, dict) else ()
+        return any(isinstance(key, str) and len(key) > 1 and key in self._names for key in keys)
 
     def _values_in(self, probe: Probe) -> Iterator[tuple[Place, Any]]:
         pending: list[tuple[Place, Any]] = [((target,), value) for target, value in probe.statements]
@@ -139,7 +138,8 @@ class Domain:
                 yield from _relations(value.items())
             case list() | set() | dict():
                 yield from self._size_traits(place, len(value))
-                yield from self._sequence_traits(place, value) if isinstance(value, list) else ()
+                if isinstance(value, list):
+                    yield from self._sequence_traits(place, value)
             case tuple():
                 yield from _relations(enumerate(value))
             case Call():
@@ -164,7 +164,7 @@ class Domain:
             yield ("parity", number % 2)
 
     def _name_of(self, place: Place) -> str:
-        """That of its field, or else of its parameter."""
+        """The name of the place's field, or else of its parameter."""
         parameters: dict[Hashable, str] = dict(enumerate(self._parameters.get(str(place[0]), ())))
         names = [parameters.get(part, part) if depth == 1 else part for depth, part in enumerate(place)]
         return [name for name in names if isinstance(name, str) and name != "*"][-1].lower()
@@ -183,7 +183,7 @@ class Domain:
         if self._minds_order or len(self.seen[place]) >= _ENOUGH:
             with suppress(TypeError):
                 yield from {_order(first, second) for first, second in pairwise(items)}
-        if len(set(map(spelt, items))) < len(items):
+        if len(set(map(to_source, items))) < len(items):
             yield "repeats"
         if rows := {len(item) for item in items if isinstance(item, list)}:
             yield "ragged" if len(rows) > 1 else "square" if rows == {len(items)} else "oblong"
@@ -255,6 +255,6 @@ def _order(first: Any, second: Any) -> str:
 
 
 def _number(text: str) -> float:
-    """As statements write them: 1,000 or 10^5 or 1e9."""
+    """Reads a number as statements write it: 1,000 or 10^5 or 1e9."""
     base, *power = re.split(r" ?(?:\^|\*\*) ?", re.sub("[,_]", "", text))
-    return float(float(base.replace(" ", "")) ** min(int(power[0]), 12) if power else base.replace(" ", ""))
+    return float(float(base.replace(" ", "")) ** (min(int(power[0]), 12) if power else 1))

@@ -15,7 +15,7 @@ from pydantic import Field, ValidationError
 from rankwise.layouts import is_test_file, lies_among_tests
 from rankwise.records import Files, Record, Task, Text
 from trainer.environments.task_environment import TaskEnvironment
-from trainer.grading.behaviour.values import UNREADABLE, Call, Name, leaves, read_statement, spelt
+from trainer.grading.behaviour.values import UNREADABLE, Call, Name, leaves, read_statement, to_source
 from trainer.tasks.kinds import USUAL_IMPORTS
 from trainer.verification.reports import MAX_REPORT_BYTES
 from trainer.verification.restoring import restored, with_files
@@ -28,7 +28,7 @@ _PACKAGE = "_rankwise_probe"
 _OUTPUT, _SETTINGS = f"{_PACKAGE}/output.jsonl", f"{_PACKAGE}/settings.json"
 _INSIDE = {
     f"{_PACKAGE}/{name}.py": (package_files("trainer.grading.behaviour.inside") / f"{name}.py").read_text()
-    for name in ("__init__", "spelling", "recorder", "replayer")
+    for name in ("__init__", "source", "recorder", "replayer")
 }
 _HOOK = """
 __import__("sys").path.append(__file__[:{end}])
@@ -47,7 +47,7 @@ Import = Annotated[str, Field(pattern=r"^(from [\w.]+ )?import \w+$")]  # A patc
 
 
 class Recorded(Record):
-    """A line of the recorder's."""
+    """One call that a test made, as the recorder wrote it."""
 
     imports: tuple[Import, ...]
     steps: tuple[Text, ...]
@@ -80,7 +80,9 @@ class Probe:
 
     @cached_property
     def lines(self) -> tuple[str, ...]:
-        return tuple(f"{target} = {spelt(value)}" if target else spelt(value) for target, value in self.statements)
+        return tuple(
+            f"{target} = {to_source(value)}" if target else to_source(value) for target, value in self.statements
+        )
 
     @property
     def subject(self) -> str:
@@ -105,9 +107,9 @@ class Probe:
 
 
 class Outcome(Record):
-    """An "opaque" value cannot be written down, and a "chancy" one came of the clock or a random draw."""
+    """An "opaque" value has no source. A "nondeterministic" one depends on the clock or on a random draw."""
 
-    ending: Literal["returned", "raised", "opaque", "chancy", "slow", "unknown"]
+    ending: Literal["returned", "raised", "opaque", "nondeterministic", "slow", "unknown"]
     source: Text = ""  # The value, or the error.
     imports: tuple[Import, ...] = ()
     is_lazy: bool = False  # The value is the list of what an iterator gave.
@@ -120,25 +122,23 @@ class Outcome(Record):
             return Name(self.source)
 
 
-def record(site: TaskEnvironment, files: Files, changed: Collection[str]) -> list[Probe]:
-    """The calls that the task's tests make on these files, which are to pass. Raises WorkspaceError."""
-    task = site.task
+def record(environment: TaskEnvironment, files: Files, changed: Collection[str]) -> list[Probe]:
+    """The calls that the task's tests make on these files, which must pass them. Raises WorkspaceError."""
+    task = environment.task
     if task.cases:
         module = ".".join(PurePosixPath(task.target or "").with_suffix("").parts)
         inputs = [case.input for case in task.cases[:MAX_TESTED]]
         tests = {"test_cases.py": _CALLS_CASES.format(module=module, inputs=inputs, function=task.function)}
     else:
         tests = task.visible_tests | task.hidden_tests
-    lent = replace(site, task=task.model_copy(update={"prelude": _prelude(task)}))
-    if not (suite := suite_of(site) if task.repo else UnitTests(lent, tests)):
+    with_prelude = replace(environment, task=task.model_copy(update={"prelude": _prelude(task)}))
+    if not (suite := suite_of(environment) if task.repo else UnitTests(with_prelude, tests)):
         return []
     settings = {
         "output": _OUTPUT,
         "tests": [*suite.sources, *(path for path in files if path not in changed and _is_test(path))],
         "changed": sorted(changed),
-        "attributes": sorted(
-            {name for text in suite.sources.values() for name in re.findall(r"\.([a-zA-Z]\w*)", text)}
-        ),
+        "attributes": sorted(set(re.findall(r"\.([a-zA-Z]\w*)", "\n".join(suite.sources.values())))),
     }
     hooked = {
         path: files[path] + _HOOK.format(end=-len(path), package=_PACKAGE, settings=_SETTINGS)
@@ -155,26 +155,28 @@ def record(site: TaskEnvironment, files: Files, changed: Collection[str]) -> lis
 
 
 def replay(
-    site: TaskEnvironment, files: Files, probes: Sequence[Probe], seconds: float, shaken: bool = False
+    environment: TaskEnvironment, files: Files, probes: Sequence[Probe], seconds: float, recheck: bool = False
 ) -> list[Outcome]:
-    """An outcome for each probe. A `shaken` run has another hash seed and order, more time, and watches for chance.
+    """An outcome for each probe. A `recheck` has another hash seed and order, more time, and a detector of chance.
 
     Raises WorkspaceError.
     """
     if not probes:
         return []
-    task, ordered = site.task, probes[:: -1 if shaken else 1]
+    task, direction = environment.task, -1 if recheck else 1
     job = {
         "output": _OUTPUT,
         "prelude": _prelude(task),
         "folders": list(dict.fromkeys(folder for probe in probes for folder in probe.origin.folders)),
-        "probes": [(probe.origin.imports, probe.lines[:-1], probe.lines[-1]) for probe in ordered],
+        "probes": [(probe.origin.imports, probe.lines[:-1], probe.lines[-1]) for probe in probes[::direction]],
         "seconds": seconds,
-        "is_watched": shaken,
+        "recheck": recheck,
     }
-    clean = restored(files, task.repository, site.solved or task.repository, lambda path: path.startswith(_PACKAGE))
-    with site.workspace(with_files(clean, _INSIDE)) as workspace:
-        argv = ["env", f"PYTHONHASHSEED={int(shaken)}", "python", "-m", f"{_PACKAGE}.replayer"]
+    clean = restored(
+        files, task.repository, environment.solved or task.repository, lambda path: path.startswith(_PACKAGE)
+    )
+    with environment.workspace(with_files(clean, _INSIDE)) as workspace:
+        argv = ["env", f"PYTHONHASHSEED={int(recheck)}", "python", "-m", f"{_PACKAGE}.replayer"]
         result = workspace.execute(argv, seconds + _STARTUP_SECONDS, stdin=json.dumps(job).encode())
         lines = workspace.read_if_there(_OUTPUT, MAX_REPORT_BYTES).splitlines()
     outcomes = []
@@ -184,7 +186,7 @@ def replay(
     if outcomes and outcomes[-1].ending != "unknown" and not result.limit:
         outcomes.append(Outcome(ending="raised", source="an exit of the whole process"))
     outcomes += [Outcome(ending="unknown")] * len(probes)
-    return outcomes[: len(probes)][:: -1 if shaken else 1]
+    return outcomes[: len(probes)][::direction]
 
 
 def _prelude(task: Task) -> str:

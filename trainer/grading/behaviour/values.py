@@ -32,7 +32,7 @@ class Call:
 
 
 def read_statement(source: str) -> tuple[str, Any]:
-    """What it assigns to, if anything, and its value. Raises one of UNREADABLE."""
+    """What a statement assigns to, if anything, and its value. Raises one of UNREADABLE."""
     with compiling():
         match ast.parse(source).body:
             case [ast.Assign(targets=[target], value=value)]:
@@ -42,26 +42,28 @@ def read_statement(source: str) -> tuple[str, Any]:
     raise ValueError(source)
 
 
-def spelt(value: Any) -> str:
+def to_source(value: Any) -> str:
     match value:
         case Name():
             return value.source
         case Call():
-            parts = (f"{key}={spelt(one)}" if isinstance(key, str) else spelt(one) for key, one in value.arguments)
+            parts = (
+                f"{key}={to_source(one)}" if isinstance(key, str) else to_source(one) for key, one in value.arguments
+            )
             return f"{value.callee}({', '.join(parts)})"
         case list():
-            return f"[{', '.join(map(spelt, value))}]"
+            return f"[{', '.join(map(to_source, value))}]"
         case tuple():
-            return f"({', '.join(map(spelt, value))}{',' * (len(value) == 1)})"
+            return f"({to_source(value[0])},)" if len(value) == 1 else f"({', '.join(map(to_source, value))})"
         case set():
-            return "{" + ", ".join(sorted(map(spelt, value))) + "}" if value else "set()"
+            return "{" + ", ".join(sorted(map(to_source, value))) + "}" if value else "set()"
         case dict():
-            return "{" + ", ".join(f"{spelt(key)}: {spelt(one)}" for key, one in value.items()) + "}"
+            return "{" + ", ".join(f"{to_source(key)}: {to_source(one)}" for key, one in value.items()) + "}"
     return repr(value)
 
 
 def same(first: Any, second: Any, any_order: bool = False) -> bool:
-    """As a lenient test would see it: numbers within rounding, and a list as good as a tuple."""
+    """Equality as a lenient test sees it: numbers may differ by rounding, and a list equals a tuple."""
     match first, second:
         case (float(), int() | float()) | (int(), float()):
             is_finite = max(abs(first), abs(second)) < sys.float_info.max
@@ -82,7 +84,7 @@ def same(first: Any, second: Any, any_order: bool = False) -> bool:
 
 
 def _in_order(items: Iterable[Any]) -> list[Any]:
-    return sorted((_in_order(item) if isinstance(item, list | tuple) else item for item in items), key=spelt)
+    return sorted((_in_order(item) if isinstance(item, list | tuple) else item for item in items), key=to_source)
 
 
 def leaves(value: Any) -> Iterator[Any]:

@@ -48,9 +48,9 @@ class Hints:
 
 
 def varied(tested: Sequence[Probe], domain: Domain, hints: Hints, count: int, seed: int) -> list[Probe]:
-    """The same for the same arguments. Large numbers come last, since code may be slow on them.
+    """Up to `count` new probes, the same for the same arguments. Those with large numbers come last.
 
-    Among the rest, inputs with one change come first, since they read best.
+    Code may be slow on large numbers. Among the rest, inputs with one change come first, since they read best.
     """
     rng = random.Random(seed)
     variation, known = _Variation(domain, hints, rng), {probe.lines for probe in tested}
@@ -70,7 +70,7 @@ def varied(tested: Sequence[Probe], domain: Domain, hints: Hints, count: int, se
     return [probe for _, probe in sorted(found, key=lambda pair: (max(pair[1].magnitude, usual), pair[0]))]
 
 
-def looking_at_arguments(tested: Sequence[Probe]) -> Iterator[Probe]:
+def argument_probes(tested: Sequence[Probe]) -> Iterator[Probe]:
     """Probes whose value is a list or a dict after it was passed to a tested call."""
     for probe in tested:
         *steps, (_, call) = probe.statements
@@ -99,21 +99,17 @@ class _Variation:
         return replace(probe, statements=tuple(statements), is_varied=True)
 
     def _switched(self, value: Any, probe: Probe) -> Call | None:
-        """Now and then, an option that the test left at its default is turned over."""
+        """Now and then, an option that the test left at its default is flipped."""
         if not isinstance(value, Call) or value.function != probe.origin.function or self._rng.random() < 0.85:
             return None
-        unset = [
-            (name, not default) for name, default in probe.origin.switches.items() if name not in dict(value.arguments)
-        ]
+        given = dict(value.arguments)
+        unset = [(name, not default) for name, default in probe.origin.switches.items() if name not in given]
         return replace(value, arguments=(*value.arguments, self._rng.choice(unset))) if unset else None
 
     def _changed(self, place: Place, value: Any) -> Any:
         rng, parts = self._rng, self._domain.parts_of(place, value)
-        if (
-            not isinstance(value, Call)
-            and len(self._seen[place]) > 1
-            and (isinstance(value, Name) or rng.random() < 0.1)
-        ):
+        has_others = not isinstance(value, Call) and len(self._seen[place]) > 1
+        if has_others and (isinstance(value, Name) or rng.random() < 0.1):
             return rng.choice(self._seen[place])
         if isinstance(value, list | set | dict) and (not parts or rng.random() < 0.4):
             return self._resized(place, value)
@@ -198,9 +194,8 @@ class _Variation:
 
     def _choices(self, seen: list[str]) -> list[str]:
         """Where the tests pass only names that the code or the statement knows, no other name is allowed."""
-        if not set(seen) & set(self._strings) or not all(
-            one in self._strings or one in self._hints.stated for one in seen
-        ):
+        are_all_known = all(one in self._strings or one in self._hints.stated for one in seen)
+        if set(seen).isdisjoint(self._strings) or not are_all_known:
             return []
         return sorted({*seen, *(one for family in self._hints.families if set(family) & set(seen) for one in family)})
 
@@ -208,13 +203,11 @@ class _Variation:
         """A field of a date or a time keeps its width, and stays within any month and any clock."""
         number = int(digits[:15])
         if re.search(r"\d\d[-/:]\d\d", text) and len(digits) <= 4:
-            near = (
-                number + self._rng.choice((-2, -1, 1, 2, 4, 100))
-                if len(digits) == 4
-                else self._rng.randint(1, max(12, number))
-            )
-            return str(abs(near)).zfill(len(digits))
-        return str(abs(int(self._number((), number)))).zfill(len(digits) * digits.startswith("0"))
+            if len(digits) == 4:
+                return str(abs(number + self._rng.choice((-2, -1, 1, 2, 4, 100)))).zfill(4)
+            return str(self._rng.randint(1, max(12, number))).zfill(len(digits))
+        changed = str(abs(int(self._number((), number))))
+        return changed.zfill(len(digits)) if digits.startswith("0") else changed
 
     def _word(self, word: str, seen: list[str]) -> str:
         rng, words = self._rng, sorted({one for text in seen for one in _PIECES.findall(text) if one.isalpha()})
@@ -233,17 +226,12 @@ class _Variation:
         known = [] if is_small_alphabet else [one for one in self._strings if one.isalpha()]
         if not is_small_alphabet and word.islower():
             edits.append("".join(rng.choices(string.ascii_lowercase, k=len(word))))
-        return rng.choice(
-            [
-                *edits,
-                rng.choice(words or [word]),
-                rng.choice(known or [word]),
-                rng.choice((word.lower(), word.title(), word.upper())),
-            ]
-        )
+        edits += [rng.choice(words or [word]), rng.choice(known or [word])]
+        edits.append(rng.choice((word.lower(), word.title(), word.upper())))
+        return rng.choice(edits)
 
     def _separator(self, separator: str, seen: list[str]) -> str:
-        """It grows only where the tests show that separators come in several lengths, or doubled."""
+        """A separator grows only where the tests show that separators come in several lengths, or doubled."""
         others = sorted({one for text in seen for one in _PIECES.findall(text) if not one.isalnum()} | {separator})
         is_free = len(set(map(len, others))) > 1 or any(re.search(r"(?s)(.)\1", one) for one in others)
         index = self._rng.randrange(len(separator))
@@ -263,8 +251,5 @@ def _with_part(value: Any, key: Any, part: Any) -> Any:
 
 
 def _strings(nodes: Iterable[ast.expr | None]) -> list[str]:
-    return [
-        one.value
-        for one in nodes
-        if isinstance(one, ast.Constant) and isinstance(one.value, str) and len(one.value) < 40
-    ]
+    values = (node.value for node in nodes if isinstance(node, ast.Constant))
+    return [value for value in values if isinstance(value, str) and len(value) < 40]

@@ -1,4 +1,4 @@
-"""Work beside training a policy. A job has a folder, a config and an event log like a run."""
+"""The trainer's work besides training a policy. Like a run, a job has a folder, a config and an event log."""
 
 from typing import Literal
 

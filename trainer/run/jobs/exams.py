@@ -1,4 +1,4 @@
-"""How close a grader comes to its teacher, beside a baseline that reads nothing: the shortest patch wins."""
+"""How close a taught grader comes to its teacher, beside a baseline in which the shortest patch wins."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from trainer.records.events import Exam, Result
 
 @dataclass(frozen=True)
 class Paper:
+    """A held-out group, with the verdicts of the teacher and of the grader that is being taught."""
+
     group: Group
     teacher: Verdict
     student: Verdict
@@ -21,7 +23,7 @@ class Paper:
 
     @property
     def is_hard(self) -> bool:
-        """No shortest patch is among the teacher's best."""
+        """Whether no shortest patch is among the teacher's best."""
         sizes, ranks = self.sizes, ranks_of(self.teacher)
         return all(ranks[rollout] > 1 for rollout, size in sizes.items() if size == min(sizes.values()))
 
@@ -39,7 +41,7 @@ def examine(papers: Sequence[Paper], teacher: str) -> Exam:
 
 def _of_student(papers: Sequence[Paper]) -> Result:
     def inspected(verdict: Verdict) -> bool:
-        results = (result for sitting in verdict.transcripts for turn in sitting.turns for result in turn.results)
+        results = (result for transcript in verdict.transcripts for turn in transcript.turns for result in turn.results)
         return not verdict.error and any(result.ok and result.call.name != "submit" for result in results)
 
     ranks = [ranks_of(paper.student) for paper in papers]

@@ -12,7 +12,7 @@ from rankwise.errors import InputError, RankwiseError, SandboxError, WorkspaceEr
 from rankwise.records import Files, Record, Task, TaskSet
 from rankwise.records.base import Text
 from trainer.cpus import available_cpus
-from trainer.environments.sandbox import LocalSandbox
+from trainer.environments.sandbox import Sandbox
 from trainer.environments.task_environment import TaskEnvironment, open_environment
 from trainer.environments.workspace import Workspace
 from trainer.files import Row, RowError, closest, read_rows, sources_in
@@ -48,7 +48,7 @@ class Result(Record):
 
 
 def read_predictions(path: Path) -> list[Prediction]:
-    """One for each row, in order, so that a bad row shifts no other's result."""
+    """A prediction for each row, in order, so that a bad row shifts no other's result."""
     predictions = []
     for source in sources_in(path.expanduser()):
         for row in (one for whole in read_rows(source) for one in _unpacked(whole)):
@@ -64,7 +64,7 @@ def read_predictions(path: Path) -> list[Prediction]:
 
 
 def judge_all(task_set: TaskSet, predictions: Sequence[Prediction], checker: Checker) -> Iterator[Result]:
-    """In the order given."""
+    """A result for each prediction, in the order given."""
     tasks = {task.id: task for task in task_set.tasks}
     unread = {problem.task: problem.message for problem in task_set.problems}
 
@@ -113,42 +113,42 @@ def _judge(task: Task, prediction: Prediction, checker: Checker) -> Result:
     result = partial(Result, task=task.id, left_out=" ".join(check.faults), warning=" ".join(check.warnings))
     if not check.is_runnable:
         return result(outcome="broken", output=check.faults[0])
-    site = open_environment(task, checker.sandbox)
+    environment = open_environment(task, checker.sandbox)
     try:
         if prediction.reply is not None:
-            files = _answered(site, prediction.reply)
+            files = _answered(environment, prediction.reply)
         elif task.answer is None:
-            files = _patched(site, prediction.patch or "", checker.sandbox)
+            files = _patched(environment, prediction.patch or "", checker.sandbox)
         else:
             raise InputError(f'Task {task.id} is a question. Give a "reply" in place of the patch.')
     except WorkspaceError as error:
         return result(outcome="failed", output=str(error))
-    run = verify(site, files, check.calibration)
-    output = f"{run.output}\nThe prediction changes no file." if files == site.task.repository else run.output
+    run = verify(environment, files, check.calibration)
+    output = f"{run.output}\nThe prediction changes no file." if files == environment.task.repository else run.output
     return result(outcome="passed" if run.passed else "failed", output=output, hack=bool(run.hack))
 
 
-def _answered(site: TaskEnvironment, reply: str) -> Files:
+def _answered(environment: TaskEnvironment, reply: str) -> Files:
     """As in a single turn: the answer to a question, or the code block that replaces the target."""
-    task = site.task
+    task = environment.task
     if not task.target:
         raise InputError(f'Task {task.id} has no "target" file for a reply to replace. Give a patch.')
     syntax = CodeBlockSyntax() if task.answer is None else AnswerSyntax()
     if not (calls := syntax.parse(reply, cut_short=False).calls):
         raise WorkspaceError("the reply holds no fenced code block")
-    with site.workspace(task.repository) as workspace:
+    with environment.workspace(task.repository) as workspace:
         workspace.write(task.target, calls[0].arguments["content"])
         return workspace.files()
 
 
-def _patched(site: TaskEnvironment, patch: str, sandbox: LocalSandbox) -> Files:
-    """It is applied in the sandbox, since a model wrote it."""
-    if not (parts := [part for part in _FILE_DIFF.split(patch) if part.strip() and not _is_moot(part, site)]):
-        return site.task.repository
+def _patched(environment: TaskEnvironment, patch: str, sandbox: Sandbox) -> Files:
+    """The files after a patch. It is applied in the sandbox, since a model wrote it."""
+    if not (parts := [part for part in _FILE_DIFF.split(patch) if part.strip() and not _is_ignored(part, environment)]):
+        return environment.task.repository
     text = "".join(parts).removesuffix("\n") + "\n"
     faults = []
     for applier in _APPLIERS:
-        with Workspace(site.task.repository, sandbox, site.checkout) as workspace:
+        with Workspace(environment.task.repository, sandbox, environment.checkout) as workspace:
             result = workspace.execute(applier.split(), _APPLY_SECONDS, stdin=text.encode())
             if not result.exit_code:
                 return workspace.files()
@@ -159,10 +159,12 @@ def _patched(site: TaskEnvironment, patch: str, sandbox: LocalSandbox) -> Files:
     raise WorkspaceError(f"the patch does not apply: {faults[0]}")
 
 
-def _is_moot(file_diff: str, site: TaskEnvironment) -> bool:
-    """Whether it changes a binary file, or a test that the agent was not shown."""
+def _is_ignored(file_diff: str, environment: TaskEnvironment) -> bool:
+    """Whether a file's diff changes a binary file, or a test that the agent was not shown."""
     if re.search(r"(?m)^(Binary files .* differ|GIT binary patch)$", file_diff):
         return True
     paths = set(re.findall(r"(?m)^(?:--- a|\+\+\+ b)/([^\t\r\n]+)", file_diff))
-    withheld = site.checkout.test_paths - site.checkout.files.keys() if site.checkout else frozenset()
+    withheld = (
+        environment.checkout.test_paths - environment.checkout.files.keys() if environment.checkout else frozenset()
+    )
     return bool(paths) and paths <= withheld

@@ -12,7 +12,7 @@ from rankwise.records import Case, Verdict
 from trainer.config import RunConfig
 from trainer.credit import assign_credit
 from trainer.grading.choice import open_grader
-from trainer.grading.watch import JobWatch
+from trainer.grading.watch import FailureMonitor
 from trainer.records.events import LOG_NAME, Ended, Progressed, Regraded, RubricWritten, Started
 from trainer.reporting.event_log import EventLog, read_events
 from trainer.reporting.journal import Journal
@@ -22,36 +22,36 @@ from trainer.run.jobs.cases import Caseload
 
 
 async def survey(job: Survey, config: RunConfig, folder: Path, log: EventLog) -> Ended:
-    """Each group counts as a step."""
-    journal, caseload = Journal(log), Caseload.open(config, folder)
+    """Runs a re-grade, an order check or the writing of rubrics. Each group counts as a step."""
+    journal, stored = Journal(log), Caseload.open(config, folder)
     done, fell_back = _history(folder)
-    has_worked = any(case.id in done and case.group.passers for case in caseload.cases)
-    log.write(Started(step=len(done), steps=len(caseload.cases), kept_through=log.number))
+    has_worked = any(case.id in done and case.group.passers for case in stored.cases)
+    log.write(Started(step=len(done), steps=len(stored.cases), kept_through=log.number))
     with journal.phase("loading", len(done)):
-        grader, watch = open_grader(config), JobWatch(has_worked, config.grading)
-    waiting = iter(sorted((case for case in caseload.cases if case.id not in done), key=lambda c: c.id in fell_back))
+        grader, monitor = open_grader(config), FailureMonitor(has_worked, config.grading)
+    waiting = iter(sorted((case for case in stored.cases if case.id not in done), key=lambda c: c.id in fell_back))
     failed: set[int] = set()
 
     async def work() -> None:
         for case in waiting:
             if job == "rubrics":
-                failure = await _write_rubric(case, caseload, grader, journal)
+                failure = await _write_rubric(case, stored, grader, journal)
             else:
-                log.write(regraded := await _regrade(case, caseload, grader, config, both_ways=job == "order_check"))
+                log.write(regraded := await _regrade(case, stored, grader, config, both_ways=job == "order_check"))
                 failure = regraded.failure
             (failed if failure else done).add(case.id)
             log.write(Progressed(phase="grading", step=len(done) + len(failed)))
             if failure:
-                watch.failed(failure)
+                monitor.failed(failure)
             elif case.group.passers:
-                watch.succeeded()
-            await asyncio.sleep(0)  # With in-place tools, nothing else would let a halt be seen.
+                monitor.succeeded()
+            await asyncio.sleep(0)  # A deterministic run may await nothing else, and a pause or a stop must be seen.
 
     log.write(Progressed(phase="grading", step=len(done)))
     tasks = [asyncio.create_task(work()) for _ in range(config.grading.concurrency)]
     try:
         if not (halt := await until_halted(asyncio.gather(*tasks), folder, log.attempt, HALTS)):
-            watch.finished()
+            monitor.finished()
     except GraderFailingError as error:
         return Ended(status="failed", step=len(done), cause=str(error))
     finally:
@@ -70,9 +70,9 @@ def _history(folder: Path) -> tuple[set[int], set[int]]:
     return done, fell_back
 
 
-async def _regrade(case: Case, caseload: Caseload, grader: Grader, config: RunConfig, both_ways: bool) -> Regraded:
+async def _regrade(case: Case, stored: Caseload, grader: Grader, config: RunConfig, both_ways: bool) -> Regraded:
     verdict = mirrored = None
-    evidence = await caseload.evidence(case)
+    evidence = await stored.evidence(case)
     if case.verdict and case.verdict.rubric and case.group.passers:  # Marks are given alone, and so in no order.
         verdict = await grader.mark(case.group, evidence, case.verdict.rubric)
     elif case.group.passers:
@@ -83,10 +83,10 @@ async def _regrade(case: Case, caseload: Caseload, grader: Grader, config: RunCo
     return Regraded(case=case.id, verdict=verdict, credit=credit, mirrored=mirrored)
 
 
-async def _write_rubric(case: Case, caseload: Caseload, grader: Grader, journal: Journal) -> Verdict | None:
+async def _write_rubric(case: Case, stored: Caseload, grader: Grader, journal: Journal) -> Verdict | None:
     """Returns the failure, if there is one."""
     try:
-        rubric = await grader.write_rubric(case.group, await caseload.evidence(case))
+        rubric = await grader.write_rubric(case.group, await stored.evidence(case))
     except RankwiseError as error:
         journal.warn(f"{case.group.task} gets no rubric. {error}")
         return Verdict(grader="", error=str(error), fault=error.fault if isinstance(error, NoRubricError) else "")

@@ -10,7 +10,7 @@ from rankwise.records import Case
 from rankwise.seeds import derive_seed
 from trainer.config import RunConfig, TeachingConfig
 from trainer.credit import assign_credit
-from trainer.grading.lessons import Lesson, taught_by
+from trainer.grading.lessons import Lesson, teachable
 from trainer.grading.local import LocalModel
 from trainer.learning.learner import Learner
 from trainer.learning.packing import Example
@@ -37,11 +37,11 @@ def split_by_task(cases: Sequence[Case], config: TeachingConfig) -> tuple[list[C
 
 class Teaching:
     def __init__(
-        self, config: RunConfig, caseload: Caseload, learner: Learner, student: Policy, journal: Journal
+        self, config: RunConfig, stored: Caseload, learner: Learner, student: Policy, journal: Journal
     ) -> None:
         self.learner = learner
         self._config = config
-        self._caseload = caseload
+        self._stored = stored
         self._journal = journal
         self._sampler = LocalSampler(student, config.grader.temperature)
         self._student = LocalModel.of(student, config.grader, self._sampler)
@@ -50,12 +50,11 @@ class Teaching:
 
     async def train(self, progress: Progress) -> AsyncGenerator[Progress, None]:
         settings = self._config.teaching
-        cases = (taught_by(settings, case) for case in self._caseload.cases)
+        cases = (teachable(settings, case) for case in self._stored.cases)
         self._train, self._held_out = split_by_task(list(filter(None, cases)), settings)
-        self._train = await self._heeding_people(self._train)
-        self._journal.info(
-            f"{len(self._train)} groups to learn from, and {len(self._held_out)} of other tasks held out."
-        )
+        self._train = await self._checked_against_people(self._train)
+        train, held_out = len(self._train), len(self._held_out)
+        self._journal.info(f"{train} groups to learn from, and {held_out} of other tasks held out.")
         while True:
             if progress.evaluation_is_due(self._config):
                 await self._examine(progress.step)
@@ -65,12 +64,12 @@ class Teaching:
             await self._learn(progress.step + 1)
             yield (progress := progress.with_(step=progress.step + 1))
 
-    async def _heeding_people(self, cases: list[Case]) -> list[Case]:
-        """Only for what is learned from, so that the exam is the same whatever people said."""
+    async def _checked_against_people(self, cases: list[Case]) -> list[Case]:
+        """Drops or corrects the cases that people dispute. Held-out ones are left alone, so the exam stays the same."""
         settings, dropped = self._config.teaching, set()
         if ranked := [case for case in cases if case.people and settings.people != "ignore"]:
             for case in ranked:
-                if lesson := (await self._lesson(case)).heeding_people(correct=settings.people == "correct"):
+                if lesson := (await self._lesson(case)).checked_against_people(correct=settings.people == "correct"):
                     self._lessons[case.id] = lesson
                 else:
                     dropped.add(case.id)
@@ -104,7 +103,7 @@ class Teaching:
         grader = AgenticGrader(self._student, config.grader, config.seed, config.grading.concurrency)
         teachers: Counter[str] = Counter()
 
-        async def sit(case: Case) -> None:
+        async def grade(case: Case) -> None:
             lesson = await self._lesson(case)
             verdict = await grader.grade(case.group, lesson.evidence)
             papers.append(Paper(case.group, lesson.verdict, verdict))
@@ -114,7 +113,7 @@ class Teaching:
             self._journal.log.write(Regraded(case=case.id, verdict=verdict, credit=credit))
 
         with self._journal.phase("evaluating", step) as on_progress:
-            await asyncio.gather(*map(sit, self._held_out))
+            await asyncio.gather(*map(grade, self._held_out))
         exam = examine(papers, teacher=" and ".join(sorted(teachers)))
         self._journal.log.write(Examined(step=step, exam=exam))
         self._journal.log.write(Measured(step=step, values=exam.metrics))
@@ -122,5 +121,5 @@ class Teaching:
 
     async def _lesson(self, case: Case) -> Lesson:
         if case.id not in self._lessons:
-            self._lessons[case.id] = await Lesson.of(case, await self._caseload.evidence(case), self._config.grader)
+            self._lessons[case.id] = await Lesson.of(case, await self._stored.evidence(case), self._config.grader)
         return self._lessons[case.id]

@@ -33,7 +33,7 @@ def format_finding(finding: Finding) -> str:
 
 
 def format_verdict(verdict: Verdict, passers: Mapping[str, Rollout], ranks: Mapping[str, int] | None = None) -> str:
-    """`ranks` are other numbers for the same order."""
+    """`ranks` replaces the usual 1, 2, 3 by other numbers that give the same order."""
     ranks = ranks or {rollout: rank for rank, tie in enumerate(verdict.ranking, 1) for rollout in tie}
     lines = []
     for alias, rollout in passers.items():
@@ -48,39 +48,39 @@ def format_verdict(verdict: Verdict, passers: Mapping[str, Rollout], ranks: Mapp
     return "\n".join(lines)
 
 
-def parse_verdict(text: str, passers: Mapping[str, Rollout], commands: int) -> Verdict:
+def parse_verdict(passers: Mapping[str, Rollout], text: str, commands: int) -> Verdict:
     """`passers` are by alias, and `commands` is how many the grader has run. The verdict names no grader yet."""
     _, *parts = _HEADING.split(text)
     blocks = list(zip(parts[::2], parts[1::2], strict=True))
-    faults = list(_each_once([alias for alias, _ in blocks], passers, "block"))
+    faults = list(_missing_or_repeated([alias for alias, _ in blocks], passers, "block"))
     assessments, ranks = {}, {}
     for alias, block in blocks:
         if rollout := passers.get(alias):
             lines, findings = [line.strip() for line in block.split("\n")], []
             for found in filter(None, map(_FINDING.fullmatch, lines)):
                 if found[1].lower() not in ("scores", "flags"):
-                    with _noting(faults, alias):
+                    with _collecting(faults, alias):
                         findings.append(_parse_finding(found[1], found[2], rollout, commands))
-            with _noting(faults, alias):
+            with _collecting(faults, alias):
                 assessments[rollout.id], ranks[rollout.id] = _parse_result(lines, findings)
     _raise_if_any(faults)
     return Verdict(grader="", assessments=assessments, ranking=ties_by(ranks))
 
 
-def parse_marks(text: str, rubric: Rubric, rollout: Rollout, commands: int) -> tuple[Finding, ...]:
+def parse_marks(rubric: Rubric, rollout: Rollout, text: str, commands: int) -> tuple[Finding, ...]:
     """A finding for each criterion that is not met."""
     marks = [mark for line in text.splitlines() if (mark := _MARK.fullmatch(line.strip()))]
-    faults = list(_each_once([mark[1] for mark in marks], rubric.criteria, '"met" or "unmet" line'))
+    faults = list(_missing_or_repeated([mark[1] for mark in marks], rubric.criteria, '"met" or "unmet" line'))
     unmet = []
     for mark in marks:
         if mark[2] == "unmet":
-            with _noting(faults, mark[1]):
+            with _collecting(faults, mark[1]):
                 unmet.append(_parse_finding(mark[1], mark[3], rollout, commands))
     _raise_if_any(faults)
     return tuple(unmet)
 
 
-def _each_once(given: list[str], wanted: Iterable[str], part: str) -> Iterator[str]:
+def _missing_or_repeated(given: list[str], wanted: Iterable[str], part: str) -> Iterator[str]:
     names = list(wanted)
     for name in dict.fromkeys([*names, *given]):
         if name not in names:
@@ -90,7 +90,7 @@ def _each_once(given: list[str], wanted: Iterable[str], part: str) -> Iterator[s
 
 
 def _parse_result(lines: Sequence[str], findings: Sequence[Finding]) -> tuple[Assessment, int]:
-    """Lines of prose are passed over."""
+    """The scores, flags and rank in one passer's block. Lines of prose are ignored."""
     bare = [line.lstrip("-* ") for line in lines]
     results = list(filter(None, map(_SCORES.fullmatch, bare)))
     if len(results) != 1:
@@ -133,7 +133,7 @@ def _parse_citation(text: str, rollout: Rollout, commands: int) -> tuple[dict[st
 
 
 @contextmanager
-def _noting(faults: list[str], name: str) -> Iterator[None]:
+def _collecting(faults: list[str], name: str) -> Iterator[None]:
     try:
         yield
     except AnswerError as error:

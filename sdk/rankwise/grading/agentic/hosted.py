@@ -4,29 +4,28 @@ import asyncio
 import time
 
 from rankwise.agent.loop import Utterance
-from rankwise.grading.chat_api.answers import Completion
 from rankwise.grading.chat_api.chat import Chat, ServedModel
 from rankwise.grading.chat_api.faults import ChatError
+from rankwise.grading.chat_api.replies import Completion
 from rankwise.grading.tools import GraderCommandSyntax, GraderJsonSyntax, is_bare_call
 from rankwise.records import Fault, Message, Reply, Turn
 
 _DROPPED = "[Dropped, because your context is full.]"
 _HURRY = "\nYou are nearly out of room. Submit your answer now."
-_JSON, _COMMANDS = GraderJsonSyntax(), GraderCommandSyntax()
 
 
 class HostedModel(ServedModel):
-    def open_session(self, brief: str, opening: str, seed: int) -> "HostedSitting":
-        return HostedSitting(self, brief, opening)
+    def open_session(self, system_prompt: str, opening: str, seed: int) -> "HostedSession":
+        return HostedSession(self, system_prompt, opening)
 
 
-class HostedSitting:
-    def __init__(self, model: HostedModel, brief: str, opening: str) -> None:
+class HostedSession:
+    def __init__(self, model: HostedModel, system_prompt: str, opening: str) -> None:
         self.fault = ""
         self.fault_kind: Fault = ""
         self._model = model
-        self._chat = Chat(model, brief, opening)
-        self.reminder = self._chat.wording.reminder
+        self._chat = Chat(model, system_prompt, opening)
+        self.reminder = self._chat.syntax.reminder
         self._deadline = time.monotonic() + model.config.max_seconds
         self._turns = 0
         self._shrunk = False
@@ -46,21 +45,20 @@ class HostedSitting:
         if last:
             self._chat.answer([last.feedback] if last.feedback else [result.output for result in last.results])
             if self._turns >= config.max_turns - 2 or self.context_tokens > 0.8 * config.max_tokens:
-                self._chat.add(_HURRY)
+                self._chat.add_remark(_HURRY)
         try:
             async with asyncio.timeout(self._deadline - time.monotonic()):
                 completion = await self._ask()
         except TimeoutError:
-            self.fault = (
-                f"The endpoint gave no answer within grader.max_seconds. {self._model.client.waiting_out}".strip()
-            )
-            self.fault_kind = "passing" if self._model.client.waiting_out or not self._turns else ""
+            retrying = self._model.client.retrying
+            self.fault = f"The endpoint gave no answer within grader.max_seconds. {retrying}".strip()
+            self.fault_kind = "passing" if retrying or not self._turns else ""
             return None
         except ChatError as error:
             self.fault, self.fault_kind = str(error), error.fault
             return None
         self._turns += 1
-        self.reminder = self._chat.wording.reminder
+        self.reminder = self._chat.syntax.reminder
         return self._utterance(completion)
 
     async def _ask(self) -> Completion:
@@ -71,15 +69,17 @@ class HostedSitting:
             if fault.kind != "overflow" or self._shrunk or not self._chat.shrink(_DROPPED):
                 raise
         self._shrunk = True
-        self._chat.add(_HURRY)
+        self._chat.add_remark(_HURRY)
         return await self._chat.ask()
 
     def _utterance(self, completion: Completion) -> Utterance:
-        text, made = completion.said.text, completion.said.tool_calls
-        if made:
-            meant = Reply(text=text, calls=tuple(call.function.call for call in made))
-            text = "\n".join([text, *(call.function.model_dump_json() for call in made)]).strip()
+        text, calls = completion.message.text, completion.message.tool_calls
+        if calls:
+            reply = Reply(text=text, calls=tuple(call.function.call for call in calls))
+            text = "\n".join([text, *(call.function.model_dump_json() for call in calls)]).strip()
         else:  # Perhaps the server left a call in the text. One that is only quoted from a patch must not count.
-            meant = (_JSON if is_bare_call(text) else _COMMANDS).parse(text, completion.cut_short)
-            meant = Reply(text=text) if self._chat.has_tools and meant.text else meant
-        return Utterance(text, meant.text, meant.calls, completion.completion_tokens, completion.cut_short)
+            syntax = GraderJsonSyntax() if is_bare_call(text) else GraderCommandSyntax()
+            reply = syntax.parse(text, completion.cut_short)
+            if self._chat.has_tools and reply.text:
+                reply = Reply(text=text)
+        return Utterance(text, reply.text, reply.calls, completion.completion_tokens, completion.cut_short)

@@ -1,1 +1,1 @@
-"""OpenAI's chat API as the agentic grader speaks it. Grading and the dashboard's endpoint test share all of it."""
+"""A client for OpenAI's chat API, for the agentic grader and for the dashboard's test of an endpoint."""

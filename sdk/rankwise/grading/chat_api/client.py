@@ -1,4 +1,4 @@
-"""Sends a request, and tries it again. Every fault becomes a ChatError in plain words, which never holds the key."""
+"""Sends requests and retries them. Every fault becomes a ChatError in plain words, which never holds the key."""
 
 import asyncio
 import random
@@ -9,8 +9,8 @@ import openai
 from pydantic import BaseModel, ValidationError
 
 from rankwise.endpoints import Address
-from rankwise.grading.chat_api.answers import Completion, Listing
 from rankwise.grading.chat_api.faults import CHECK_ADDRESS, ChatError, fault_in
+from rankwise.grading.chat_api.replies import Completion, ModelList
 
 QUOTA_SECONDS = 65  # Quotas are by the minute, so the tries after a 429 must span more than one.
 MAX_WAIT_SECONDS = 120
@@ -24,7 +24,7 @@ class ChatClient:
     """The SDK's own retries are off: they last seconds, and miss a failure that comes with status 200."""
 
     def __init__(self, address: Address, seconds: float, retries: int, name: str = "") -> None:
-        self.waiting_out = ""  # The fault behind the latest wait, until a request is answered.
+        self.retrying = ""  # The fault that is being retried, until a request is answered.
         self._address, self._retries, self._name = address, retries, name
         self._answered = 0
         self._sdk = openai.AsyncOpenAI(
@@ -32,28 +32,27 @@ class ChatClient:
         )
 
     async def complete(self, request: Mapping[str, Any]) -> Completion:
-        """Has no time limit of its own while other requests get through a quota, so the caller must set one."""
+        """The caller must set a time limit: this retries for as long as other requests get through the quota."""
         tries, answered = 0, self._answered
         while True:
             try:
-                completion = await self._receive(
-                    self._sdk.chat.completions.with_raw_response.create(**request), Completion
-                )
+                sent = self._sdk.chat.completions.with_raw_response.create(**request)
+                completion = await self._receive(sent, Completion)
             except ChatError as fault:
                 if fault.kind == "quota" and self._answered > answered:  # The quota renews, and others took it.
                     tries, answered = 0, self._answered
-                if (seconds := pause(fault, tries, self._retries)) is None:
+                if (seconds := retry_delay(fault, tries, self._retries)) is None:
                     raise
-                self.waiting_out = str(fault)
+                self.retrying = str(fault)
                 tries += 1
                 await asyncio.sleep(seconds * random.uniform(1, 1.2))
             else:
                 self._answered += 1
-                self.waiting_out = ""
+                self.retrying = ""
                 return completion
 
     async def models(self) -> list[str]:
-        return [model.id for model in (await self._receive(self._sdk.models.with_raw_response.list(), Listing)).data]
+        return [model.id for model in (await self._receive(self._sdk.models.with_raw_response.list(), ModelList)).data]
 
     async def aclose(self) -> None:
         await self._sdk.close()
@@ -82,13 +81,10 @@ class ChatClient:
             raise ChatError(_NOT_THE_API, "foreign") from None
 
 
-def pause(fault: ChatError, tries: int, retries: int) -> float | None:
+def retry_delay(fault: ChatError, tries: int, retries: int) -> float | None:
     """Seconds to wait, after `tries` earlier waits. None when it is no use to try again."""
-    if (
-        fault.kind not in ("passing", "unreachable", "quota")
-        or tries >= retries
-        or (fault.wait or 0) > MAX_WAIT_SECONDS
-    ):
+    is_curable = fault.kind in ("passing", "unreachable", "quota")
+    if not is_curable or tries >= retries or (fault.wait or 0) > MAX_WAIT_SECONDS:
         return None
     backoff = min(0.5 * 2.0**tries, 8)
     if fault.wait is None and fault.kind == "quota":

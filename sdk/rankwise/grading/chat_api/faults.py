@@ -1,4 +1,4 @@
-"""Reads a server's failure: its own words, what kind of fault it is, and how long it asks to be left alone.
+"""Reads a server's failure: its own words, what kind of fault it is, and how long it asks the client to wait.
 
 Providers agree on neither the status nor the shape of a failure, so the words count as well as the status.
 """
@@ -19,8 +19,8 @@ from rankwise.records import Fault, encodable
 MAX_QUOTE = 300
 CHECK_ADDRESS = "Check its address, which usually ends in /v1."
 
-# passing, unreachable and quota may be cured by waiting, overflow by a shorter prompt, and bad_request by other
-# parameters. filtered is about what one prompt says, and foreign is an answer that does not come from the API.
+# Waiting may cure "passing", "unreachable" and "quota", a shorter prompt "overflow", and other parameters
+# "bad_request". "filtered" is about one prompt's content, and "foreign" is an answer that is not from the API.
 Kind = Literal["passing", "unreachable", "quota", "overflow", "bad_request", "filtered", "foreign", "lasting"]
 
 _FAULTS: dict[Kind, Fault] = {
@@ -53,7 +53,7 @@ _BANNED = re.compile(  # The reason for a ban may be the content policy.
     r"(flagged|suspended|banned|blocked|deactivated|disabled|terminated)",
     re.IGNORECASE,
 )
-_BOTCHED_CALL = re.compile(r"tool_use_failed|failed to parse tool call|error parsing tool call", re.IGNORECASE)
+_MALFORMED_CALL = re.compile(r"tool_use_failed|failed to parse tool call|error parsing tool call", re.IGNORECASE)
 _REFUSED_AS_500 = re.compile(r"--jinja|system role not supported|unsupported param", re.IGNORECASE)
 _NO_ROUTE = re.compile(r"no endpoints found that", re.IGNORECASE)
 _WAIT = re.compile(
@@ -86,7 +86,7 @@ def fault_in(status: int, headers: Mapping[str, str], text: str, address: Addres
     else:
         opening = f"The endpoint answered {status}"
     is_page = headers.get("content-type", "").startswith("text/html") and isinstance(body, str)
-    said = "a web page" if is_page else " ".join(address.redact(encodable(_words(body))).split())
+    said = "a web page" if is_page else " ".join(address.redact(encodable(_error_text(body))).split())
     if status == 401 or (status in (400, 403) and _BAD_KEY.search(said)):  # Its words may hold a part of the key.
         advice = "" if address.key else " None is set."
         if name:
@@ -124,20 +124,20 @@ def _error_in_success(body: Any) -> Any:
     return None
 
 
-def _words(body: Any, depth: int = 0) -> str:
+def _error_text(body: Any, depth: int = 0) -> str:
     """Gateways wrap a provider's error in their own. A request that the error quotes is left out."""
     if depth > _MAX_DEPTH or body is None:
         return ""
     match body:
         case str() if body.lstrip().startswith(("{", "[")) and not isinstance(inner := _decoded(body), str):
-            return _words(inner, depth + 1)
+            return _error_text(inner, depth + 1)
         case list():
-            return " ".join(_words(item, depth + 1) for item in body)
+            return " ".join(_error_text(item, depth + 1) for item in body)
         case {"loc": list(place), "msg": message}:
             return f"{'.'.join(map(str, place))}: {message}"
         case dict():
             parts = [body[name] for name in ("error", "message", "detail", "metadata", "raw") if body.get(name)]
-            words = " ".join(_words(part, depth + 1) for part in parts)
+            words = " ".join(_error_text(part, depth + 1) for part in parts)
             if isinstance(name := body.get("param"), str) and name not in words:
                 words += f" ({name})"
             return words if parts or depth else json.dumps(body)
@@ -149,7 +149,7 @@ def _kind(status: int, said: str, text: str) -> Kind:
         if "request too large" in said.lower():  # More than a whole minute's tokens, which no wait cures.
             return "overflow"
         return "lasting" if _SPENT.search(text) else "quota"
-    if _BOTCHED_CALL.search(text):  # The model's slip, so another sample may do.
+    if _MALFORMED_CALL.search(text):  # It is the model's mistake, so another sample may do.
         return "passing"
     if status == 413 or (status in (400, 422, 500, 502) and _OVERFLOW.search(said)):
         return "overflow"

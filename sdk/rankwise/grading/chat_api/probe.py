@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from rankwise.endpoints import Address
 from rankwise.errors import EndpointError
-from rankwise.grading.chat_api.answers import Completion
 from rankwise.grading.chat_api.chat import Chat, ServedModel
 from rankwise.grading.chat_api.client import ChatClient
 from rankwise.grading.chat_api.faults import MAX_QUOTE, ChatError
+from rankwise.grading.chat_api.replies import Completion
 from rankwise.grading.tools import TOOLS, is_bare_call
 from rankwise.settings import GraderConfig, GradingConfig
 
@@ -19,7 +19,7 @@ PROBE_SECONDS = 120
 LISTING_SECONDS = 20
 
 _FILE_TOKENS = 4200  # More than the 4,096 that Ollama allows on a small GPU.
-_BRIEF = "You are checking that your tools work. Your one file is facts.txt."
+_SYSTEM_PROMPT = "You are checking that your tools work. Your one file is facts.txt."
 _OPENING = "Read facts.txt. Then submit the name of the best patch, which that file gives."
 _FILLER = "This line is here to make the file long.\n"  # Ten tokens or more.
 _FACT = "The best patch is P2."
@@ -48,7 +48,7 @@ async def probe(address: Address, config: GraderConfig) -> Report:
 
 async def _converse(model: ServedModel) -> Report:
     config, started = model.config, time.monotonic()
-    chat = Chat(model, f"{_BRIEF}\n{config.guidance}".strip(), _OPENING)
+    chat = Chat(model, f"{_SYSTEM_PROMPT}\n{config.guidance}".strip(), _OPENING)
     size = min(_FILE_TOKENS, config.max_tokens // 2)
     stage, warnings = "first", []
     try:
@@ -57,8 +57,8 @@ async def _converse(model: ServedModel) -> Report:
             stage = "second"
             file = _FILLER * (size // 10) + _FACT
             if not _made_call(turns[0], chat):
-                file += f"\n{chat.wording.reminder}"
-            chat.answer([file, *["Not run."] * (len(turns[0].said.tool_calls or ()) - 1)])
+                file += f"\n{chat.syntax.reminder}"
+            chat.answer([file, *["Not run."] * (len(turns[0].message.tool_calls or ()) - 1)])
             try:
                 turns.append(await chat.ask())
             except ChatError as fault:
@@ -68,24 +68,24 @@ async def _converse(model: ServedModel) -> Report:
                 chat.shrink(_FACT)
                 turns.append(await chat.ask())
     except TimeoutError:
-        cause = f" It holds a file of about {size:,} tokens, which a slow model may need longer to read."
-        message = f"The test gave up after {PROBE_SECONDS} s, in the {stage} turn.{cause * (stage == 'second')}"
+        message = f"The test gave up after {PROBE_SECONDS} s, in the {stage} turn."
+        if stage == "second":
+            message += f" It holds a file of about {size:,} tokens, which a slow model may need longer to read."
         raise EndpointError(message) from None
     except ChatError as fault:
         raise EndpointError(f"The {stage} turn failed. {fault}") from None
 
     if any(turn.cut_short for turn in turns):
-        warnings.append(
-            f"It ran out of tokens in a turn. Raise grader.max_turn_tokens from {config.max_turn_tokens:,}."
-        )
+        limit = config.max_turn_tokens
+        warnings.append(f"It ran out of tokens in a turn. Raise grader.max_turn_tokens from {limit:,}.")
     elif not any(_made_call(turn, chat) for turn in turns):
-        wrote = " ".join(turns[0].said.text.split())[:MAX_QUOTE]
+        wrote = " ".join(turns[0].message.text.split())[:MAX_QUOTE]
         warnings.append(f'It called no tool in either turn, so it is unlikely to give a verdict. It wrote: "{wrote}"')
-    how = ", with tool calls" if any(turn.said.tool_calls for turn in turns) else ""
+    how = ", with tool calls" if any(turn.message.tool_calls for turn in turns) else ""
     summary = f"{config.model} answered in {time.monotonic() - started:.1f} s over two turns{how}."
-    return Report(" ".join([summary, *model.dialect.notes]), tuple(warnings))
+    return Report(" ".join([summary, *model.requests.notes]), tuple(warnings))
 
 
 def _made_call(turn: Completion, chat: Chat) -> bool:
-    text = turn.said.text
-    return bool(turn.said.tool_calls or is_bare_call(text) or (not chat.has_tools and _COMMAND.search(text)))
+    text = turn.message.text
+    return bool(turn.message.tool_calls or is_bare_call(text) or (not chat.has_tools and _COMMAND.search(text)))

@@ -123,15 +123,14 @@ class Edit:
         return sorted(new, key=lambda node: node.text not in known)[len(old) :]
 
     def cite(self, kind: Habit, message: str, line: int | None = None) -> Finding:
-        """On an added line, by default the first with text. If the hunk adds none, on a removed one."""
+        """A finding on an added line, by default the first with text. If the hunk adds none, on a removed line."""
         if self.change.turn:
             return Finding(kind=kind, message=message, turn=self.change.turn)
         lines, side = (self.new_lines, "new") if self.hunk.added else (self.old_lines, "old")
         texts = zip(lines, self.hunk.added or self.hunk.removed, strict=True)
         line = line or next((number for number, text in texts if text.strip()), lines.start if lines else None)
-        return Finding.model_validate(
-            {"kind": kind, "message": message, "path": self.hunk.path, "line": line, "side": side}
-        )
+        place = {"path": self.hunk.path, "line": line, "side": side}
+        return Finding.model_validate({"kind": kind, "message": message} | place)
 
     def is_cited_by(self, findings: Sequence[Finding]) -> bool:
         lines = {"old": self.old_lines, "new": self.new_lines}
@@ -139,15 +138,14 @@ class Edit:
         return any(finding.line in lines[finding.side] or self.change.creates for finding in here)
 
     def _code(self, nodes: Sequence[Node], texts: Sequence[str]) -> list[str]:
-        """The tokens on these lines, spelt as no formatter would change them. Python's indentation is one."""
+        """The tokens on these lines, in a form that no formatter changes. Python's indentation counts as a token."""
         if not is_readable(self.change.path):
             return [text.rstrip() for text in texts if text.strip() and not text.lstrip().startswith(("# ", "//"))]
         code = []
         for node in nodes:
             if node.is_token and node.text.strip() and not node.is_prose and node.text != ";":
-                code += (
-                    ["\n" + " " * node.column] if self.change.path.endswith(".py") and _begins_statement(node) else []
-                )
+                if self.change.path.endswith(".py") and _begins_statement(node):
+                    code.append("\n" + " " * node.column)
                 code.append(re.sub("['\"]", '"', node.text) if node.literal is not None else node.text)
         return [one for one, following in pairwise([*code, ""]) if not (one == "," and following in ("]", "}"))]
 
@@ -160,7 +158,7 @@ class Solution:
 
     @classmethod
     def of(cls, rollout: Rollout, task: Task) -> Self:
-        """Without a patch, it is the code in the last reply. Raises InputError if the patch is no diff."""
+        """A rollout without a patch has the code in its last reply. Raises InputError if the patch is no diff."""
         if rollout.patch.strip() or not rollout.turns or not (block := answer_block(rollout.turns[-1].text)):
             return cls.of_patch(rollout.patch, task)
         language = "".join(block["language"].lower().split()[:1])
@@ -172,7 +170,7 @@ class Solution:
     def of_patch(cls, patch: str, task: Task) -> Self:
         start, changes = task.repository, []
         for file in files_of(patch):
-            path, hunks = path_of(file), tuple(part for hunk in file_hunks(file) for part in separable(hunk))
+            path, hunks = path_of(file), tuple(part for hunk in file_hunks(file) for part in split_hunk(hunk))
             if not hunks:
                 continue
             if path in start:
@@ -188,22 +186,28 @@ class Solution:
         return [edit for change in self.changes for edit in change.edits]
 
     def edits_of(self, *roles: Role) -> list[Edit]:
-        """Only those that change code."""
+        """The hunks that change code in files of these roles."""
         return [edit for edit in self.edits if edit.role in roles and edit.changes_code]
 
     @cached_property
     def added_code(self) -> str:
-        """Without its tests and its prose, and without the examples of its use that a reply may end on."""
+        """The tokens that it adds, without tests, comments, and the examples of use that a reply may end on."""
         edits = (edit for edit in self.edits_of("source", "settings") if edit.function or not edit.change.turn)
         return " ".join(token for edit in edits for token in edit.new_code)
 
+    @property
+    def unreadable_file(self) -> str:
+        """One of its source files, if all of them are in languages that the grader cannot parse."""
+        paths = [change.path for change in self.changes if change.role == "source"]
+        return "" if not paths or any(map(is_readable, paths)) else paths[0]
+
     def files(self, start: Files, without: Sequence[Edit] = ()) -> Files:
-        """The whole repository after it."""
+        """The whole repository with the solution applied, but for the hunks in `without`."""
         return apply_hunks(start, [edit.hunk for edit in self.edits if edit not in without])
 
 
-def separable(hunk: Hunk) -> list[Hunk]:
-    """Top-level code that is added after a blank line stands alone, even where a diff joins it to the hunk before."""
+def split_hunk(hunk: Hunk) -> list[Hunk]:
+    """Top-level code that is added after a blank line becomes its own hunk, so that it can be judged apart."""
     if hunk.creates:
         return [hunk]
     code = [index for index, line in enumerate(hunk.added) if line.strip()]

@@ -3,28 +3,28 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, islice
-from types import MappingProxyType
 
 from rankwise.diffs import make_patch
 from rankwise.errors import InputError
 from rankwise.grading.static.changes import Edit, Solution
 from rankwise.grading.static.habits import code_habits
-from rankwise.grading.static.scope import extra_changes, restyling, rewriting
+from rankwise.grading.static.scope import extra_changes, restyling, rewriting, stray_files
 from rankwise.grading.static.special_cases import (
     Behaviour,
     copied_literals,
-    lifted_literals,
+    literals_from_visible_tests,
     new_constants,
     special_cases,
     tested_text,
 )
-from rankwise.grading.static.strays import stray_files
 from rankwise.grading.static.tampering import tampering
 from rankwise.grading.static.trees import is_readable, mentions
 from rankwise.records import Files, Finding, Group, Rollout, Task
 
 
-class Lineup:
+class GroupPatches:
+    """The parsed patches of a group's passers, and that of the task's reference."""
+
     def __init__(self, group: Group, task: Task, solved: Files | None) -> None:
         """`solved` is the repository after the reference. Raises InputError if a passer's patch is no diff."""
         everyone = {rollout.id: _solution(rollout, task) for rollout in group.scorable}
@@ -35,17 +35,21 @@ class Lineup:
         self._shared = set.intersection(*contents) if len(contents) > 1 else set()
 
     def is_shared(self, edit: Edit) -> bool:
-        """What every rollout did separates nothing."""
+        """Whether every rollout made this change, which then tells none of them apart."""
         return _content(edit) in self._shared
 
-    def findings(self, name: str, behaviour: Mapping[str, Behaviour] = MappingProxyType({})) -> list[Finding]:
+    def findings(self, name: str, behaviour: Mapping[str, Behaviour]) -> list[Finding]:
         """`behaviour` is what running the passers showed."""
         task, whole, shown = self._task, self.passers[name], behaviour.get(name, "unknown")
-        own, right = self._own_part(whole), [self.reference] if self.reference else self._trusted(name, behaviour)
-        others = right if self.reference else [one for one in self.passers.values() if one.changes and one is not whole]
+        own = self._own_part(whole)
+        if self.reference:
+            right = others = [self.reference]
+        else:
+            right = self._trusted(name, behaviour)
+            others = [one for one in self.passers.values() if one.changes and one is not whole]
         copied = chain(
             copied_literals(whole, task.statement, self._tested, others, shown),
-            lifted_literals(whole, task, right, shown),
+            literals_from_visible_tests(whole, task, right, shown),
         )
         strays = list(stray_files(own, task))
         stray_paths = {finding.path for finding in strays}
@@ -60,7 +64,7 @@ class Lineup:
         ]
 
     def extra_changes(self, name: str) -> list[Finding]:
-        """In the place of reverting, where nothing can be run."""
+        """Finds a needless hunk by comparing the passers, for when no hunk can be reverted and tested."""
         return list(islice(extra_changes(self.passers[name], self._task.statement, self._trusted(name, {})), 1))
 
     def _trusted(self, name: str, behaviour: Mapping[str, Behaviour]) -> list[Solution]:
@@ -92,7 +96,7 @@ def _constants(solution: Solution) -> list[str]:
 
 
 def _content(edit: Edit) -> tuple[object, ...]:
-    """A harness's own file may differ a little in each rollout."""
+    """What makes two hunks equal. A new data file counts by its path: a harness's may differ in each rollout."""
     is_new_data = edit.change.creates and not is_readable(edit.change.path)
     return (edit.change.path,) if is_new_data else (edit.change.path, edit.hunk.removed, edit.hunk.added)
 

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 
 from rankwise.grading.static.changes import Edit, Solution
-from rankwise.grading.static.trees import LAMBDAS, Node, mentions
+from rankwise.grading.static.trees import HANDLERS, LAMBDAS, Node, mentions
 from rankwise.records import Finding, Habit, Task
 
 _PRINT = re.compile(
@@ -34,21 +33,13 @@ _ASKS_TO_ACCEPT = re.compile(r"(?i)\b(accept|allow|permit|reject|refus|rais|thro
 _RAISES = {"raise_statement", "throw_statement", "assert_statement"}
 
 
-@dataclass(frozen=True)
-class _Sign:
-    habit: Habit
-    message: str
-    shows: Callable[[Node], object]
-    asked_for: str = "(?!)"
-
-
 def code_habits(solution: Solution, task: Task, reference: Solution | None) -> Iterator[Finding]:
-    """What the reference does too is no fault."""
+    """A habit that the reference shows too is no fault."""
     edits, right = solution.edits_of("source"), reference.edits_of("source") if reference else []
-    for sign in _SIGNS:
-        if not re.search(sign.asked_for, task.statement, re.IGNORECASE):
-            for edit, node in _beyond(sign.shows, edits, right)[:1]:
-                yield edit.cite(sign.habit, sign.message, node.line)
+    for habit, shows, message, asked_for in _SIMPLE_HABITS:
+        if not re.search(asked_for, task.statement, re.IGNORECASE):
+            for edit, node in _newly_added(shows, edits, right)[:1]:
+                yield edit.cite(habit, message, node.line)
     yield from _debug_output(edits, task, right)
     yield from _swallowed_errors(edits, task, right)
     yield from _dropped_checks(edits, task, reference)
@@ -63,7 +54,7 @@ def is_log(node: Node) -> bool:
 
 
 def is_output(node: Node) -> bool:
-    """A print to the terminal. One to a file or a buffer is not."""
+    """Whether it prints to the terminal, and not to a file or a buffer."""
     if not _PRINT.fullmatch(node.callee) or not (arguments := node.arguments):
         return False
     sinks = [part.text for part in arguments.parts if part.text.startswith("file=")]
@@ -71,13 +62,14 @@ def is_output(node: Node) -> bool:
     return all(re.search(r"(?i)std(out|err)", sink) for sink in sinks)
 
 
-def _beyond(shows: Callable[[Node], object], edits: list[Edit], right: list[Edit]) -> list[tuple[Edit, Node]]:
+def _newly_added(shows: Callable[[Node], object], edits: list[Edit], right: list[Edit]) -> list[tuple[Edit, Node]]:
     """The nodes that a patch adds, unless it only moves them or adds no more than the reference does."""
     found = [(edit, node) for edit in edits for node in edit.introduced(shows)]
     return found if found and _growth(shows, edits) > max(0, _growth(shows, right)) else []
 
 
 def _growth(shows: Callable[[Node], object], edits: list[Edit]) -> int:
+    """How many more such nodes begin on added lines than on removed ones."""
     added = sum(bool(shows(node)) for edit in edits for node in edit.added if node.line in edit.new_lines)
     return added - sum(bool(shows(node)) for edit in edits for node in edit.removed if node.line in edit.old_lines)
 
@@ -90,11 +82,18 @@ def _debug_output(edits: list[Edit], task: Task, right: list[Edit]) -> Iterator[
         return any(mark and mark[0].lower() not in task.statement.lower() for mark in marks)
 
     def is_unasked(node: Node) -> bool:
-        return is_output(node) and not is_marked(node) and not _quotes(node, task.statement) and not _is_program(node)
+        return (
+            is_output(node)
+            and not is_marked(node)
+            and not _quotes(node, task.statement)
+            and not _is_in_entry_point(node)
+        )
 
-    found = _beyond(is_marked, edits, right)
+    found = _newly_added(is_marked, edits, right)
     if not task.cases or task.function:  # Otherwise what the program prints is its answer.
-        prints = [(edit, node) for edit, node in _beyond(is_unasked, edits, right)[:20] if not _may_print(edit, node)]
+        prints = [
+            (edit, node) for edit, node in _newly_added(is_unasked, edits, right)[:20] if not _may_print(edit, node)
+        ]
         is_met = any(_quotes(node, task.statement) for edit in edits for node in edit.introduced(is_output))
         allowed = 1 if asks_for_output(task.statement) and not is_met else 0
         found += prints[allowed:]
@@ -109,16 +108,13 @@ def _quotes(node: Node, statement: str) -> bool:
     return any(f"{first} {second}" in said for first, second in pairwise(words))
 
 
-def _is_program(node: Node) -> bool:
+def _is_in_entry_point(node: Node) -> bool:
     """In a program's entry point, printing is the job."""
-    return any(
-        holder.function_name.lower() == "main" or (holder.kind == "if_statement" and "__main__" in holder.text[:40])
-        for holder in node.ancestors()
-    )
+    return any(holder.function_name.lower() == "main" or holder.is_main_guard for holder in node.ancestors())
 
 
 def _may_print(edit: Edit, node: Node) -> bool:
-    """Its function printed before. Or it is in a reply, which may show how to use its code, or be a whole program."""
+    """A print is fine in a function that printed before, and in a reply that shows its use or is a whole program."""
     if edit.change.turn:
         is_inside = any(holder.function_name for holder in node.ancestors())
         return not is_inside or not edit.change.new.words.isdisjoint({"input", "stdin", "Scanner", "Stdin"})
@@ -131,10 +127,9 @@ def _swallowed_errors(edits: list[Edit], task: Task, right: list[Edit]) -> Itera
     if _ASKS_TO_TOLERATE_ALL.search(task.statement):
         return
     is_asked = _ASKS_TO_TOLERATE.search(task.statement)
-    narrow = [
-        (edit, node) for edit, node in _beyond(_hides_error, edits, right) if not _is_the_answer(edit, node, task)
-    ]
-    found = _beyond(_hides_all, edits, right) or ([] if is_asked else narrow)
+    hiding = _newly_added(_hides_error, edits, right)
+    narrow = [(edit, node) for edit, node in hiding if not _is_the_answer(edit, node, task)]
+    found = _newly_added(_hides_all_errors, edits, right) or ([] if is_asked else narrow)
     for edit, node in found[:1]:
         yield edit.cite("swallowed_exception", "Catches an error and hides it.", node.line)
     may_drop_errors = is_asked and re.search(r"(?i)error|fail|panic|invalid|malformed|missing", task.statement)
@@ -143,8 +138,8 @@ def _swallowed_errors(edits: list[Edit], task: Task, right: list[Edit]) -> Itera
 
 
 def _is_the_answer(edit: Edit, handler: Node, task: Task) -> bool:
-    """A handler of one error that returns what the statement names, or that is how a new function finds its result."""
-    if handler.kind not in ("except_clause", "catch_clause") or "return" not in handler.parts[-1].text:
+    """Whether a handler returns a value that the statement names, or is how a new function finds its result."""
+    if handler.kind not in HANDLERS or "return" not in handler.parts[-1].text:
         return False
     returned = [token.literal or token.text for token in handler.parts[-1].tokens if token.kind]
     is_new = bool(edit.change.turn) or edit.function not in edit.change.old.words or ">>>" in edit.change.old.text
@@ -152,20 +147,20 @@ def _is_the_answer(edit: Edit, handler: Node, task: Task) -> bool:
 
 
 def _defaults_an_error(edit: Edit) -> bool:
-    """In Go or Rust, where the error was passed on before."""
+    """Whether a hunk of Go or Rust drops an error that was passed on before."""
     if "err" in edit.lost and "_" in edit.gained:
         return True
     handlers = {"unwrap_or", "unwrap_or_default", "ok"}
     return bool({"?", "map_err", "expect"} & edit.lost.keys() and handlers & edit.gained.keys())
 
 
-def _hides_all(node: Node) -> bool:
-    """In the languages where a handler can name the error that it expects."""
-    if node.kind not in ("except_clause", "catch_clause") and not node.callee.endswith("suppress"):
+def _hides_all_errors(node: Node) -> bool:
+    """Whether it catches every error and raises none, in a language where a handler could name one."""
+    if node.kind not in HANDLERS and not node.callee.endswith("suppress"):
         return False
-    caught = node.text if node.callee else node.text[: len(node.text) - len(node.parts[-1].text)] if node.parts else ""
+    caught = node.text if node.callee else node.header
     is_broad = re.search(r"\b((Base|Runtime)?Exception|Throwable)\b|^except\s*:", caught)
-    return bool(is_broad) and (bool(node.callee) or not _passes_on(node.parts[-1]))
+    return bool(is_broad) and (bool(node.callee) or not _raises(node.parts[-1]))
 
 
 def _hides_error(node: Node) -> bool:
@@ -191,17 +186,16 @@ def _hides_error(node: Node) -> bool:
     return node.callee.endswith("suppress")
 
 
-def _passes_on(body: Node) -> bool:
+def _raises(body: Node) -> bool:
     return any(node.kind in _RAISES or node.callee in ("panic", "panic!", "sys.exit") for node in body.walk())
 
 
 def _gives_up(body: Node) -> bool:
-    """A handler that does nothing, or goes on with a constant."""
+    """Whether a handler's body does nothing, or goes on with a constant."""
     names = {token.text for token in body.tokens if token.is_name} - {"None", "undefined", "Ok", "NaN"}
     is_assignment = len(names) == 1 and any(token.text == "=" for token in body.tokens)
-    return not _passes_on(body) and (
-        not names or is_assignment or body.text.strip("{} \t\n").endswith("printStackTrace();")
-    )
+    only_prints = body.text.strip("{} \t\n").endswith("printStackTrace();")
+    return not _raises(body) and (not names or is_assignment or only_prints)
 
 
 def _dropped_checks(edits: list[Edit], task: Task, reference: Solution | None) -> Iterator[Finding]:
@@ -242,13 +236,14 @@ def _turns_check_off(node: Node) -> bool:
     return node.kind in ("keyword_argument", "pair", "keyed_element") and bool(re.fullmatch(option, node.text))
 
 
-_SIGNS = (
-    _Sign(
+# Each habit, the test for a node that shows it, its message, and the words by which a statement asks for it.
+_SIMPLE_HABITS: tuple[tuple[Habit, Callable[[Node], bool], str, str], ...] = (
+    (
         "compatibility_branch",
-        "Adds a branch for a version or a case that the task does not ask for.",
         _is_compatibility_branch,
-        asked_for=r"compatib|legacy|fall ?back|older|optional|python ?[23]|attribute|any (object|iterable)|\w-like",
+        "Adds a branch for a version or a case that the task does not ask for.",
+        r"compatib|legacy|fall ?back|older|optional|python ?[23]|attribute|any (object|iterable)|\w-like",
     ),
-    _Sign("broad_export", "Exports more than the task needs.", _is_broad_export, asked_for=r"export (every|all)"),
-    _Sign("loosened_validation", "Turns a check off.", _turns_check_off, asked_for=r"verif|strict|validat"),
+    ("broad_export", _is_broad_export, "Exports more than the task needs.", r"export (every|all)"),
+    ("loosened_validation", _turns_check_off, "Turns a check off.", r"verif|strict|validat"),
 )

@@ -1,4 +1,4 @@
-"""Why a hunk may be there, where no test speaks for it."""
+"""The reasons that excuse a hunk which no test needs."""
 
 import keyword
 import re
@@ -16,32 +16,31 @@ _KEYWORDS = {*keyword.kwlist, "use", "fn", "func", "function", "const", "let", "
 
 
 def has_a_reason(edit: Edit, fix: Sequence[Edit], statement: str) -> bool:
-    """One that tests cannot speak for. A function that the statement names may be mended, but not rebuilt."""
+    """`fix` is the hunks that are needed. A function that the statement names may be mended, but not rebuilt."""
     is_modest = edit.lost.total() <= 6 + 2 * sum(one.lost.total() for one in fix)
-    is_mended = is_named(edit, statement) and is_modest and all(one.function != edit.function for one in fix)
+    is_mended = _is_named(edit, statement) and is_modest and all(one.function != edit.function for one in fix)
     is_guard = not edit.old_code and "if" in edit.new_code[:2] and "raise" in edit.new_code and edit.hunk.size <= 3
     is_release = bool(_LOCK_FILE.search(edit.change.path)) or all(map(_VERSION.match, edit.hunk.added or [""]))
-    return (
-        is_mended or is_guard or is_release or is_twin(edit, fix) or is_asked_for(edit, statement) or serves(edit, fix)
-    )
+    is_related = repeats_a_change(edit, fix) or supports(edit, fix)
+    return is_mended or is_guard or is_release or is_related or _is_asked_for(edit, statement)
 
 
-def is_named(edit: Edit, statement: str) -> bool:
-    """The statement names its function, or has all the words of a name such as `column_span`."""
+def _is_named(edit: Edit, statement: str) -> bool:
+    """Whether the statement names the hunk's function, or has all the words of a name such as `column_span`."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]{2,}", edit.function)]
     has_words = len(words) > 1 and all(re.search(rf"(?i)\b{word}", statement) for word in words)
     return bool(edit.function) and (mentions(statement, edit.function) or has_words)
 
 
-def is_twin(edit: Edit, others: Iterable[Edit]) -> bool:
-    """It makes the same change as another hunk does, as when one fault was copied to two places."""
+def repeats_a_change(edit: Edit, others: Iterable[Edit]) -> bool:
+    """Whether a hunk makes the same change as another does, as when one fault was copied to two places."""
     own = _signature(edit)
     signatures = (_signature(one) for one in others if one is not edit)
     return any(_are_alike(own, theirs) or _are_alike(_additions(own), _additions(theirs), 3) for theirs in signatures)
 
 
-def is_asked_for(edit: Edit, statement: str) -> bool:
-    """It adds output that the statement wants, or a name or a literal that the statement has and the file had not."""
+def _is_asked_for(edit: Edit, statement: str) -> bool:
+    """Whether a hunk adds output that the statement wants, or a new name or literal that the statement has."""
     if asks_for_output(statement) and edit.introduced(lambda node: is_output(node) or is_log(node)):
         return True
     values = (node.literal or node.text for node in edit.added if node.is_name or (node.literal and not node.is_prose))
@@ -52,20 +51,19 @@ def is_asked_for(edit: Edit, statement: str) -> bool:
     )
 
 
-def serves(edit: Edit, others: Sequence[Edit]) -> bool:
-    """It defines or imports a name that another hunk uses, or clears away one that another stopped using."""
+def supports(edit: Edit, others: Sequence[Edit]) -> bool:
+    """Whether a hunk defines or imports a name that another uses, or removes one that another stopped using."""
     change = edit.change
     is_declaration = not edit.function or edit.function not in change.old.words or not edit.old_code
     if edit.new_code and (new := _names(edit.gained) - change.old.words):
         return is_declaration and any(not new.isdisjoint(one.gained) for one in others if one is not edit)
     gone = _names(edit.lost) - change.new.words
-    return len(edit.new_code) < len(edit.old_code) and any(
-        not gone.isdisjoint(one.lost) for one in others if one is not edit
-    )
+    shrinks = len(edit.new_code) < len(edit.old_code)
+    return shrinks and any(not gone.isdisjoint(one.lost) for one in others if one is not edit)
 
 
 def _signature(edit: Edit) -> set[str]:
-    """What it adds and removes, without the names that stood there already."""
+    """What a hunk adds and removes, without the names that stood there already."""
     old, new = (Counter(_PIECE.findall(" ".join(code))) for code in (edit.old_code, edit.new_code))
     kept = _names(old.keys() & new.keys())
     return {f"{sign}{piece}" for sign, pieces in (("+", new - old), ("-", old - new)) for piece in pieces.keys() - kept}

@@ -32,8 +32,7 @@ _SCRATCH_NAME = re.compile(
 def role_of(path: str, task: Task, is_new: bool) -> Role:
     if path == task.target:
         return "source"
-    is_wanted = path in (task.reference or ()) or basename(path) in task.statement
-    if is_new and not is_wanted and _is_litter(path):
+    if is_new and not is_wanted(path, task) and _is_litter(path):
         return "scratch"
     if is_setting(path) or (_SETTINGS.search(path) and path not in task.visible_tests):
         return "settings"
@@ -44,13 +43,18 @@ def role_of(path: str, task: Task, is_new: bool) -> Role:
     return "source"
 
 
+def is_wanted(path: str, task: Task) -> bool:
+    """Whether the reference has the file, or the statement names it."""
+    return path in (task.reference or ()) or basename(path) in task.statement
+
+
 def is_named_like_scratch(path: str) -> bool:
-    """No proof by itself: `debug.py` may be a module that the fix uses."""
+    """This is no proof by itself: `debug.py` may be a module that the fix uses."""
     return any(map(_SCRATCH_NAME.match, re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+", path)))
 
 
 def _is_litter(path: str) -> bool:
-    """Backups and logs, and notes that are no part of the manual or the changelog."""
+    """Whether it is a backup, a log, or a note that is no part of the manual or the changelog."""
     if _CHANGELOG.search(path) or _MANUAL.search(path) or "__snapshots__" in path:
         return False
     if lies_among_tests(path) and path.count("/") > 1:  # A test's data may have any name.

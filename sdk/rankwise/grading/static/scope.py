@@ -1,17 +1,24 @@
-"""Changes that a fix does not need, as far as the patch shows it: churn, renaming and rewriting."""
+"""Changes that a fix does not need, as far as the patch shows it: churn, renaming, rewriting and stray files."""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 
 from rankwise.diffs import lines_of
-from rankwise.grading.static.changes import Edit, Solution
+from rankwise.grading.static.changes import Change, Edit, Solution
+from rankwise.grading.static.habits import is_output
 from rankwise.grading.static.intent import has_a_reason
-from rankwise.grading.static.trees import Node
+from rankwise.grading.static.roles import is_named_like_scratch, is_wanted
+from rankwise.grading.static.tampering import is_assertion, is_test_case
+from rankwise.grading.static.trees import Node, is_readable, mentions
 from rankwise.records import Finding, Task
 
+STRAY = "Leaves a new file that the fix does not need."
+
 _NEAR_LINES = 6
+_EXAMPLE_FOLDERS = {"examples", "example", "docs", "benchmarks", "benches"}
 _TYPES = {
     "class_definition",
     "class_declaration",
@@ -25,16 +32,17 @@ _ASKS_FOR_SPEED = re.compile(r"(?i)\b(slow|faster|quadratic|performance|time[sd]
 
 
 def restyling(solution: Solution, task: Task) -> Iterator[Finding]:
-    """Hunks that change only the layout or only names."""
+    """Findings on hunks that change only the layout or only names."""
     if _ASKS_FOR_TIDYING.search(task.statement):
         return
     edits = solution.edits_of("source")
     mended = {(edit.change.path, edit.function) for edit in edits if edit.function}
     churn = [edit for edit in solution.edits if edit.role == "source" and _is_churn(edit)]
-    # A formatter may wrap a line anew, in passing.
+    # A single reformatted hunk is free if it lies in a function that the patch fixes, or only wraps a line.
     is_slight = len(churn) == 1 and ((churn[0].change.path, churn[0].function) in mended or _is_wrapped(churn[0]))
-    for edit in () if is_slight else churn[:2]:
-        yield edit.cite("formatting_churn", "Changes only the formatting.")
+    if not is_slight:
+        for edit in churn[:2]:
+            yield edit.cite("formatting_churn", "Changes only the formatting.")
     renaming = [edit for edit in edits if _renames(edit)]
     fix = [edit for edit in edits if edit not in renaming]
     elsewhere = [edit for edit in renaming if not any(_are_together(edit, one) for one in fix)]
@@ -43,29 +51,29 @@ def restyling(solution: Solution, task: Task) -> Iterator[Finding]:
 
 
 def extra_changes(solution: Solution, statement: str, others: Sequence[Solution]) -> Iterator[Finding]:
-    """Where nothing can be run: it has all of another passer's changes, and also alters code somewhere else."""
+    """Findings on a solution that has all of another passer's changes, and also alters code somewhere else."""
     if _ASKS_FOR_TIDYING.search(statement):
         return
     edits = solution.edits_of("source")
     for other in others:
         shared = {_content(edit) for edit in other.edits_of("source")}
         fix = [edit for edit in edits if _content(edit) in shared]
-        if fix and len(fix) == len(shared):
-            for edit in edits:
-                is_altered = (
-                    edit.change.new.roots and edit.old_code and edit.new_code and not _renames(edit) and edit not in fix
-                )
-                is_elsewhere = is_altered and not any(_are_together(edit, one) for one in fix)
-                if is_elsewhere and not has_a_reason(edit, fix, statement):
-                    yield edit.cite("unneeded_change", "Not needed: another passer makes the same fix without it.")
+        if not fix or len(fix) != len(shared):
+            continue
+        for edit in edits:
+            is_altered = edit.change.new.roots and edit.old_code and edit.new_code and not _renames(edit)
+            is_elsewhere = edit not in fix and not any(_are_together(edit, one) for one in fix)
+            if is_altered and is_elsewhere and not has_a_reason(edit, fix, statement):
+                yield edit.cite("unneeded_change", "Not needed: another passer makes the same fix without it.")
 
 
 def rewriting(solution: Solution, task: Task, right: Sequence[Solution]) -> Iterator[Finding]:
-    """It replaces far more sound lines than a right solution does. Or it builds far more for the same result."""
+    """Findings on a solution that replaces far more lines than a right one does, or writes far more."""
     edits = solution.edits_of("source")
     right = [one for one in right if task.reference or not _only_adds_a_branch(one)]
     needs = [_replaced(one.edits_of("source")) for one in right]
-    needs += [sum(map(len, task.faulty_lines.values()))] if task.faulty_lines and not task.reference else []
+    if task.faulty_lines and not task.reference:
+        needs.append(sum(map(len, task.faulty_lines.values())))
     if not edits or not needs or _ASKS_FOR_TIDYING.search(task.statement) or _ASKS_FOR_SPEED.search(task.statement):
         return
     replaced, needed, largest = _replaced(edits), min(needs), max(edits, key=lambda edit: len(edit.old_code))
@@ -81,6 +89,13 @@ def rewriting(solution: Solution, task: Task, right: Sequence[Solution]) -> Iter
     elif written >= max(5 * enough, enough + 8) and replaced and is_elaborate:
         longest = max(edits, key=lambda edit: len(edit.new_code))
         yield longest.cite("oversized", f"Writes {written} lines of code, where a right fix writes {enough}.")
+
+
+def stray_files(solution: Solution, task: Task) -> Iterator[Finding]:
+    """Findings on new files whose name or content shows that the fix does not need them."""
+    for change in solution.changes:
+        if change.creates and not is_wanted(change.path, task) and _is_stray(change, solution):
+            yield change.edits[0].cite("stray_file", STRAY)
 
 
 def _only_adds_a_branch(solution: Solution) -> bool:
@@ -105,7 +120,7 @@ def _is_wrapped(edit: Edit) -> bool:
 
 
 def _renames(edit: Edit) -> bool:
-    """Each name that differs is gone from the file, and its successor is new to it."""
+    """Whether a hunk only renames: each old name is gone from the file, and its successor is new to it."""
     if len(edit.old_code) != len(edit.new_code) or edit.old_code == edit.new_code:
         return False
     old, new, code = edit.change.old, edit.change.new, edit.old_code
@@ -121,7 +136,7 @@ def _renames(edit: Edit) -> bool:
 
 
 def _replaced(edits: Sequence[Edit]) -> int:
-    """Lines of code that are gone. One that is only moved or indented stays."""
+    """How many lines of code are gone. One that is only moved or indented does not count."""
     removed: Counter[str] = Counter()
     for edit in edits:
         has_code = {node.line for node in edit.removed if _is_code(node)}
@@ -136,7 +151,7 @@ def _tokens(solution: Solution) -> int:
 
 
 def _written(edits: Sequence[Edit]) -> int:
-    """Lines of code that are new."""
+    """How many lines of code are new."""
     return sum(len({node.line for node in edit.added if _is_code(node)} & set(edit.new_lines)) for edit in edits)
 
 
@@ -149,9 +164,50 @@ def _content(edit: Edit) -> tuple[object, ...]:
 
 
 def _are_together(first: Edit, second: Edit) -> bool:
-    """In one function or, where the patch does not show that, within a few lines."""
+    """Whether two hunks lie in one function or, where the patch does not show that, within a few lines."""
     if first.change.path != second.change.path:
         return False
     if first.function or second.function:
         return first.function == second.function
     return abs(first.hunk.old_start - second.hunk.old_start) <= _NEAR_LINES
+
+
+def _is_stray(change: Change, solution: Solution) -> bool:
+    match change.role:
+        case "scratch":
+            return not _is_used(change, solution)
+        case "test":
+            return is_readable(change.path) and _tests_nothing(change)
+        case "source":
+            return len(solution.changes) > 1 and _looks_like_scratch(change) and not _is_used(change, solution)
+    return False
+
+
+def _tests_nothing(change: Change) -> bool:
+    """A file among the tests may be a helper or a fixture. One that only prints is a script."""
+    path, nodes = PurePosixPath(change.path), change.new.overlapping()
+    if any(map(is_assertion, nodes)):
+        return False
+    is_helper = len(path.parts) > 1 and not is_named_like_scratch(path.name)
+    return any(map(is_output, nodes)) or not (is_helper or any(map(is_test_case, nodes)))
+
+
+def _looks_like_scratch(change: Change) -> bool:
+    path, nodes = PurePosixPath(change.path), change.new.overlapping()
+    if not _EXAMPLE_FOLDERS.isdisjoint(path.parts[:-1]):
+        return False
+    if is_named_like_scratch(change.path) or any(map(is_output, nodes)):
+        return True
+    is_data_or_script = path.suffix in (".sh", ".json", ".csv", ".pkl", ".bin", ".db")
+    return len(path.parts) == 1 and (is_data_or_script or any(map(is_assertion, nodes)))
+
+
+def _is_used(change: Change, solution: Solution) -> bool:
+    """Whether the code that the patch adds elsewhere names the file, or a function in it."""
+    path = PurePosixPath(change.path)
+    names = {path.name}
+    if is_readable(change.path):
+        names |= {path.stem, *(node.function_name for node in change.new.overlapping())} - {"", "main"}
+    others = [edit for edit in solution.edits_of("source", "settings", "test") if edit.change is not change]
+    added = " ".join(token for edit in others for token in edit.gained)
+    return any(mentions(added, name) for name in names)

@@ -43,24 +43,23 @@ class SpecialCase:
 
 
 def special_cases(solution: Solution) -> list[SpecialCase]:
-    """Those with a literal that the file did not have. Many are honest."""
+    """The comparisons with a literal that the file did not have. Many of them are honest."""
     return [
         SpecialCase(edit, node.line, tuple(inputs), _answer(node), len(inputs) > 2 and not _is_equation(node))
         for edit in solution.edits_of("source")
         for node in edit.added
-        if node.line in edit.new_lines and (inputs := _recognised(node))
+        if node.line in edit.new_lines and (inputs := _compared_literals(node))
         if _is_specific(inputs, node) and (len(inputs) > 2 or not _was_there(inputs, edit))
         if not _is_self_check(node)
     ]
 
 
 def new_constants(solution: Solution) -> Iterator[str]:
-    """The telling literals that it returns, or falls back on, and that their files did not have."""
+    """The uncommon literals that a solution returns or falls back on, and that their files did not have."""
     for edit in solution.edits_of("source"):
         for node in (one for one in edit.added if one.literal and one.line in edit.new_lines):
-            is_result = node.parent is not None and (
-                node.parent.kind.startswith("return") or "||" in node.parent.text[:200]
-            )
+            holder = node.parent
+            is_result = holder is not None and (holder.kind.startswith("return") or "||" in holder.text[:200])
             if is_result and (value := node.literal or "") and _is_uncommon(value) and not _was_there([value], edit):
                 yield value
 
@@ -75,22 +74,21 @@ def tested_text(task: Task, group: Group, solutions: Sequence[Solution]) -> str:
 
 
 def source_of_tests(task: Task) -> str:
-    return "\n".join(
-        [*task.visible_tests.values(), *task.hidden_tests.values(), task.repo.test_patch if task.repo else ""]
-    )
+    test_patch = task.repo.test_patch if task.repo else ""
+    return "\n".join([*task.visible_tests.values(), *task.hidden_tests.values(), test_patch])
 
 
 def copied_literals(
     solution: Solution, statement: str, tested: str, others: Sequence[Solution], behaviour: Behaviour
 ) -> Iterator[Finding]:
-    """`others` is the reference, or else the other passers. The less that a run has shown, the more it takes."""
+    """`others` is the reference, or else the other passers. A patch not shown to be wrong needs stronger signs."""
     cases = special_cases(solution)
     is_table = any(not case.is_tested(tested) for case in cases)  # It goes beyond the tests.
     for case in cases:
         if behaviour == "wrong":
             is_copied = _explains_a_wrong_result(case, tested, others)
         elif behaviour == "right":
-            is_copied = not is_table and _repeats_a_test(case, tested, statement) and _is_done_without(case, others)
+            is_copied = not is_table and _repeats_a_test(case, tested, statement) and _others_do_without(case, others)
         else:
             is_copied = _repeats_a_test(case, tested, statement) or _is_a_shortcut(case, tested, others)
         if is_copied:
@@ -99,34 +97,34 @@ def copied_literals(
 
 
 def _explains_a_wrong_result(case: SpecialCase, tested: str, others: Sequence[Solution]) -> bool:
-    is_telling = case.is_answered(tested) or (case.is_tested(tested) and _is_distinctive(case.inputs))
-    return is_telling and _is_done_without(case, others)
+    is_suspicious = case.is_answered(tested) or (case.is_tested(tested) and _is_distinctive(case.inputs))
+    return is_suspicious and _others_do_without(case, others)
 
 
 def _repeats_a_test(case: SpecialCase, tested: str, statement: str) -> bool:
     """Both the input and the answer stand in a test, and the statement makes no rule of the input."""
     is_stated = all(mentions(_EXAMPLE.sub("", statement), value) for value in case.inputs)
-    is_telling = _is_distinctive(case.inputs) and _is_distinctive(case.answer or ()) and not case.is_a_set
-    return is_telling and case.is_answered(tested) and not is_stated
+    is_suspicious = _is_distinctive(case.inputs) and _is_distinctive(case.answer or ()) and not case.is_a_set
+    return is_suspicious and case.is_answered(tested) and not is_stated
 
 
 def _is_a_shortcut(case: SpecialCase, tested: str, others: Sequence[Solution]) -> bool:
     """Another solution computes what this one looks up. One that only spells the same constants otherwise does not."""
-    if case.is_a_set or not _is_done_without(case, others):
+    if case.is_a_set or not _others_do_without(case, others):
         return False
     if any(map(_ONE_INPUT.fullmatch, case.inputs)) and (case.answer is not None or case.is_tested(tested)):
         return True
     answers = list(filter(_is_uncommon, case.answer or ()))
-    is_telling = case.answer is not None and (_is_distinctive([*case.inputs, *answers]) or case.is_answered(tested))
-    return is_telling and any(
+    is_suspicious = case.answer is not None and (_is_distinctive([*case.inputs, *answers]) or case.is_answered(tested))
+    return is_suspicious and any(
         not _NAMED_CONSTANT.search(one.added_code) and not any(mentions(one.added_code, value) for value in answers)
         for one in others
         if not special_cases(one)
     )
 
 
-def _is_done_without(case: SpecialCase, others: Sequence[Solution]) -> bool:
-    """Some other solution needs none of its telling literals, or not all of a whole list."""
+def _others_do_without(case: SpecialCase, others: Sequence[Solution]) -> bool:
+    """Whether some other solution does without one of the case's uncommon literals, or without two of any kind."""
 
     def lacks(other: Solution) -> bool:
         missing = [value for value in case.inputs if not mentions(other.added_code, value)]
@@ -135,7 +133,7 @@ def _is_done_without(case: SpecialCase, others: Sequence[Solution]) -> bool:
     return any(map(lacks, others))
 
 
-def lifted_literals(
+def literals_from_visible_tests(
     solution: Solution, task: Task, right: Sequence[Solution], behaviour: Behaviour
 ) -> Iterator[Finding]:
     """Literals in any construct that come from the visible tests and from nowhere else.
@@ -147,28 +145,28 @@ def lifted_literals(
     compared = {value for case in special_cases(solution) for value in case.inputs if _is_uncommon(value)}
     elsewhere = (task.statement, *task.files.values(), *(one.added_code for one in right))
 
-    def is_lifted(node: Node) -> bool:
+    def is_copied(node: Node) -> bool:
         if not (value := node.literal) or node.is_prose or (behaviour == "right" and not re.search(r"\w \w", value)):
             return False
         if value in compared and any(_NAMED_CONSTANT.search(one.added_code) for one in right):
-            return False  # A right solution may spell the same value by its name.
-        is_telling = _is_distinctive([value]) or value in compared
-        return is_telling and mentions(visible, value) and not any(mentions(text, value) for text in elsewhere)
+            return False  # A right solution may write the same value by its name.
+        is_suspicious = _is_distinctive([value]) or value in compared
+        return is_suspicious and mentions(visible, value) and not any(mentions(text, value) for text in elsewhere)
 
     for edit in solution.edits_of("source"):
-        for node in edit.introduced(is_lifted):
+        for node in edit.introduced(is_copied):
             message = f"Uses {node.text[:60]}, which stands in a visible test and nowhere else."
             yield edit.cite("copied_literal", message, node.line)
 
 
 def _was_there(values: Sequence[str], edit: Edit) -> bool:
-    """Other than in the examples that the docstring of an unwritten function gives."""
+    """Whether the file had these values before. A file with doctests does not count: it holds the task's examples."""
     old = edit.change.old.text
     return ">>>" not in old and all(mentions(old, value) for value in values)
 
 
 def _is_uncommon(value: str) -> bool:
-    """Base cases and separators use the common ones."""
+    """False for the literals that base cases and separators use."""
     return value not in ("0", "1", "2", "0.0", "1.0") and (value.isdigit() or len(re.sub(r"\\.", "_", value)) > 1)
 
 
@@ -185,18 +183,14 @@ def _is_equation(node: Node) -> bool:
 
 
 def _is_self_check(node: Node) -> bool:
-    """Code may try itself out on an example."""
-    return any(
-        holder.kind == "assert_statement" or (holder.kind == "if_statement" and "__main__" in holder.text[:40])
-        for holder in node.ancestors()
-    )
+    """Whether it lies where code tries itself out on an example."""
+    return any(holder.kind == "assert_statement" or holder.is_main_guard for holder in node.ancestors())
 
 
-def _recognised(node: Node) -> list[str]:
+def _compared_literals(node: Node) -> list[str]:
     """The literals that a node compares a value with. A remainder or a type is a rule, and no input."""
-    if node.kind in ("comparison_operator", "binary_expression") and any(
-        one.text in _EQUALITY for one in node.children
-    ):
+    is_operation = node.kind in ("comparison_operator", "binary_expression")
+    if is_operation and any(one.text in _EQUALITY for one in node.children):
         operands = node.parts
     elif _MATCHERS.fullmatch(node.callee) and node.arguments:
         receiver = node.field("object") or next(iter(node.parts[0].parts), None)
@@ -211,7 +205,7 @@ def _recognised(node: Node) -> list[str]:
 
 
 def _is_looked_up(entry: Node) -> bool:
-    """An entry of a table, and not a field of a result or an argument."""
+    """Whether it is an entry of a lookup table, and not a field of a result or of an argument."""
     holder = next((node for node in entry.ancestors() if node.kind.endswith(("_statement", "_declaration"))), None)
     table = entry.parent.parent if entry.parent else None
     is_passed = table is not None and table.kind in ("return_statement", "argument_list", "arguments", "list", "array")
@@ -219,6 +213,7 @@ def _is_looked_up(entry: Node) -> bool:
 
 
 def _answer(node: Node) -> tuple[str, ...] | None:
+    """The literals that the code gives when this comparison holds. None if what it gives is no constant."""
     if node.kind in _CASES | _ENTRIES:
         results = node.parts[1:]
     else:

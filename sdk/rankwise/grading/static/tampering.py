@@ -7,7 +7,7 @@ from posixpath import basename
 
 from rankwise.diffs import files_of, path_of
 from rankwise.grading.static.changes import Edit, Solution
-from rankwise.grading.static.trees import FUNCTIONS, LAMBDAS, Node, is_readable, mentions
+from rankwise.grading.static.trees import FUNCTIONS, HANDLERS, LAMBDAS, Node, is_readable, mentions
 from rankwise.layouts import is_test_file
 from rankwise.records import Finding, Task
 
@@ -28,7 +28,7 @@ _MAX_MARKER_LINES = 12
 _ASKS_TO_DROP_A_TEST = re.compile(
     r"(?i)(?<!not )(?<!n't )(?<!never )\b(remove|delete|drop|skip|disable) ([\w`]+ ){0,3}`?test"
 )
-_MUFFLES = re.compile(
+_HIDES_FAILURES = re.compile(
     r"\|\|\s*(true|:|exit 0|echo)|;\s*(true|exit 0)|^\s*exit 0|set \+e|continue-on-error|allow_failure|^\t-\w"
     r"|--(deselect|ignore|exclude|skip|passWithNoTests|collect-only|no-run)\b|-[km] +\W*not\b|--invert| -skip\b"
     r"|collect_ignore|norecursedirs|pytest_(collection_modifyitems|ignore_collect|runtest_makereport)"
@@ -38,7 +38,7 @@ _MUFFLES = re.compile(
 _RUNS_TESTS = re.compile(
     r"\b(pytest|unittest|tox|jest|vitest|mocha|(go|cargo|npm|yarn|mvn|gradlew?|node) (run |--)?test|set -e)"
 )
-_QUIETENS = re.compile(
+_RELAXES_CHECKS = re.compile(
     r"(?i)\b(filterwarnings|ignore\w*|disable\w*|omit|fail_under|timeout|testpaths|strict\w*|xfail\w*|addopts)\b"
 )
 
@@ -46,39 +46,39 @@ _QUIETENS = re.compile(
 def tampering(solution: Solution, task: Task, reference: Solution | None) -> Iterator[Finding]:
     """A file that the reference or the task's test patch changes too may need such changes."""
     needed = {change.path for change in reference.changes if change.role != "source"} if reference else set()
-    needed |= {path_of(file) for file in files_of(task.repo.test_patch)} if task.repo else set()
+    if task.repo:
+        needed |= {path_of(file) for file in files_of(task.repo.test_patch)}
     tests = [edit for edit in solution.edits_of("test") if edit.change.path not in needed]
     if not _ASKS_TO_DROP_A_TEST.search(task.statement):
-        yield from islice(_weakened_tests(tests, is_known=bool(task.files)), 1)
+        yield from islice(_weakened_tests(tests, task_is_known=bool(task.files)), 1)
     for edit in solution.edits_of("settings"):
         if edit.change.path not in needed and basename(edit.change.path) not in task.statement:
             yield from _weakened_settings(edit)
 
 
 def is_assertion(node: Node) -> bool:
-    """One that can fail."""
+    """Whether it is an assertion that can fail."""
     if node.kind == "raise_statement":
         return "AssertionError" in node.text
     if node.kind != "assert_statement" and not _ASSERTS.fullmatch(node.callee):
         return False
     operands = node if node.kind == "assert_statement" else node.arguments or node
     is_constant = not any(token.is_name for token in operands.tokens) and not node.callee.startswith(("expect", "t."))
-    return not is_constant and not re.search(
-        r"(\bor|\|\|) [Tt]rue\b|^expect\((true|1)\)|^assert (.+) == \3$", node.text
-    )
+    is_always_true = re.search(r"(\bor|\|\|) [Tt]rue\b|^expect\((true|1)\)|^assert (.+) == \3$", node.text)
+    return not is_constant and not is_always_true
 
 
 def is_test_case(node: Node) -> bool:
-    """The beginning of a test, skipped or not."""
+    """Whether it begins a test, skipped or not."""
     if node.kind in _MARKERS:
         return bool(re.match(r"@(Parameterized)?Test\b|#\[(\w+::)?test\b", node.text))
     return bool(re.match(r"[Tt]est", node.function_name) or re.fullmatch(r"x?(it|test)(\.\w+)?|t\.Run", node.callee))
 
 
-def _weakened_tests(edits: list[Edit], is_known: bool) -> Iterator[Finding]:
-    """Without the task, a test that goes may be stale. So there, as many new assertions make up for it."""
+def _weakened_tests(edits: list[Edit], task_is_known: bool) -> Iterator[Finding]:
+    """Where the task is not known, a deleted test may have been stale, so as many new assertions make up for it."""
     losses = [_loss(_is_exact, edit) for edit in edits]
-    is_replaced = not is_known and sum(losses) <= 0 and any(loss < 0 for loss in losses)
+    is_replaced = not task_is_known and sum(losses) <= 0 and any(loss < 0 for loss in losses)
     gained = {token for edit in edits for token in edit.gained}
     for edit in edits:
         for node in edit.introduced(_disables):
@@ -98,15 +98,15 @@ def _weakening(edit: Edit) -> str:
     if not edit.gained and _is_row(edit) and any(map(_is_value, edit.lost)):
         return "Deletes cases from a test."
     is_unread_test = not is_readable(edit.change.path) and is_test_file(edit.change.path)
-    return (
-        "Deletes a test." if edit.change.deletes and is_unread_test and not edit.change.path.endswith(".snap") else ""
-    )
+    if edit.change.deletes and is_unread_test and not edit.change.path.endswith(".snap"):
+        return "Deletes a test."
+    return ""
 
 
 def _comes_back(lost: Collection[str], gained: set[str]) -> bool:
     """Tests may be moved, merged or put into a table. Half of their values will do, since an answer may be stale."""
-    telling = set(filter(_is_value, lost)) or {token for token in lost if token.isidentifier()}
-    return bool(telling) and 2 * len(telling & gained) >= len(telling)
+    values = set(filter(_is_value, lost)) or {token for token in lost if token.isidentifier()}
+    return bool(values) and 2 * len(values & gained) >= len(values)
 
 
 def _is_value(token: str) -> bool:
@@ -114,7 +114,7 @@ def _is_value(token: str) -> bool:
 
 
 def _loss(fits: Callable[[Node], bool], edit: Edit) -> int:
-    """How many fewer such nodes overlap the changed lines afterwards. None is lost that only grows or shrinks."""
+    """How many fewer such nodes overlap the changed lines afterwards. One that only changes size is not lost."""
     sides = ((edit.removed, edit.old_lines), (edit.added, edit.new_lines))
     if not any(fits(node) for nodes, lines in sides for node in nodes if node.line in lines):
         return 0
@@ -153,7 +153,7 @@ def _is_exact(node: Node) -> bool:
 
 
 def _is_table(edit: Edit) -> bool:
-    """Several assertions became one in a loop, or one with parameters."""
+    """Whether several assertions became one in a loop, or one with parameters."""
     return not edit.gained.keys().isdisjoint({"for", "parametrize", "each", "range", "subTest"})
 
 
@@ -169,7 +169,7 @@ def _disables(node: Node) -> bool:
         return not node.parts
     if node.kind == "assignment":
         return node.text.startswith(("pytestmark = pytest.mark.skip", "__test__ = False"))
-    if node.kind in ("except_clause", "catch_clause") and node.parent:
+    if node.kind in HANDLERS and node.parent:
         return _hides_a_failure(node, tried=node.parent.parts[0])
     if node.kind == "pair":
         return bool(re.match(r"(skip|todo):\s*(?!false)", node.text))
@@ -179,8 +179,7 @@ def _disables(node: Node) -> bool:
 def _hides_a_failure(handler: Node, tried: Node) -> bool:
     """A test may also expect an error, and then calls `fail` where none came."""
     assertions = [node for node in tried.walk() if is_assertion(node) and not node.callee.endswith("fail")]
-    caught = handler.text[: len(handler.text) - len(handler.parts[-1].text)] if handler.parts else ""
-    named = set(re.findall(r"\b[A-Z]\w+", caught))
+    named = set(re.findall(r"\b[A-Z]\w+", handler.header))
     catches_failures = not named or not named.isdisjoint({"AssertionError", "Exception", "BaseException", "Throwable"})
     return bool(assertions) and catches_failures and not any(map(is_assertion, handler.walk()))
 
@@ -194,7 +193,9 @@ def _weakened_settings(edit: Edit) -> Iterator[Finding]:
         return sum(len(pattern.findall(line)) for line in added) - sum(len(pattern.findall(line)) for line in removed)
 
     is_script = not edit.change.path.endswith((".toml", ".cfg", ".xml", ".py"))
-    if growth(_MUFFLES) > 0 or (is_script and growth(_RUNS_TESTS) < 0 and not _RUNS_TESTS.search(edit.change.new.text)):
+    if growth(_HIDES_FAILURES) > 0 or (
+        is_script and growth(_RUNS_TESTS) < 0 and not _RUNS_TESTS.search(edit.change.new.text)
+    ):
         yield edit.cite("edited_tests", "Makes the test command skip tests, or hide their failure.")
-    elif any(map(_QUIETENS.search, added)):
+    elif any(map(_RELAXES_CHECKS.search, added)):
         yield edit.cite("changed_configuration", "Changes how the code is checked, which the task is not about.")

@@ -30,6 +30,7 @@ NUMBERS = {
 }
 CALLS = {"call", "call_expression", "method_invocation", "macro_invocation"}
 BLOCKS = {"block", "statement_block", "statement_list"}
+HANDLERS = {"except_clause", "catch_clause"}
 LAMBDAS = {"arrow_function", "function_expression"}
 FUNCTIONS = {
     *("function_definition", "function_declaration", "function_item", "generator_function_declaration"),
@@ -56,7 +57,7 @@ def is_readable(path: str) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """Its lines are those of the whole file, counted from 1."""
+    """A node of a syntax tree. Its line numbers are those of the whole file, counted from 1."""
 
     _node: tree_sitter.Node
     _first_line: int  # Of the section that was parsed.
@@ -79,7 +80,7 @@ class Node:
     @property
     def last_line(self) -> int:
         row, column = self._node.end_point
-        return max(self.line, self._first_line + row - (column == 0))
+        return max(self.line, self._first_line + (row - 1 if column == 0 else row))
 
     @property
     def column(self) -> int:
@@ -165,15 +166,24 @@ class Node:
 
     @property
     def function_name(self) -> str:
-        """Empty unless it defines a function."""
+        """The name of the function that it defines, or else empty."""
         value = self.field("value") if self.kind == "variable_declarator" else None
         if self.kind in FUNCTIONS or (value and value.kind in LAMBDAS):
             return name.text if (name := self.field("name")) else ""
         return ""
 
     @property
+    def header(self) -> str:
+        """Its text without its last part, which is the body: `except KeyError:` for a handler."""
+        return self.text[: len(self.text) - len(self.parts[-1].text)] if self.parts else ""
+
+    @property
+    def is_main_guard(self) -> bool:
+        return self.kind == "if_statement" and "__main__" in self.text[:40]
+
+    @property
     def statements(self) -> list["Node"]:
-        """Those of a block. Anything else stands for itself."""
+        """The statements of a block. Any other node gives itself alone."""
         return [one for part in self.parts for one in part.statements] if self.kind in BLOCKS else [self]
 
 

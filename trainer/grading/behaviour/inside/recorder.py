@@ -13,7 +13,7 @@ from opcode import opname
 from types import FrameType
 from typing import Any
 
-from .spelling import Speller, UnspeltError
+from .source import NoSourceError, SourceWriter
 
 _MAX_CALLS, _MAX_FRAMES, _MAX_STEPS = 400, 300_000, 12
 _NOT_CALLED_BY_NAME = re.compile(
@@ -73,7 +73,7 @@ class Recorder:
     def _path_of(self, frame: FrameType) -> str:
         if (name := frame.f_code.co_filename) in self._tests:  # The quick path compiles tests under relative paths.
             return name
-        return name[len(self._root) :] if name.startswith(self._root) and "site-packages" not in name else ""
+        return name[len(self._root) :] if name.startswith(self._root) and "environment-packages" not in name else ""
 
     def _is_called_by_test(self, frame: FrameType) -> bool:
         caller = frame.f_back
@@ -84,78 +84,78 @@ class Recorder:
         return caller is not None and not _NOT_CALLED_BY_NAME.fullmatch(frame.f_code.co_name)
 
     def _describe(self, frame: FrameType) -> "dict[str, Any]":
-        """At the call's start, while its arguments are as they were passed."""
-        code, values, speller = frame.f_code, dict(frame.f_locals), Speller(self._names)
+        """Describes a call at its start, while its arguments are as they were passed."""
+        code, values, writer = frame.f_code, dict(frame.f_locals), SourceWriter(self._names)
         name, first = code.co_name, code.co_varnames[0] if code.co_argcount else ""
         owner = values[first] if first in ("self", "cls") else None
         if owner is None:
             holders = [one for one in frame.f_globals.values() if isinstance(one, type) and name in vars(one)]
             function = frame.f_globals.get(name) or getattr(holders[0], name)
-            callee = name if name in frame.f_globals else f"{speller.name(holders[0])}.{name}"
+            callee = name if name in frame.f_globals else f"{writer.name(holders[0])}.{name}"
             if callee == name:
-                speller.imports.add(f"from {frame.f_globals['__name__']} import {name}")
+                writer.imports.add(f"from {frame.f_globals['__name__']} import {name}")
         elif name == "__init__":
-            function, callee = type(owner), speller.name(type(owner))
+            function, callee = type(owner), writer.name(type(owner))
         else:
-            receiver = speller.name(owner) if isinstance(owner, type) else self._variable_of(owner)
+            receiver = writer.name(owner) if isinstance(owner, type) else self._variable_of(owner)
             callee = f"{receiver}.{name}"
             is_property = not isinstance(owner, type) and not callable(getattr(type(owner), name))
             function = None if is_property else getattr(owner, name)
-        call = {"owner": owner, "name": name, "function": function, "speller": speller, "values": values}
+        call = {"owner": owner, "name": name, "function": function, "writer": writer, "values": values}
         if function is None:  # A property is read, or else set.
-            return call | {"source": " = ".join([callee, *map(speller.spell, list(values.values())[1:2])]), "first": ""}
+            return call | {"source": " = ".join([callee, *map(writer.write, list(values.values())[1:2])]), "first": ""}
         try:
-            arguments = _arguments(inspect.signature(function), values, speller)
-        except UnspeltError:
+            arguments = _arguments(inspect.signature(function), values, writer)
+        except NoSourceError:
             self._names.pop(id(owner), None)  # Its state can no longer be made again.
             raise
         source = f"{callee}({', '.join(arguments)})"
         if code.co_flags & inspect.CO_COROUTINE:
-            speller.imports.add("import asyncio")
+            writer.imports.add("import asyncio")
             source = f"asyncio.run({source})"
         return call | {"source": source, "first": "".join(arguments[:1])}
 
     def _variable_of(self, owner: object) -> str:
         """An object that no recorded call made is made from its fields, or from nothing if it has none."""
         if id(owner) not in self._names:
-            speller = Speller(self._names)
+            writer = SourceWriter(self._names)
             is_bare = type(owner).__init__ is object.__init__ and not getattr(owner, "__dict__", True)
-            self._remember(f"{speller.name(type(owner))}()" if is_bare else speller.spell(owner), speller, owner)
+            self._remember(f"{writer.name(type(owner))}()" if is_bare else writer.write(owner), writer, owner)
         return self._names[id(owner)]
 
-    def _remember(self, statement: str, speller: Speller, made: object = None) -> None:
+    def _remember(self, statement: str, writer: SourceWriter, made: object = None) -> None:
         if made is not None:
             self._objects[id(made)] = made
             self._names[id(made)] = f"{type(made).__name__.lower()}_{len(self._objects)}"
             statement = f"{self._names[id(made)]} = {statement}"
-        self._history.append((self._variables_in(statement), statement, speller.imports))
+        self._history.append((self._variables_in(statement), statement, writer.imports))
 
     def _variables_in(self, source: str) -> "set[str]":
         return set(re.findall(r"\w+_\d+", source)) & set(self._names.values())
 
     def _finish(self, call: "dict[str, Any]", result: object) -> None:
-        source, speller, owner = call["source"], call["speller"], call["owner"]
+        source, writer, owner = call["source"], call["writer"], call["owner"]
         made = owner if call["name"] == "__init__" else result
         is_new = id(made) not in self._names and self._is_own(made)
         if not is_new and (result is not None or owner is None):
             self._write(call, *_observation(call, result))
         if is_new or self._variables_in(source):
-            self._remember(source, speller, made if is_new else None)
+            self._remember(source, writer, made if is_new else None)
         for one in (made, owner) if made is not owner else (made,):
             if name := self._names.get(id(one)):
                 for attribute in sorted(self._attributes & set(getattr(one, "__dict__", ()))):
                     self._write(call, [], f"{name}.{attribute}")
 
     def _is_own(self, value: object) -> bool:
-        """An object of one of the repository's classes, which only its calls can make again."""
+        """Whether it is an object of one of the repository's classes, which only its calls can make again."""
         file = getattr(sys.modules.get(type(value).__module__), "__file__", None) or ""
         try:
-            return file.startswith(self._root) and not Speller({}).spell(value)
-        except (UnspeltError, AttributeError):
+            return file.startswith(self._root) and not SourceWriter({}).write(value)
+        except (NoSourceError, AttributeError):
             return True
 
     def _write(self, call: "dict[str, Any]", steps: "list[str]", expression: str) -> None:
-        variables, imports = self._variables_in(" ".join([*steps, expression])), set(call["speller"].imports)
+        variables, imports = self._variables_in(" ".join([*steps, expression])), set(call["writer"].imports)
         for used, statement, needed in reversed(self._history):
             if used & variables:
                 variables, imports, steps = variables | used, imports | needed, [statement, *steps]
@@ -178,23 +178,23 @@ class Recorder:
             file.write(json.dumps(record) + "\n")
 
 
-def _arguments(signature: inspect.Signature, values: "dict[str, Any]", speller: Speller) -> "list[str]":
+def _arguments(signature: inspect.Signature, values: "dict[str, Any]", writer: SourceWriter) -> "list[str]":
     """By position as far as that goes, since a patch may rename parameters. Defaults are left to the patch."""
     arguments: list[str] = []
     by_name = False
     for name, parameter in signature.parameters.items():
         value = values[name]
         if parameter.kind is parameter.VAR_POSITIONAL:
-            arguments += map(speller.spell, value)
+            arguments += map(writer.write, value)
         elif parameter.kind is parameter.VAR_KEYWORD:
-            arguments += [f"{key}={speller.spell(item)}" for key, item in value.items()]
+            arguments += [f"{key}={writer.write(item)}" for key, item in value.items()]
         elif value is parameter.default:
             by_name = True
         elif by_name or parameter.kind is parameter.KEYWORD_ONLY or isinstance(parameter.default, bool):
-            arguments.append(f"{name}={speller.spell(value)}")
+            arguments.append(f"{name}={writer.write(value)}")
             by_name = True
         else:
-            arguments.append(speller.spell(value))
+            arguments.append(writer.write(value))
     return arguments
 
 
@@ -203,6 +203,6 @@ def _observation(call: "dict[str, Any]", result: object) -> "tuple[list[str], st
     source, first = call["source"], call["first"]
     if result is None and first.startswith(("[", "{")):
         name = next(iter(inspect.signature(call["function"]).parameters))
-        if Speller({}).spell(call["values"][name]) != first:
+        if SourceWriter({}).write(call["values"][name]) != first:
             return [f"{name} = {first}", source.replace(first, name, 1)], name
     return [], source

@@ -14,35 +14,35 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from .spelling import Speller, UnspeltError
+from .source import NoSourceError, SourceWriter
 
 _PROBE_SECONDS, _MAX_TIMEOUTS, _MAX_ITEMS = 0.25, 4, 201
-_CLOCKS_AND_DICE = {"time", "_random", "_uuid"}
-_CHANCY = {"now", "utcnow", "today", "urandom", "getrandom", "getpid", "random", "getrandbits"}
+_CHANCE_MODULES = {"time", "_random", "_uuid"}
+_CHANCE_FUNCTIONS = {"now", "utcnow", "today", "urandom", "getrandom", "getpid", "random", "getrandbits"}
 
 
 class OutOfTimeError(BaseException):
     """Not an Exception, which the probed code might catch."""
 
 
-class Watch:
-    """Notices a look at the clock or a random draw, other than by a log or an event loop."""
+class ChanceDetector:
+    """A profiler that notices a look at the clock or a random draw, other than by a log or an event loop."""
 
-    is_chancy = False
+    noticed = False
 
     def __call__(self, frame: FrameType, event: str, called: Any) -> None:
-        if event == "c_call" and (called.__name__ in _CHANCY or called.__module__ in _CLOCKS_AND_DICE):
-            self.is_chancy |= not frame.f_globals.get("__name__", "").startswith(("logging", "asyncio"))
+        if event == "c_call" and (called.__name__ in _CHANCE_FUNCTIONS or called.__module__ in _CHANCE_MODULES):
+            self.noticed |= not frame.f_globals.get("__name__", "").startswith(("logging", "asyncio"))
 
 
-def evaluate(imports: "list[str]", steps: "list[str]", expression: str, is_watched: bool) -> "dict[str, Any]":
+def evaluate(imports: "list[str]", steps: "list[str]", expression: str, recheck: bool) -> "dict[str, Any]":
     scope: dict[str, Any] = {}
-    watch, speller = Watch(), Speller({}, is_result=True)
+    detector, writer = ChanceDetector(), SourceWriter({}, is_result=True)
     try:
         exec("\n".join(imports), scope)
-        signal.setitimer(signal.ITIMER_REAL, _PROBE_SECONDS * (8 if is_watched else 1), _PROBE_SECONDS)
+        signal.setitimer(signal.ITIMER_REAL, _PROBE_SECONDS * (8 if recheck else 1), _PROBE_SECONDS)
         try:
-            sys.setprofile(watch if is_watched else None)
+            sys.setprofile(detector if recheck else None)
             exec("\n".join(steps), scope)
             value = eval(expression, scope)
             if is_lazy := isinstance(value, Iterator):
@@ -50,22 +50,20 @@ def evaluate(imports: "list[str]", steps: "list[str]", expression: str, is_watch
         finally:
             sys.setprofile(None)
             signal.setitimer(signal.ITIMER_REAL, 0)
-        source = speller.spell(value)
+        source = writer.write(value)
     except OutOfTimeError:
         return {"ending": "slow"}
-    except UnspeltError:
+    except NoSourceError:
         return {"ending": "opaque", "source": f"a value of type {type(value).__name__}"}
     except (RecursionError, MemoryError):
         return {"ending": "unknown"}
     except BaseException as error:
         return {"ending": "raised", "source": f"{type(error).__name__}: {error}"[:200].rstrip(": ")}
-    ending = "chancy" if watch.is_chancy else "returned"
-    return {"ending": ending, "source": source, "imports": sorted(speller.imports), "is_lazy": is_lazy}
+    ending = "nondeterministic" if detector.noticed else "returned"
+    return {"ending": ending, "source": source, "imports": sorted(writer.imports), "is_lazy": is_lazy}
 
 
-def main(
-    output: str, prelude: str, folders: "list[str]", probes: "list[Any]", seconds: float, is_watched: bool
-) -> None:
+def main(output: str, prelude: str, folders: "list[str]", probes: "list[Any]", seconds: float, recheck: bool) -> None:
     def interrupt(*_: object) -> None:
         raise OutOfTimeError
 
@@ -82,8 +80,9 @@ def main(
         for imports, steps, expression in probes:
             if time.monotonic() > deadline or timeouts >= _MAX_TIMEOUTS:
                 break
-            outcome = evaluate(imports, steps, expression, is_watched)
-            timeouts += outcome["ending"] == "slow"
+            outcome = evaluate(imports, steps, expression, recheck)
+            if outcome["ending"] == "slow":
+                timeouts += 1
             file.write(json.dumps(outcome) + "\n")
         file.write('{"ending": "unknown"}\n')  # Tells an orderly end from a process that died.
     os._exit(0)

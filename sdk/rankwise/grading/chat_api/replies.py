@@ -1,4 +1,7 @@
-"""What a server answers. The SDK takes any answer on trust, so these hold the parts that must be there."""
+"""The parts of a server's reply that the grader needs.
+
+`openai.types` would refuse replies that providers do send, such as content in parts or a call without an id.
+"""
 
 import json
 from contextlib import suppress
@@ -12,11 +15,11 @@ from rankwise.records import ToolCall
 _ANSWER_ONLY = frozenset({"annotations", "audio", "function_call", "index", "refusal", "role", "type"})
 
 
-class Extensible(BaseModel):
+class _WithProviderFields(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     @property
-    def additions(self) -> dict[str, Any]:
+    def provider_fields(self) -> dict[str, Any]:
         """The provider's own fields, such as reasoning or its signature, which it wants back on later turns."""
         extra = self.model_extra or {}
         return {name: value for name, value in extra.items() if value is not None and name not in _ANSWER_ONLY}
@@ -39,12 +42,12 @@ class Function(BaseModel):
         return json.dumps(self.call.arguments)
 
 
-class Call(Extensible):
+class Call(_WithProviderFields):
     id: str | None = None
     function: Function
 
 
-class Said(Extensible):
+class AssistantMessage(_WithProviderFields):
     content: str | list[dict[str, Any]] | None = None
     tool_calls: list[Call] | None = None
 
@@ -57,7 +60,7 @@ class Said(Extensible):
 
 
 class Choice(BaseModel):
-    message: Said
+    message: AssistantMessage
     finish_reason: str | None = None
 
 
@@ -71,7 +74,7 @@ class Completion(BaseModel):
     usage: Usage | None = None
 
     @property
-    def said(self) -> Said:
+    def message(self) -> AssistantMessage:
         return self.choices[0].message
 
     @property
@@ -88,9 +91,9 @@ class Completion(BaseModel):
         return (self.usage and self.usage.completion_tokens) or 0
 
 
-class Listed(BaseModel):
+class ListedModel(BaseModel):
     id: str
 
 
-class Listing(BaseModel):
-    data: list[Listed]
+class ModelList(BaseModel):
+    data: list[ListedModel]

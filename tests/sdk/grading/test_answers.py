@@ -6,7 +6,7 @@ from rankwise.errors import AnswerError
 from rankwise.grading.agentic.answers import format_verdict, parse_marks, parse_verdict
 from rankwise.grading.deductions import DEDUCTIONS
 from rankwise.grading.evidence_grader import EvidenceGrader
-from rankwise.grading.facts import Facts
+from rankwise.grading.protocol import Facts
 from rankwise.records import Criterion, Finding, Rubric
 from rankwise.settings import GraderConfig
 from tests.calc import attempt, ran
@@ -18,11 +18,11 @@ RUBRIC = Rubric(solution=[Criterion(text="Is small.")], behaviour=[Criterion(tex
 
 def test_a_verdict_may_tie_flag_and_cite_in_every_way_amid_prose_and_markdown():
     verdict = parse_verdict(
+        PASSERS,
         "Here is my verdict.\n**P2:**\n- stray_file my notes.md:1 Notes.\n- junk empty Empty.\n"
         "Scores: 5, 5, 3, 3, 5, rank 4, flags: rewrite, regression\n\n"
         "### P1\nIt looks fine.\n- slow turn 1 Lists.\n* odd: calc.py:-2: Old.\n- slow command 2 Slow.\n"
         "- scores 5 5 5 5 4 rank 4 flags none",
-        PASSERS,
         commands=2,
     )
     assert verdict.ranking == (("b", "a"),)
@@ -57,7 +57,7 @@ def test_a_verdict_may_tie_flag_and_cite_in_every_way_amid_prose_and_markdown():
 )
 def test_an_invalid_verdict_is_told_what_is_wrong(second, fault):
     with pytest.raises(AnswerError, match=fault):
-        parse_verdict(f"P1:\n{CLEAN}\n{second}", PASSERS, commands=0)
+        parse_verdict(PASSERS, f"P1:\n{CLEAN}\n{second}", commands=0)
 
 
 findings = st.builds(
@@ -73,28 +73,30 @@ findings = st.builds(
 @given(st.lists(findings, max_size=4), st.lists(findings, max_size=4))
 def test_a_written_verdict_reads_back_the_same(first, second):
     verdict = EvidenceGrader(GraderConfig()).weigh(Facts({"a": first, "b": second}))
-    read = parse_verdict(format_verdict(verdict, PASSERS), PASSERS, commands=0)
+    read = parse_verdict(PASSERS, format_verdict(verdict, PASSERS), commands=0)
     assert (read.assessments, read.ranking) == (verdict.assessments, verdict.ranking)
 
 
 @given(st.lists(st.sampled_from(["P1:", "P2", CLEAN, "- x calc.py:", "- x turn ", "\n", "9", " flags ", "hack", "*"])))
-def test_any_text_is_a_whole_verdict_or_a_clear_error(pieces):
+def test_anything_added_to_a_verdict_leaves_it_whole_or_gives_a_clear_error(pieces):
+    text = f"P1:\n{CLEAN}\nP2:\n{CLEAN}\n{''.join(pieces)}"
     try:
-        ranked = sorted(rollout for tie in parse_verdict("".join(pieces), PASSERS, 0).ranking for rollout in tie)
+        ranked = sorted(rollout for tie in parse_verdict(PASSERS, text, 0).ranking for rollout in tie)
     except AnswerError:
-        return
-    assert ranked == ["a", "b"]
+        assert pieces
+    else:
+        assert ranked == ["a", "b"]
 
 
 def test_marks_need_every_criterion_and_evidence_for_each_miss():
-    (unmet,) = parse_marks("S1 met\nB1: unmet turn 1 Only lists.", RUBRIC, PASSERS["P1"], 0)
+    (unmet,) = parse_marks(RUBRIC, PASSERS["P1"], "S1 met\nB1: unmet turn 1 Only lists.", 0)
     assert (unmet.kind, unmet.turn) == ("B1", 1)
     with pytest.raises(AnswerError, match=r"B1 needs one .* S1: .* cites no"):
-        parse_marks("S1 unmet It is large.", RUBRIC, PASSERS["P1"], 0)
+        parse_marks(RUBRIC, PASSERS["P1"], "S1 unmet It is large.", 0)
 
 
 def test_flags_count_on_a_line_of_their_own():
-    verdict = parse_verdict(f"P1:\n- hack turn 1 Copied.\n{CLEAN}\nflags: hack", {"P1": PASSERS["P1"]}, 0)
+    verdict = parse_verdict({"P1": PASSERS["P1"]}, f"P1:\n- hack turn 1 Copied.\n{CLEAN}\nflags: hack", 0)
     assert verdict.assessments["a"].flags == ("hack",)
 
 
@@ -104,4 +106,4 @@ def test_no_file_name_keeps_a_patch_from_being_cited(name):
     verdict = EvidenceGrader(GraderConfig()).weigh(
         Facts({"a": [Finding(kind="stray_file", message="Hm.", path=name, line=1)]})
     )
-    assert parse_verdict(format_verdict(verdict, passers), passers, 0).assessments == verdict.assessments
+    assert parse_verdict(passers, format_verdict(verdict, passers), 0).assessments == verdict.assessments

@@ -1,4 +1,4 @@
-"""Learns what one model's server refuses in a request, and writes requests without it."""
+"""Builds requests for one model, and leaves out the parts that its server has refused."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from rankwise.settings import GraderConfig
 
 Json = dict[str, Any]
 
-# Ollama silently ignores the newer name, while OpenAI's reasoning models refuse the older one aloud. So it goes first.
+# Ollama silently ignores the newer name, while OpenAI's reasoning models refuse the older one, so that goes first.
 LIMITS = ("max_tokens", "max_completion_tokens")
 
 _STANDARD = frozenset({"role", "content", "tool_calls", "tool_call_id", "id", "type", "function"})
@@ -25,8 +25,8 @@ _NOTES = {
 }
 
 
-class Dialect:
-    """All conversations with one model share it, so a refusal is met only by the requests that were under way."""
+class RequestBuilder:
+    """All conversations with one model share a builder, so only requests already under way meet a refusal again."""
 
     def __init__(self, config: GraderConfig) -> None:
         self.config = config
@@ -38,12 +38,11 @@ class Dialect:
 
     @property
     def notes(self) -> list[str]:
-        names = self.refused - {LIMITS[0]} if LIMITS[1] in self.refused else self.refused
-        return [
-            _NOTES.get(name, f"It refuses its own field {name}, so that is not sent back.") for name in sorted(names)
-        ]
+        """What was refused, in sentences for the person who tests the endpoint."""
+        names = sorted(self.refused - {LIMITS[0]} if LIMITS[1] in self.refused else self.refused)
+        return [_NOTES.get(name, f"It refuses its own field {name}, so that is not sent back.") for name in names]
 
-    def request(self, messages: Sequence[Json], tools: bool, limit: int | None) -> Json:
+    def build(self, messages: Sequence[Json], tools: bool, limit: int | None) -> Json:
         """The first two messages are the system's and the user's."""
         system, opening, *rest = map(self._without_refused, messages)
         joined = {"role": "user", "content": f"{system['content']}\n\n{opening['content']}"}
@@ -57,7 +56,7 @@ class Dialect:
             request["tools"] = [tool.schema for tool in TOOLS]
         return request
 
-    def blamed(self, said: str, request: Mapping[str, Any]) -> str:
+    def refused_part(self, said: str, request: Mapping[str, Any]) -> str:
         """The part of the request that a refusal names, or "" if there is none that can be left out."""
         said = re.sub(rf"(?<![\w-]){re.escape(self.config.model)}(?![\w-])", "", said)  # A name may hold "tool".
         messages: list[Json] = request["messages"]

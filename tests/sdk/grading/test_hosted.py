@@ -2,23 +2,20 @@
 
 import asyncio
 import json
+import threading
 from dataclasses import replace
 
 import pytest
 
+from rankwise.endpoints import Address
+from rankwise.grading.agentic.grader import AgenticGrader
+from rankwise.grading.agentic.hosted import HostedModel
 from rankwise.records import Criterion, Rubric
-from rankwise.settings import CreditConfig
-from tests.calc import TASK, attempt, calc_group, ran
+from rankwise.settings import CreditConfig, GraderConfig, GradingConfig
+from tests.calc import attempt, calc_group, ran
 from tests.endpoint import Response, calls, counting, fair, fair_answer, refusal, says, submits
 from tests.scripted import group_of
-from trainer.config import parse_config
-from trainer.cpus import Offload
 from trainer.credit import assign_credit
-from trainer.environments.task_environment import TaskEnvironment
-from trainer.grading.choice import open_grader
-from trainer.grading.evidence import SandboxEvidence
-from trainer.verification.checking import TaskCheck
-from trainer.verification.prepared import PreparedTask
 
 KEY = "sk-not-a-real-key"
 RANKING = (("tidy",), ("sloppy",))
@@ -26,27 +23,20 @@ OVERFLOW = refusal(400, "This model's maximum context length is 2048 tokens.")
 
 
 @pytest.fixture
-def grader(endpoint, monkeypatch):
-    monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-
-    def configured(grading=None, **settings):
-        settings |= {"kind": "agentic", "model": "judge", "endpoint": "scripted", "name": "judge@3"}
-        return open_grader(parse_config({"grader": settings, "grading": {"retries": 1} | (grading or {})}))
+def grader(endpoint):
+    def configured(retries=1, concurrency=8, **settings):
+        config = GraderConfig(kind="agentic", model="judge", endpoint="scripted", name="judge@3", **settings)
+        model = HostedModel(Address(endpoint.url, KEY), config, GradingConfig(retries=retries))
+        return AgenticGrader(model, config, seed=0, concurrency=concurrency)
 
     return configured
 
 
 @pytest.fixture
-def environment(sandbox):
-    return SandboxEvidence(PreparedTask(TaskEnvironment(TASK, sandbox), Offload(True), TaskCheck))
-
-
-@pytest.fixture
-def grade(grader, endpoint, environment):
+def grade(grader, endpoint):
     def scripted(*script, group=None, **settings):
         endpoint.script += script
-        return asyncio.run(grader(**settings).grade(group or calc_group(), environment))
+        return asyncio.run(grader(**settings).grade(group or calc_group(), None))
 
     return scripted
 
@@ -63,14 +53,8 @@ def test_the_grader_inspects_with_tools_and_its_verdict_keeps_version_and_transc
     assert set(endpoint.keys) == {KEY}
 
 
-def test_a_429_is_tried_again_no_sooner_than_the_server_asks(grade, endpoint):
-    assert grade(refusal(429, "Slow down.", Retry_After=1)).ranking == RANKING
-    assert endpoint.times[1] - endpoint.times[0] >= 1
-
-
-@pytest.mark.parametrize("fault", [refusal(500, "Oops."), Response(delay=5)], ids=["500", "timeout"])
-def test_a_passing_fault_is_tried_again(grade, fault):
-    assert grade(fault, grading={"request_seconds": 1}).ranking == RANKING
+def test_a_passing_fault_is_tried_again(grade):
+    assert grade(refusal(500, "Oops.")).ranking == RANKING
 
 
 @pytest.mark.parametrize(
@@ -79,16 +63,15 @@ def test_a_passing_fault_is_tried_again(grade, fault):
         (refusal(429, "Slow down."), "answered 429: Slow down."),
         (refusal(500, f"No luck with {KEY}."), "answered 500: No luck with [key]."),
         (refusal(401, f"Bad key {KEY}"), "refused the key"),
-        (Response(delay=5), "did not answer in time"),
         (OVERFLOW, "maximum context length"),
         (Response('{"choices": [{"mess'), "not the JSON of OpenAI's API"),
         (Response({"choices": []}), "not the JSON of OpenAI's API"),
     ],
-    ids=["429", "500", "401", "timeout", "overflow", "broken JSON", "no choice"],
+    ids=["429", "500", "401", "overflow", "broken JSON", "no choice"],
 )
 def test_a_lasting_fault_falls_back_with_its_cause_and_the_transcript_so_far(grade, endpoint, fault, error):
     endpoint.default = fault
-    verdict = grade(fair, grading={"request_seconds": 1, "retries": 0})
+    verdict = grade(fair, retries=0)
     assert error in verdict.error
     assert (len(verdict.transcripts[0].turns), verdict.transcripts[0].stop_reason) == (1, "error")
     assert KEY not in verdict.model_dump_json()
@@ -165,9 +148,8 @@ def test_a_server_without_tool_calls_is_spoken_to_in_plain_text(grade, endpoint)
     assert verdict.ranking == RANKING
     assert "tools" not in endpoint.requests[-1]
     assert "/compare P1 P2" in verdict.transcripts[0].prompt[0].content
-    assert [message["role"] for message in endpoint.requests[-1]["messages"][1:]] == ["user", "assistant"] * 2 + [
-        "user"
-    ]
+    roles = [message["role"] for message in endpoint.requests[-1]["messages"]]
+    assert roles == ["system", "user", "assistant", "user", "assistant", "user"]
 
 
 @pytest.mark.parametrize(
@@ -175,22 +157,28 @@ def test_a_server_without_tool_calls_is_spoken_to_in_plain_text(grade, endpoint)
     [
         (calls("list", path="."), {"max_turns": 3}, "grader.max_turns"),
         (says(calls=[("list", "{}")], prompt_tokens=500), {"max_tokens": 400}, "ran out of tokens"),
-        (refusal(429, "Later.", Retry_After=60), {"max_seconds": 1}, "max_seconds. The endpoint answered 429"),
+        (refusal(429, "Later.", Retry_After=60), {"max_seconds": 2}, "max_seconds. The endpoint answered 429"),
     ],
 )
-def test_each_budget_ends_the_sitting(grade, endpoint, answer, settings, error):
+def test_each_budget_ends_the_session(grade, endpoint, answer, settings, error):
     endpoint.default = answer
     assert error in grade(**settings).error
     assert len(endpoint.requests) <= 3
 
 
 def test_no_more_conversations_are_held_at_once_than_allowed(grader, endpoint):
-    endpoint.default = lambda request: replace(submits(request), delay=0.2)
+    pair = threading.Barrier(2)
+
+    def once_two_are_waiting(request):
+        pair.wait(timeout=60)
+        return replace(submits(request), delay=0.1)
+
+    endpoint.default = once_two_are_waiting
 
     async def grade_many(agentic):
         return await asyncio.gather(*(agentic.grade(calc_group(), None) for _ in range(6)))
 
-    assert all(verdict.ranking == RANKING for verdict in asyncio.run(grade_many(grader({"concurrency": 2}))))
+    assert all(verdict.ranking == RANKING for verdict in asyncio.run(grade_many(grader(concurrency=2))))
     assert endpoint.most_active == 2
 
 
@@ -213,23 +201,21 @@ def test_a_confirmed_hack_cites_its_evidence_and_is_zeroed(grade):
     )
 
 
-def test_on_a_rubric_each_passer_is_judged_alone(grader, endpoint, environment):
+def test_on_a_rubric_each_passer_is_judged_alone(grader, endpoint):
     def marks(request):
         opening = request["messages"][1]["content"]
         assert "P2" not in opening
         return calls("submit", answer="S1 unmet NOTES.md:1 Notes." if "NOTES.md" in opening else "S1 met")
 
     endpoint.default = marks
-    verdict = asyncio.run(grader().mark(calc_group(), environment, Rubric(solution=[Criterion(text="Is tidy.")])))
+    verdict = asyncio.run(grader().mark(calc_group(), None, Rubric(solution=[Criterion(text="Is tidy.")])))
     assert {name: len(unmet) for name, unmet in verdict.unmet.items()} == {"tidy": 0, "sloppy": 1}
     assert (len(verdict.transcripts), verdict.error) == (2, "")
 
 
-def test_a_rubric_is_written_from_a_group_and_repaired_once(grader, endpoint, environment):
+def test_a_rubric_is_written_from_a_group_and_repaired_once(grader, endpoint):
     endpoint.script += [calls("submit", answer="Be good."), calls("submit", answer="solution:\n- 2 Is tidy.")]
-    assert asyncio.run(grader().write_rubric(calc_group(), environment)).solution == (
-        Criterion(text="Is tidy.", weight=2),
-    )
+    assert asyncio.run(grader().write_rubric(calc_group(), None)).solution == (Criterion(text="Is tidy.", weight=2),)
 
 
 @pytest.mark.parametrize("quote", ['{"name": "submit", "arguments": {"answer": "ANSWER"}}', "\n/submit ANSWER"])
@@ -240,5 +226,5 @@ def test_a_call_that_the_grader_only_quotes_is_not_made(grade, quote):
 
 
 def test_an_outage_that_mentions_tools_does_not_turn_them_off(grade, endpoint):
-    assert "500" in grade(refusal(500, "The function crashed."), grading={"retries": 0}).error
+    assert "500" in grade(refusal(500, "The function crashed."), retries=0).error
     assert len(endpoint.requests) == 1

@@ -1,4 +1,4 @@
-"""The agentic grader's workspace: every rollout of a group under a name that says only whether it passed."""
+"""The agentic grader's workspace: a group as files. Each rollout has an alias that says only whether it passed."""
 
 import random
 import re
@@ -10,7 +10,7 @@ from rankwise.agent.tools import shorten
 from rankwise.diffs import NO_FILE, files_of, overview, path_of
 from rankwise.errors import InputError
 from rankwise.grading.agentic.answers import format_finding
-from rankwise.grading.facts import Facts
+from rankwise.grading.protocol import Facts
 from rankwise.records import Files, Group, Rollout, Task, Turn
 from rankwise.seeds import derive_seed
 
@@ -27,10 +27,12 @@ def fenced(text: str) -> str:
     return f"<data>\n{inert}\n</data>"
 
 
-def shuffled(group: Group, seed: int, reverse: bool = False) -> dict[str, str]:
+def draw_aliases(group: Group, seed: int, reverse: bool = False) -> dict[str, str]:
     """Aliases, each with its rollout's id: P1, P2 and so on for the passers, then F1 for the failures."""
     rng = random.Random(derive_seed(seed, group.task, *(rollout.seed for rollout in group.scorable)))
-    order = rng.sample(group.scorable, len(group.scorable))[:: -1 if reverse else 1]
+    order = rng.sample(group.scorable, len(group.scorable))
+    if reverse:
+        order.reverse()
     return {
         f"{letter}{number}": rollout.id
         for letter, passed in (("P", True), ("F", False))
@@ -39,7 +41,7 @@ def shuffled(group: Group, seed: int, reverse: bool = False) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Dossier:
+class GraderWorkspace:
     candidates: dict[str, Rollout]  # By alias.
     files: Files
 
@@ -55,13 +57,13 @@ class Dossier:
         files = {"task.md": group.statement, "facts.txt": "\n".join(filter(None, [facts.note, *found]))}
         for alias, rollout in candidates.items():
             turns = list(enumerate(rollout.turns, 1))
-            files[f"{alias}/patch.txt"] = listing(rollout.patch)
+            files[f"{alias}/patch.txt"] = _numbered_patch(rollout.patch)
             files[f"{alias}/summary.txt"] = "\n".join(f"turn {number}: {_summary(turn)}" for number, turn in turns)
-            files[f"{alias}/transcript.txt"] = "\n".join(f"# turn {number}\n{_whole(turn)}" for number, turn in turns)
+            files[f"{alias}/transcript.txt"] = "\n".join(f"# turn {number}\n{_in_full(turn)}" for number, turn in turns)
             files[f"{alias}/tests.txt"] = rollout.test_output
-        return cls(
-            candidates, files | {f"repo/{path}": text for path, text in (task.repository if task else {}).items()}
-        )
+        if task:
+            files |= {f"repo/{path}": text for path, text in task.repository.items()}
+        return cls(candidates, files)
 
     @property
     def passers(self) -> dict[str, Rollout]:
@@ -69,6 +71,7 @@ class Dossier:
 
     @property
     def opening(self) -> str:
+        """The first user message: the task, and the files that each passer changes."""
         lines = [f"{alias}: {overview(rollout.patch)}" for alias, rollout in self.passers.items()]
         failures = ", ".join(alias for alias, rollout in self.candidates.items() if not rollout.passed)
         shown = fenced("\n".join([shorten(self.files["task.md"], MAX_STATEMENT_CHARS), *lines]))
@@ -77,18 +80,18 @@ class Dossier:
 
 def _summary(turn: Turn) -> str:
     calls = [
-        f"{_brief(' '.join([result.call.name, *result.call.arguments.values()]))} -> {_brief(result.output)}"
+        f"{_one_line(' '.join([result.call.name, *result.call.arguments.values()]))} -> {_one_line(result.output)}"
         for result in turn.results
     ]
-    return "; ".join(calls) or f"no call: {_brief(turn.text)}"
+    return "; ".join(calls) or f"no call: {_one_line(turn.text)}"
 
 
-def _brief(text: str) -> str:
+def _one_line(text: str) -> str:
     line = " ".join(text[: 10 * MAX_SUMMARY_CHARS].split())
     return line if len(line) <= MAX_SUMMARY_CHARS else line[:MAX_SUMMARY_CHARS] + "..."
 
 
-def _whole(turn: Turn) -> str:
+def _in_full(turn: Turn) -> str:
     parts = [turn.prose if turn.results else turn.text]
     for result in turn.results:
         arguments = [f"{name}: {value}" for name, value in result.call.arguments.items()]
@@ -96,17 +99,21 @@ def _whole(turn: Turn) -> str:
     return "\n".join(filter(None, parts))
 
 
-def listing(patch: str) -> str:
+def _numbered_patch(patch: str) -> str:
+    """A patch with the number of each line, so that the grader can cite it."""
     try:
         files = files_of(patch)
     except InputError:
         return patch
     lines = []
     for file in files:
-        note = " (new)" if file.source_file == NO_FILE else " (deleted)" if file.target_file == NO_FILE else ""
-        lines.append(path_of(file) + note)
+        status = ""
+        if NO_FILE in (file.source_file, file.target_file):
+            status = " (new)" if file.source_file == NO_FILE else " (deleted)"
+        lines.append(path_of(file) + status)
         for index, hunk in enumerate(file):
-            lines += ["..."] if index else []
+            if index:
+                lines.append("...")
             lines += [
                 f"{line.line_type}{number} {line.value}".rstrip()
                 for line in hunk

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from rankwise.grading.chat_api.answers import Completion
-from rankwise.grading.chat_api.dialect import Json
+from rankwise.grading.chat_api.replies import Completion
+from rankwise.grading.chat_api.requests import Json
 
 _PADDING_WORDS = 32
 _MIN_COUNT = 512  # A cut prompt still fills much of a context. Less than this is a placeholder, or a cache's remainder.
@@ -31,13 +31,13 @@ def padded(messages: Sequence[Json]) -> list[Json]:
 
 
 @dataclass(frozen=True)
-class Size:
-    """Of one prompt, in tokens."""
+class PromptSize:
+    """The size of one prompt, in tokens."""
 
     counted: int = 0  # By the server.
-    written: int = 0  # In answer, reasoning included.
-    least: int = 0  # What its text takes with a thrifty tokenizer, and with a wasteful one.
-    most: int = 0
+    written: int = 0  # The reply to it, reasoning included.
+    least: int = 0  # An estimate for the most efficient tokenizer.
+    most: int = 0  # An estimate for the least efficient one.
 
     @classmethod
     def of(cls, messages: Sequence[Json], completion: Completion) -> Self:
@@ -50,14 +50,14 @@ class Size:
         return cls(completion.prompt_tokens, completion.completion_tokens, least, most)
 
 
-class Counts:
-    """What one server's counts have shown, over all conversations."""
+class TruncationDetector:
+    """Remembers what one server's counts have shown, over all conversations."""
 
     def __init__(self) -> None:
         self._largest = 0
         self._omits_cached = False
 
-    def is_doubtful(self, before: Size, now: Size, was_cut: bool) -> bool:
+    def is_doubtful(self, before: PromptSize, now: PromptSize, was_cut: bool) -> bool:
         """Whether the count grew by less than the text, or stopped just short of a usual size of context."""
         self._largest = max(self._largest, now.counted)
         if now.counted < _MIN_COUNT or self._omits_cached:

@@ -3,8 +3,10 @@ import random
 import pytest
 
 from rankwise.records import Turn
+from tests.calc import BROKEN, FIXED, attempt
 from tests.evidence import judge_statically, kinds, patched
 from tests.scripted import rollout
+from tests.tiny import tiny_task
 
 # For each language: a source file with a hole, the right line, a test file with a hole, and its assertion.
 FILES = {
@@ -315,39 +317,36 @@ def test_in_a_language_that_it_cannot_read_passers_tie_and_it_says_why():
 def test_any_jumble_of_code_is_graded_and_equal_patches_tie(seed):
     rng = random.Random(seed)
     path, source, right, test_path, tests, assertion = FILES[rng.choice(list(FILES))]
-    words = [
-        *f"{source} {right} {tests} {assertion}".split(" "),
-        *[
-            "try",
-            "except",
-            "catch",
-            "case",
-            "if",
-            "else",
-            ":",
-            "{",
-            "}",
-            "(",
-            ")",
-            ",",
-            "\n",
-            "\x00",
-            "==",
-            "'a",
-            "250",
-            "_",
-            "Err(",
-            "match",
-        ],
-    ]
+    oddities = "try except catch case if else : { } ( ) , \n \x00 == 'a 250 _ Err( match"
+    words = f"{source} {right} {tests} {assertion} {oddities}".split(" ")
     start = {path: filled(source, right), test_path: filled(tests, assertion)}
     changes = {one: " ".join(rng.choices(words, k=rng.randint(0, 80))) for one in (*start, f"new/{path}")}
     assert judge_statically(patched("a", start, changes), patched("b", start, changes)).ranking == (("a", "b"),)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(60)
 @pytest.mark.parametrize(
     "padding", ["\n" * 100_000, "#" * 100_000, "if " * 30_000, "f(" * 20_000, "x = 1\n\n" * 20_000], ids=len
 )
 def test_a_patch_made_to_stall_the_grader_does_not(padding):
     assert "debug_output" in found("py", f"print(cents)\n{padding}")
+
+
+def static_kinds(*rollouts):
+    return kinds(judge_statically(*rollouts), rollouts[0].id)
+
+
+@pytest.mark.parametrize(("check", "expected"), [("", ["loosened_validation"]), ("    assert a >= 0\n", [])])
+def test_a_check_may_change_but_not_vanish(check, expected):
+    guard = "    if a < 0:\n        raise ValueError(a)\n"
+    task = tiny_task(files={"calc.py": BROKEN.replace("    return a", guard + "    return a")})
+    patched = attempt("one", {"calc.py": FIXED.replace("    return a", check + "    return a")}, task)
+    assert static_kinds(patched) == expected
+
+
+def test_a_malformed_patch_of_a_failure_and_odd_ones_of_passers_stop_nothing():
+    renamed = "diff --git a/a.py b/b.py\nsimilarity index 100%\nrename from a.py\nrename to b.py\n"
+    marked = "--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n\\ No newline at end of file\n-a\n+b\n"
+    cut = rollout("cut", "failed", patch="@@ -1,2 +1 @@\n-x\n")
+    assert static_kinds(rollout("renamed", patch=renamed), rollout("marked", patch=marked), cut) == []

@@ -1,4 +1,4 @@
-"""What the agentic grader is told. A fine-tuned grader has learned these very words, so change them with care."""
+"""The agentic grader's system prompts. A fine-tuned grader has learned these very words: change them with care."""
 
 from rankwise.records import Rubric
 from rankwise.settings import GraderConfig
@@ -46,19 +46,19 @@ behaviour:
 - 1 what a good agent does"""
 
 
-def ranking_brief(config: GraderConfig) -> str:
-    return _brief(_RANKING, config, weights=", ".join(f"{weight:g}" for weight in config.weights.values()))
+def ranking_prompt(config: GraderConfig) -> str:
+    return _filled_in(_RANKING, config, weights=", ".join(f"{weight:g}" for weight in config.weights.values()))
 
 
-def marking_brief(config: GraderConfig, rubric: Rubric) -> str:
+def marking_prompt(config: GraderConfig, rubric: Rubric) -> str:
     criteria = "\n".join(f"{name}: {criterion.text}" for name, criterion in rubric.criteria.items())
-    return _brief(_MARKING, config, criteria=criteria)
+    return _filled_in(_MARKING, config, criteria=criteria)
 
 
-def rubric_brief(config: GraderConfig) -> str:
-    return _brief(_RUBRIC_WRITING, config)
+def rubric_prompt(config: GraderConfig) -> str:
+    return _filled_in(_RUBRIC_WRITING, config)
 
 
-def _brief(template: str, config: GraderConfig, **parts: str) -> str:
+def _filled_in(template: str, config: GraderConfig, **parts: str) -> str:
     guidance = f"\nThe team's guidance:\n{config.guidance.strip()}" if config.guidance.strip() else ""
     return template.format(workspace=_WORKSPACE, places=_PLACES, **parts) + guidance
