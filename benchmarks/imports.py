@@ -15,6 +15,9 @@ from trainer.files.disk import data_folder
 
 GROUP_SIZE, TURNS = 8, 20
 
+_ONE_FILE = "{megabytes} MB: {seconds:.0f} s, {peak_mb:.0f} MB of memory, {ratio_to_bare_parse:.0f} bare parses"
+_BOTH_FILES = "Ten times the input took {time_ratio:.1f} times as long, in {memory_ratio:.2f} times the memory."
+
 
 def write_rollouts(file: Path, megabytes: int) -> None:
     """Agents reading Python's own library. A group's rollouts lie far apart, as when many workers write."""
@@ -89,16 +92,8 @@ def main() -> None:
         print(json.dumps(ratios | {"small": small, "large": large}))
         return
     for one in (small, large):
-        print(
-            "{megabytes} MB: {seconds:.0f} s, {peak_mb:.0f} MB of memory, {ratio_to_bare_parse:.0f} bare parses".format(
-                **one
-            )
-        )
-    print(
-        "Ten times the input took {time_ratio:.1f} times as long, in {memory_ratio:.2f} times the memory.".format(
-            **ratios
-        )
-    )
+        print(_ONE_FILE.format(**one))
+    print(_BOTH_FILES.format(**ratios))
 
 
 if __name__ == "__main__":

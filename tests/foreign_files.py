@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from tests.saving import as_lines
 from trainer.files import Source
 from trainer.imports import Spool
-from trainer.imports.tensorboard import _checksum
+from trainer.imports.formats.tensorboard import _checksum
 
 
 def found(files):

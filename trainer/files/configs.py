@@ -40,7 +40,7 @@ def presets() -> dict[str, tuple[str, RunConfig]]:
 
 
 def find_config(name: str) -> Path:
-    """A file, or else a preset."""
+    """The file of this name, or else the file of the preset."""
     if Path(name).is_file():
         return Path(name)
     if name in presets():
@@ -49,7 +49,7 @@ def find_config(name: str) -> Path:
 
 
 def _in_lower_case(table: dict[str, Any], origin: str, is_top: bool = True) -> dict[str, Any]:
-    """The names of sections and settings, but not those inside a setting's value."""
+    """Lowers the names of sections and settings, but not the names inside a setting's value."""
     if twice := [name for name, count in Counter(map(str.lower, table)).items() if count > 1]:
         raise ConfigError(f'{origin}: two keys named "{twice[0][:100]}" differ only in letter case. Remove one.')
     return {

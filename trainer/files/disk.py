@@ -1,4 +1,4 @@
-"""Writes that survive a crash or a power cut, and folders that do not survive their use."""
+"""The data folder, writes that survive a crash or a power cut, and scratch folders."""
 
 import os
 import shutil
@@ -15,8 +15,15 @@ from safetensors import SafetensorError
 from rankwise.errors import SandboxError, StorageError
 
 
+def data_folder() -> Path:
+    """The absolute path of the folder in which Rankwise keeps its data. It may not exist yet."""
+    chosen = os.environ.get("RANKWISE_HOME")
+    return Path(chosen).expanduser().absolute() if chosen else user_data_path("rankwise")
+
+
 def write_atomically(folder: Path, write: Callable[[Path], None]) -> None:
-    partial = folder.with_name(f".partial-{uuid.uuid4().hex}")  # Its own, in case a replaced attempt still writes.
+    """Lets `write` fill a temporary folder, which replaces `folder` once it is whole and on disk."""
+    partial = folder.with_name(f".partial-{uuid.uuid4().hex}")  # Unique, since a replaced attempt may still write.
     try:
         partial.mkdir(parents=True)
         write(partial)
@@ -34,7 +41,7 @@ def write_atomically(folder: Path, write: Callable[[Path], None]) -> None:
 
 
 def clear_partials(run_folder: Path) -> None:
-    """What a killed writer left."""
+    """Removes the temporary folders of writers that were killed."""
     for partial in (*run_folder.glob(".partial-*"), *run_folder.glob("*/.partial-*")):
         shutil.rmtree(partial, ignore_errors=True)
 
@@ -49,7 +56,7 @@ def sync_file(path: Path) -> None:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """For sandboxed code, which may leave it at any depth and with any modes."""
+    """A temporary folder that is removed even if sandboxed code has nested it deeply or changed its permissions."""
     try:
         folder = Path(tempfile.mkdtemp(prefix="rankwise-")).resolve()
     except OSError as error:
@@ -65,11 +72,5 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def unlock(folder: Path) -> None:
-    """Undo a command's chmod. The system's tools cope with any depth, and follow no links."""
+    """Gives the owner's permissions back. The system's chmod copes with any depth, and follows no links."""
     subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True)
-
-
-def data_folder() -> Path:
-    """The folder's absolute path. It may not exist yet."""
-    chosen = os.environ.get("RANKWISE_HOME")
-    return Path(chosen).expanduser().absolute() if chosen else user_data_path("rankwise")

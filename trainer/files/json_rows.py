@@ -1,4 +1,7 @@
-"""Streams the objects of JSON Lines, of JSON arrays, or of objects that each span several lines."""
+"""Streams the objects of JSON Lines, of JSON arrays, or of objects that each span several lines.
+
+It uses the standard library's decoder, since orjson and ijson refuse NaN and cannot keep very long integers.
+"""
 
 import json
 import re
@@ -15,11 +18,13 @@ _DECODER = json.JSONDecoder()
 
 
 def json_rows(source: Source) -> Iterator[Row]:
-    """A bad row costs only itself, except inside an array, where nothing tells where the next one starts."""
+    """Reading goes on after a bad row, except inside an array, where nothing tells where the next row starts."""
     window, arrays, in_array = _Window(source), 0, False
     while window.skip_to(_CONTENT):
         if window.next_char == ("]" if in_array else "[") and (in_array or arrays or window.is_untouched):
-            arrays, in_array = arrays + (not in_array), not in_array
+            in_array = not in_array
+            if in_array:
+                arrays += 1
             window.advance(1)
             continue
         line, window.is_untouched = window.line, False
@@ -27,17 +32,12 @@ def json_rows(source: Source) -> Iterator[Row]:
             value, length = window.decode()
             row = Row.of(line, value, arrays if in_array else 0, window.weight(length))
         except (ValueError, RecursionError) as error:
-            cause = (
-                error.msg.removesuffix(" at").lower()
-                if isinstance(error, json.JSONDecodeError)
-                else "too large or deep"
-            )
+            cause = getattr(error, "msg", "too large or deep").removesuffix(" at").lower()
+            fault = f"not valid JSON ({cause})."
             if in_array:
                 line = window.line_at(getattr(error, "pos", window.position))
-                raise InputError(
-                    f"{source.name}, line {line}: not valid JSON ({cause}). Mend the array there."
-                ) from None
-            row = Row(line, fault=f"not valid JSON ({cause}). Write one whole object on each line.")
+                raise InputError(f"{source.name}, line {line}: {fault} Mend the array there.") from None
+            row = Row(line, fault=f"{fault} Write one whole object on each line.")
         yield row
         if row.fault and not in_array:
             window.skip_to(_NEXT_ROW)

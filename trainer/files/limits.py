@@ -12,7 +12,7 @@ MAX_ROW_CHARS = 256 * MIB  # Of one row, or of a file that is read whole.
 MAX_ROW_WEIGHT = 512 * MIB
 MAX_UNPACKED_BYTES = 64 * 2**30
 
-# Past the first of each pair, data may be at most the second times its size on disk. Real logs grow by 5 to 100.
+# Each pair is a size that any file may reach, and a multiple of its size on disk. Real logs grow 5 to 100 times.
 FREELY_UNPACKED_BYTES, MAX_GROWTH = 256 * MIB, 500
 FREELY_HELD_BYTES, MAX_HELD_GROWTH = 16 * MIB, 200
 FREELY_COUNTED_BYTES = 128 * MIB  # Of one column of lists in Parquet, while their items are counted.
@@ -35,10 +35,10 @@ def is_parsable(python: str, most: int = MAX_PYTHON_TOKENS) -> bool:
 
 
 def room_to_hold(stored: int) -> int:
-    """For what is in memory at one time."""
+    """The bytes that may be in memory at one time, for a file that takes `stored` bytes on disk."""
     return max(FREELY_HELD_BYTES, MAX_HELD_GROWTH * stored)
 
 
 def room_to_unpack(stored: int) -> int:
-    """For all that is streamed."""
+    """The bytes that such a file may unpack to in all."""
     return min(MAX_UNPACKED_BYTES, max(FREELY_UNPACKED_BYTES, MAX_GROWTH * stored))

@@ -1,4 +1,4 @@
-"""Knows the rows that people add to a table and that are not data: totals, and a second header."""
+"""Recognises the rows that people add to a table and that are not data: totals, and a second header."""
 
 import math
 import re
@@ -35,9 +35,9 @@ class _Labelled:
     """A row with a cell such as "Total"."""
 
     cell: tuple[str, str]  # Its column and its text.
-    is_bare: bool  # Beside it are only figures.
-    summed: int  # How many rows above it add up to its numbers.
-    is_plain: bool  # It is a totals row, whatever the other rows hold.
+    has_only_figures: bool  # Beside it are only figures.
+    rows_summed: int  # How many rows above it add up to its numbers.
+    is_certain: bool  # It is a totals row, whatever the other rows hold.
 
 
 def marking_totals(read: Callable[[], Iterator[Row]]) -> Iterator[Row]:
@@ -50,7 +50,7 @@ def marking_totals(read: Callable[[], Iterator[Row]]) -> Iterator[Row]:
 
         def note(row: _Labelled) -> bool:
             counts[row.cell] += 1
-            if not (ends_block := row.is_plain or row.summed > 0):
+            if not (ends_block := row.is_certain or row.rows_summed > 0):
                 in_data.add(row.cell)
             return ends_block
 
@@ -59,11 +59,11 @@ def marking_totals(read: Callable[[], Iterator[Row]]) -> Iterator[Row]:
         return counts, in_data
 
     def is_total(row: _Labelled) -> bool:
-        if row.is_plain or not (row.is_bare or row.summed > 1):
-            return row.is_plain
+        if row.is_certain or not (row.has_only_figures or row.rows_summed > 1):
+            return row.is_certain
         # A curve may be named "total" too. Then the name recurs, in whole rows that are not all sums.
         counts, in_data = survey()
-        return counts[row.cell] == 1 or (row.is_bare and row.cell not in in_data)
+        return counts[row.cell] == 1 or (row.has_only_figures and row.cell not in in_data)
 
     return _marked(read(), is_total)
 
@@ -76,9 +76,9 @@ def _marked(rows: Iterator[Row], is_total: Callable[[_Labelled], bool]) -> Itera
         if column := next((name for name, cell in cells.items() if _is_label(cell)), None):
             label, others = cells[column], [cell for name, cell in cells.items() if name != column]
             is_sum = bool(numbers) and all(math.isclose(sums[name], one, rel_tol=1e-4) for name, one in numbers.items())
-            is_bare = bool(_LABEL.fullmatch(label)) and all(map(_FIGURE.fullmatch, others))
-            is_plain = is_bare and (bool(filled - cells.keys()) or label.startswith(("sub", "grand")))
-            if is_total(_Labelled((column, label), is_bare, count if is_sum else 0, is_plain)):
+            has_only_figures = bool(_LABEL.fullmatch(label)) and all(map(_FIGURE.fullmatch, others))
+            is_certain = has_only_figures and (bool(filled - cells.keys()) or label.startswith(("sub", "grand")))
+            if is_total(_Labelled((column, label), has_only_figures, count if is_sum else 0, is_certain)):
                 yield Row(
                     row.line, fault=f'a totals row ("{label}"), not data. Remove it, or if it is data, reword that.'
                 )
@@ -91,7 +91,7 @@ def _marked(rows: Iterator[Row], is_total: Callable[[_Labelled], bool]) -> Itera
 
 
 def is_second_header(names: Sequence[str], cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
-    """Of the row under the header: whether it holds other names for the columns, or their units or types."""
+    """Whether the row under the header holds other names for the columns, or their units or types."""
     given = {index: cell.strip().lower() for index, cell in enumerate(cells[: len(names)]) if cell.strip()}
     units = [index for index, cell in given.items() if _UNIT.fullmatch(cell)]
     worded = [index for index in given if index not in units]
@@ -125,7 +125,7 @@ def _holds_numbers(index: int, rows: Sequence[Sequence[str]]) -> bool:
 
 
 def _cells(row: Row) -> dict[str, str]:
-    """Those that are not empty, in lower case. A long text or a list gets a stand-in, which is no label or figure."""
+    """The filled cells, in lower case. A long text or a list gets a stand-in, which is no label or figure."""
     return {
         name: str(value).strip().lower() if _is_short(value) else "long text"
         for name, value in row.fields.items()

@@ -52,6 +52,10 @@ class Row:
         """Of several names for one field, the first that the row has, or else the usual one."""
         return next((key for key in keys if self.fields.get(key) is not None), keys[0])
 
+    def value(self, *keys: str) -> Any:
+        """The value under the first of these names that the row has, or None."""
+        return self.fields.get(self.first(*keys))
+
     def require(self, key: str) -> Any:
         if self.fields.get(key) is None:
             guess = closest(key, self.fields.keys() - {key})
@@ -92,7 +96,7 @@ class Row:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Whatever in a row's values trips a reader up costs only that row."""
+        """Turns the errors that a row's values cause in a reader into a RowError, so that only this row is lost."""
         if self.fault:
             raise RowError(self.fault)
         try:

@@ -24,6 +24,8 @@ _NOT_DATA = (".git", "__MACOSX", "__pycache__", "node_modules")
 
 @dataclass(frozen=True)
 class Source:
+    """A file that can be read: on disk, in a zip archive or in memory."""
+
     name: str  # For messages.
     size: int
     opener: Callable[[], IO[bytes]]
@@ -49,7 +51,7 @@ class Source:
 
     @property
     def was_found(self) -> bool:
-        """In a folder or an archive, which may well hold other things too."""
+        """Whether it was found in a folder or an archive, which may well hold other things too."""
         return bool(self.place.parts)
 
     @property
@@ -71,7 +73,7 @@ class Source:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """Seekable, and unpacked if it is gzipped. What goes wrong in reading becomes an InputError."""
+        """A seekable stream, which unpacks the file if it is gzipped. Errors in reading become InputError."""
         try:
             with ExitStack() as stack:
                 stream = stack.enter_context(self.opener())
@@ -79,7 +81,7 @@ class Source:
                 stream.seek(0)
                 yield cast(IO[bytes], stack.enter_context(_BoundedGzip(stream, self))) if is_packed else stream
         except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile):
-            raise InputError(f"{self.name}: the archive is damaged or cut short. Copy or download it again.") from None
+            raise _damaged(self) from None
         except OSError as error:
             raise InputError(f"{self.name}: cannot be read: {error.strerror or error}.") from None
 
@@ -91,10 +93,7 @@ class Source:
         """The files in it if it is a zip archive, and else itself. An archive inside an archive is not opened."""
         if self.head(4) != _ZIP:
             return [self]
-        try:
-            archive = zipfile.ZipFile(self.opener())
-        except (zipfile.BadZipFile, NotImplementedError, ValueError):
-            raise InputError(f"{self.name}: the archive is damaged or cut short. Copy or download it again.") from None
+        archive = open_zip(self.opener(), self)
         members = {
             PurePosixPath(one.filename.replace("\\", "/")): one for one in archive.infolist() if not one.is_dir()
         }
@@ -103,8 +102,8 @@ class Source:
         if len(members) > MAX_FILES:
             raise InputError(f"{self.name}: holds more than {MAX_FILES:,} files. Split it.")
         self.check_unpacked(sum(member.file_size for member in members.values()))
-        if sum(member.compress_size for member in members.values()) > self.size:  # They overlap.
-            raise InputError(f"{self.name}: the archive is damaged or cut short. Copy or download it again.")
+        if sum(member.compress_size for member in members.values()) > self.size:  # The members overlap.
+            raise _damaged(self)
         kept = sorted(place for place in members if set(place.parts).isdisjoint(_NOT_DATA))
         return [self._member(archive, members[place], place, is_alone=len(kept) == 1) for place in kept]
 
@@ -133,6 +132,17 @@ def sources_in(path: Path, name: str = "") -> list[Source]:
         if len(found) > MAX_FILES:
             raise InputError(f"{path}: holds more than {MAX_FILES:,} files. Name the folders that you mean.")
     return sorted(found, key=lambda source: source.place)
+
+
+def open_zip(stream: IO[bytes], source: Source) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(stream)
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        raise _damaged(source) from None
+
+
+def _damaged(source: Source) -> InputError:
+    return InputError(f"{source.name}: the archive is damaged or cut short. Copy or download it again.")
 
 
 class _BoundedGzip(gzip.GzipFile):

@@ -110,10 +110,11 @@ def _as_names(cells: Iterable[str]) -> Iterator[str]:
 
 
 def _records(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
-    """The first that are not empty, each with its line from 0."""
+    """The first records that are not empty, each with the number of its first line, from 0."""
     reader, start, records = csv.reader(lines, delimiter=delimiter), 0, []
     for cells in islice(reader, _SAMPLE_RECORDS):
-        records += [(start, cells)] * any(cell.strip() for cell in cells)
+        if any(map(str.strip, cells)):
+            records.append((start, cells))
         start = reader.line_num
     return records
 

@@ -1,4 +1,7 @@
-"""From bytes to text with Unix line endings, in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+"""From bytes to text with Unix line endings, in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark.
+
+Other encodings are refused, since a guess among them often gives wrong text without any error.
+"""
 
 import codecs
 import io
@@ -23,9 +26,8 @@ def text_chunks(source: Source) -> Generator[str, None, None]:
                 text = decoder.decode(data, final=not data)
             except UnicodeDecodeError as error:
                 line += error.object.count(b"\n", 0, error.start)
-                raise InputError(
-                    f"{source.name}, line {line}: not {encoding.upper()} text. Save it as UTF-8."
-                ) from None
+                message = f"{source.name}, line {line}: not {encoding.upper()} text. Save it as UTF-8."
+                raise InputError(message) from None
             yield text.lstrip("\ufeff") if is_first else text
             if not data:
                 return

@@ -1,10 +1,14 @@
-"""Reads other tools' rollouts and curves. Each format has one module, and `reading.py` lists them."""
+"""Reads other tools' rollouts and curves. Each format is one module in `formats/`."""
 
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
 from rankwise.records import Case
+from trainer.imports.formats import chat as chat
+from trainer.imports.formats import harbor as harbor
+from trainer.imports.formats import inspect_logs as inspect_logs
+from trainer.imports.formats import verifiers as verifiers
 from trainer.imports.paths import sources_of
 from trainer.imports.reports import ImportReport, Summary
 from trainer.imports.spool import PASS_REWARD, Spool
@@ -15,7 +19,7 @@ __all__ = ["PASS_REWARD", "ImportReport", "Spool", "Summary", "read_groups", "so
 def read_groups(
     paths: Sequence[Path], pass_reward: float = PASS_REWARD, reward_columns: Sequence[str] = ()
 ) -> tuple[list[Case], ImportReport]:
-    """All at once, in memory."""
+    """Reads all the groups into memory at once."""
     with closing(Spool(pass_reward, reward_columns)) as spool:
         report = ImportReport()
         spool.read(sources_of(paths, report), report).check_not_empty()

@@ -12,14 +12,17 @@ _MARK = re.compile(
     r"|(?<!\d)\d+-of-(?=\d)|(?<![^/])\d+(?=\.[a-z.]+$)|(?<=/)\d+(?=/)"
 )
 _SCHEMA = """
-CREATE TABLE prints (fingerprint TEXT, file TEXT, count INTEGER, PRIMARY KEY (fingerprint, file));
-CREATE INDEX prints_by_file ON prints (file);
+CREATE TABLE fingerprints (fingerprint TEXT, file TEXT, count INTEGER, PRIMARY KEY (fingerprint, file));
+CREATE INDEX fingerprints_by_file ON fingerprints (file);
 """
 _HAS_MORE = """
-SELECT 1 FROM prints AS own LEFT JOIN prints AS other ON other.fingerprint = own.fingerprint AND other.file = ?
+SELECT 1 FROM fingerprints AS own
+LEFT JOIN fingerprints AS other ON other.fingerprint = own.fingerprint AND other.file = ?
 WHERE own.file = ? AND own.count > coalesce(other.count, 0) LIMIT 1
 """
-_HOLDERS = "SELECT file FROM prints WHERE fingerprint = (SELECT fingerprint FROM prints WHERE file = ? LIMIT 1)"
+_HOLDERS = (
+    "SELECT file FROM fingerprints WHERE fingerprint = (SELECT fingerprint FROM fingerprints WHERE file = ? LIMIT 1)"
+)
 
 
 class Copies:
@@ -31,13 +34,13 @@ class Copies:
         database.executescript(_SCHEMA)
 
     def forget(self, file: str) -> None:
-        self._database.execute("DELETE FROM prints WHERE file = ?", [file])
+        self._database.execute("DELETE FROM fingerprints WHERE file = ?", [file])
         self._sizes.pop(file, None)
         self._originals.clear()
 
     def add(self, file: str, fingerprint: str) -> None:
         self._database.execute(
-            "INSERT INTO prints VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET count = count + 1", [fingerprint, file]
+            "INSERT INTO fingerprints VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET count = count + 1", [fingerprint, file]
         )
         if file not in self._marks:
             self._marks[file] = _marks_in(file)
@@ -64,7 +67,7 @@ class Copies:
 
 
 def _marks_in(file: str) -> set[tuple[str, str]]:
-    """Each as its kind, which is empty for a bare number, and its number or letter."""
+    """The marks in a path, such as ("seed", "1"). The kind of a bare number is empty."""
     path = "/".join(map(original_name, file.lower().split("/")))
     marks = ((mark["kind"] or "", mark[0]) for mark in _MARK.finditer(path))
     return {(kind, re.sub(r"^s?[-_=. ]?0*", "", text.removeprefix(kind))) for kind, text in marks}

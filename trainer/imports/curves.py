@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 
 from rankwise.errors import InputError
 from rankwise.records import encodable
-from trainer.imports import tensorboard
+from trainer.imports.formats import tensorboard
 from trainer.imports.pieces import Point
 from trainer.imports.reports import ImportReport
 
@@ -52,20 +52,20 @@ class Curves:
             rival, value, time = known
             if form == tensorboard.FORMAT and rival != file and (time or 0) > (point.time or 0):
                 return
-            is_afar = PurePosixPath(rival).parent != PurePosixPath(file).parent and form != tensorboard.FORMAT
-            if is_afar and value not in (None, point.value) and rival not in self._overwritten:
+            is_other_folder = PurePosixPath(rival).parent != PurePosixPath(file).parent and form != tensorboard.FORMAT
+            if is_other_folder and value not in (None, point.value) and rival not in self._overwritten:
                 self._overwritten.add(rival)
                 report.note(f"{rival}: {file} has other values at its steps. Import each run by itself.")
         self._database.execute("INSERT INTO points VALUES (?, ?, ?, ?, ?, ?)", [*place, point.value, point.time, file])
         self._changed.add(key)
 
     def take(self, stored: Stored) -> Iterator[list[Point]]:
-        """Each curve that has changed, whole, by step and under its name."""
+        """All the points of each curve that has changed, in the order of their steps and under the curve's name."""
         for key in sorted(self._changed):
             curves, merged = self._read(key), dict[str, dict[int, Point]]()
             names = self._names.setdefault(key, {})
             curves = {run: curve for run, curve in curves.items() if run in names or not _is_copy(run, curves, names)}
-            _name(key, curves, names, stored)
+            _assign_names(key, curves, names, stored)
             for run, curve in curves.items():
                 merged.setdefault(names[run], {}).update(curve)
             for name, points in merged.items():
@@ -93,12 +93,12 @@ def _is_copy(run: str, curves: Mapping[str, Curve], named: Mapping[str, str]) ->
     return is_timed and any(_shared(own, rival) == len(own) for rival in rivals)
 
 
-def _name(key: str, curves: Mapping[str, Curve], names: dict[str, str], stored: Stored) -> None:
+def _assign_names(key: str, curves: Mapping[str, Curve], names: dict[str, str], stored: Stored) -> None:
     """Fills in `names`. A curve that was stored before is known by its points, and keeps the name that it has."""
     if "" in curves:
         names[""] = key
     new = [run for run in curves if run not in names]
-    options = {run: _options(key, run) for run in new}
+    options = {run: _possible_names(key, run) for run in new}
     known = {name: stored(name) for name in {name for own in options.values() for name in own}}
     matches = [(_likeness(curves[run], known[name]), name != key, run, name) for run in new for name in options[run]]
     for likeness, _, run, name in sorted(matches, key=lambda match: (-match[0], not match[1])):
@@ -114,7 +114,7 @@ def _name(key: str, curves: Mapping[str, Curve], names: dict[str, str], stored: 
         )
 
 
-def _options(key: str, run: str) -> list[str]:
+def _possible_names(key: str, run: str) -> list[str]:
     """The key alone, and then with more and more of its run's path before it."""
     if run.startswith(_NAMED):
         name = run.removeprefix(_NAMED)

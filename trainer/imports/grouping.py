@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from rankwise.records import Case, Group, Rollout
-from trainer.imports.matching import Said, match
-from trainer.imports.pieces import Filed, Note, Sample, kin_of
+from trainer.imports.matching import Reported, match_reports
+from trainer.imports.pieces import Filed, ReportEntry, Sample, copy_key
 
 _REASONING = re.compile(r"\A<think>.*</think>\n|\[reasoning\]", re.DOTALL)
 _RESULT = ("outcome", "score", "test_output")
@@ -15,36 +15,46 @@ _RESULT = ("outcome", "score", "test_output")
 
 def group_of(
     samples: Sequence[Filed[Sample]],
-    notes: Sequence[Filed[Note]],
+    notes: Sequence[Filed[ReportEntry]],
     source: str,
     pass_reward: float,
     warn: Callable[[str], None],
     on_copy: Callable[[str], None] = lambda file: None,
 ) -> Group:
-    said = match(samples, notes, warn)
-    rollouts = [_noted(samples[place].piece.rollout, said[place]) for place in _originals(samples, said, on_copy)]
-    rollouts = sorted((_judged(rollout, pass_reward) for rollout in rollouts), key=lambda one: (len(one.id), one.id))
-    statement = next((sample.piece.statement for sample in samples if sample.piece.statement), "")
-    return Group(task=samples[0].piece.task, source=source, statement=statement, rollouts=tuple(_named(rollouts, [])))
+    reported = match_reports(samples, notes, warn)
+    rollouts = [
+        _with_report(samples[place].record.rollout, reported[place]) for place in _originals(samples, reported, on_copy)
+    ]
+    rollouts = sorted(
+        (_labelled_by_score(rollout, pass_reward) for rollout in rollouts), key=lambda one: (len(one.id), one.id)
+    )
+    statement = next((sample.record.statement for sample in samples if sample.record.statement), "")
+    return Group(
+        task=samples[0].record.task, source=source, statement=statement, rollouts=tuple(_with_unique_ids(rollouts, []))
+    )
 
 
-def _originals(samples: Sequence[Filed[Sample]], said: Sequence[Said], on_copy: Callable[[str], None]) -> list[int]:
-    """The places of those that count. A copy does only if reports make it the rollout of another run."""
+def _originals(
+    samples: Sequence[Filed[Sample]], reported: Sequence[Reported], on_copy: Callable[[str], None]
+) -> list[int]:
+    """The indexes of the samples that count. A copy counts only if reports make it the rollout of another run."""
     kept: list[int] = []
-    kin: dict[tuple[str, str], dict[Said, str]] = {}  # Of each row, the files that were kept.
-    for place in sorted(range(len(samples)), key=lambda at: (not said[at], samples[at].original != samples[at].file)):
+    kept_files: dict[tuple[str, str], dict[Reported, str]] = {}  # For each row and its copies.
+    for place in sorted(
+        range(len(samples)), key=lambda at: (not reported[at], samples[at].original != samples[at].file)
+    ):
         sample = samples[place]
-        files = kin.setdefault(kin_of(sample), {})
-        if any(file != sample.file and said[place].adds_nothing_to(other) for other, file in files.items()):
+        files = kept_files.setdefault(copy_key(sample), {})
+        if any(file != sample.file and reported[place].adds_nothing_to(other) for other, file in files.items()):
             on_copy(sample.file)
         else:
-            files[said[place]] = sample.file
+            files[reported[place]] = sample.file
             kept.append(place)
     return sorted(kept)
 
 
 def digest_of(case: Case) -> str:
-    """The same for a group in an export and in its run's event log."""
+    """A digest that is the same for a group in an export and in its run's event log."""
     rollouts = [one.model_dump_json(include={"id", "seed", "turns", "outcome"}) for one in case.group.rollouts]
     return hashlib.sha256(ascii((case.step, case.group.task, rollouts)).encode()).hexdigest()[:32]
 
@@ -58,7 +68,7 @@ def joined(stored: Sequence[Rollout], arrived: Sequence[Rollout], corrects: bool
                 place = max(twins, key=lambda twin: (len(stored[twin].turns), stored[twin].id == rollout.id, -twin))
                 unmatched.remove(place)
                 rollouts[place] = updated(stored[place], new.pop(number), corrects)
-    return [*rollouts, *_named(list(new.values()), taken=[rollout.id for rollout in stored])]
+    return [*rollouts, *_with_unique_ids(list(new.values()), taken=[rollout.id for rollout in stored])]
 
 
 def updated(known: Rollout, arrived: Rollout, corrects: bool) -> Rollout:
@@ -74,7 +84,7 @@ def updated(known: Rollout, arrived: Rollout, corrects: bool) -> Rollout:
 
 
 def is_same_reply(known: Rollout, arrived: Rollout) -> bool:
-    """Whether or not the reader of each kept the model's reasoning."""
+    """Whether two rollouts have the same replies, even if only one of their formats keeps the reasoning."""
     replies = [[_REASONING.sub("", turn.text) for turn in one.turns] for one in (known, arrived)]
     return _is_same(known, arrived) or (known.prompt == arrived.prompt and replies[0] == replies[1])
 
@@ -84,24 +94,24 @@ def _is_unchanged(known: Rollout, arrived: Rollout) -> bool:
 
 
 def _is_same(known: Rollout, arrived: Rollout) -> bool:
-    """An unlabelled one may have been read while it was still being written."""
+    """An unlabelled rollout may have been read while it was still being written."""
     turns = arrived.turns[: len(known.turns)] if known.outcome == "unlabelled" and known.turns else arrived.turns
     return known.turns == turns and known.prompt == arrived.prompt
 
 
-def _noted(rollout: Rollout, said: Said) -> Rollout:
-    label = {} if said.passed is None else {"outcome": "passed" if said.passed else "failed"}
-    return rollout.model_copy(update=label | {"patch": rollout.patch or said.patch})
+def _with_report(rollout: Rollout, reported: Reported) -> Rollout:
+    label = {} if reported.passed is None else {"outcome": "passed" if reported.passed else "failed"}
+    return rollout.model_copy(update=label | {"patch": rollout.patch or reported.patch})
 
 
-def _judged(rollout: Rollout, pass_reward: float) -> Rollout:
-    """Without a label, it has passed when its reward is high enough."""
+def _labelled_by_score(rollout: Rollout, pass_reward: float) -> Rollout:
+    """A rollout without a label has passed if its reward reaches `pass_reward`."""
     if rollout.score is None or rollout.outcome != "unlabelled":
         return rollout
     return rollout.model_copy(update={"outcome": "passed" if rollout.score >= pass_reward else "failed"})
 
 
-def _named(rollouts: Sequence[Rollout], taken: Sequence[str]) -> Iterator[Rollout]:
+def _with_unique_ids(rollouts: Sequence[Rollout], taken: Sequence[str]) -> Iterator[Rollout]:
     """The producer's names are kept only if they tell all apart."""
     names = Counter([*taken, *(rollout.id for rollout in rollouts)])
     are_distinct = "" not in names and names.total() == len(names)

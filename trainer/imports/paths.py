@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rankwise.errors import InputError
 from trainer.files import Source, sources_in
-from trainer.imports import inspect_logs
+from trainer.imports.formats import inspect_logs
 from trainer.imports.reports import ImportReport
 from trainer.records.events import LOG_NAME
 
@@ -25,7 +25,7 @@ def sources_of(paths: Iterable[Path], report: ImportReport) -> list[Source]:
 
 
 def distinct(paths: Iterable[Path]) -> list[Path]:
-    """Without those that lead to the same place as an earlier one."""
+    """The paths, without those that lead to the same file or folder as an earlier one."""
     places: dict[str, Path] = {}
     for path in paths:
         places.setdefault(os.path.realpath(path), path)

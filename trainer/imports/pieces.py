@@ -1,4 +1,4 @@
-"""What a reader finds in a file, and the protocol that every reader follows."""
+"""The records that the formats read from files, and the functions with which they build them."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Self, TypeVar
 
 from rankwise.errors import InputError
 from rankwise.grading.hacks import hack_attempts
@@ -16,8 +16,9 @@ from trainer.files import Row, Source
 from trainer.files.rows import unwrapped
 from trainer.imports.transcripts import Dialogue
 
+# Fields that may name a rollout. Names that repeat in a group stand for something else, and are dropped.
 NAME_KEYS = ("trial", "rollout_id", "request_id", "sample_id", "id")
-UNIQUE_CHARS = 2000  # So much is not sampled twice, word for word.
+UNIQUE_CHARS = 2000  # A policy does not write this many characters twice, word for word.
 
 T = TypeVar("T")
 
@@ -48,8 +49,11 @@ class Sample(Record):
     model: Text = ""
     columns: Columns | None = None
 
+    def with_rollout(self, **changes: object) -> Self:
+        return self.model_copy(update={"rollout": self.rollout.model_copy(update=changes)})
 
-class Note(Record):
+
+class ReportEntry(Record):
     """What a report says of a task's rollout, which lies in a file nearby."""
 
     task: Text
@@ -85,58 +89,50 @@ class Fault:
     message: str  # With the file and the line.
 
 
-Piece = Sample | Note | Trial | Point | Case | Fault
+Imported = Sample | ReportEntry | Trial | Point | Case | Fault
 
 
 @dataclass(frozen=True)
 class Filed(Generic[T]):
+    """A record with the file that it came from."""
+
     file: str
-    piece: T
+    record: T
     scope: str = ""  # Of a note: the nearest folder around it that holds any rollout.
     original: str = ""  # Of a sample: the file that this one is a copy of, or else this one.
 
 
-def kin_of(sample: Filed[Sample]) -> tuple[str, str]:
-    """The same for a row and its copy in another file.
+def copy_key(sample: Filed[Sample]) -> tuple[str, str]:
+    """A key that is the same for a row and for its copy in another file.
 
     A policy may well give a short reply twice. So without a UUID, that is a copy only if its whole file is.
     """
-    turns = sample.piece.rollout.turns
+    turns = sample.record.rollout.turns
     written = sum(len(turn.text) + sum(len(str(one.call.arguments)) for one in turn.results) for turn in turns)
-    return "" if sample.piece.has_uuid or written >= UNIQUE_CHARS else sample.original, sample.piece.fingerprint
+    return "" if sample.record.has_uuid or written >= UNIQUE_CHARS else sample.original, sample.record.fingerprint
 
 
-class Reader(Protocol):
-    """A module that reads one format."""
-
-    FORMAT: str
-
-    def fits(self, row: Row) -> bool:
-        """Whether a file that has this row is in the format."""
-
-    def read(self, rows: Iterator[Row], source: Source) -> Iterator[Piece]:
-        """Raises InputError where the rest of the file is lost."""
-
-
-def row_by_row(rows: Iterable[Row], source: Source, read_row: Callable[[Row], Iterable[Piece]]) -> Iterator[Piece]:
-    """A bad row costs only itself."""
+def row_by_row(
+    rows: Iterable[Row], source: Source, read: Callable[[Row, Source], Iterable[Imported]]
+) -> Iterator[Imported]:
+    """Applies `read` to each row. A row that cannot be read becomes a `Fault`, and the others are kept."""
     for row in rows:
         try:
             with row.reading():
-                pieces = [_marked(piece, row) for piece in read_row(row)]
+                records = [_fingerprinted(record, row) for record in read(row, source)]
         except InputError as error:
-            pieces = [Fault(f"{source.name}, line {row.line}: {error}")]
-        yield from pieces
+            records = [Fault(f"{source.name}, line {row.line}: {error}")]
+        yield from records
 
 
-def _marked(piece: Piece, row: Row) -> Piece:
-    if not isinstance(piece, Sample):
-        return piece
-    return piece.model_copy(update={"fingerprint": fingerprint(row, piece.task, piece.step)})
+def _fingerprinted(record: Imported, row: Row) -> Imported:
+    if not isinstance(record, Sample):
+        return record
+    return record.model_copy(update={"fingerprint": fingerprint(row, record.task, record.step)})
 
 
 def fingerprint(row: Row, *more: object) -> str:
-    """The same for a row in JSON, Parquet or CSV, and with its fields in any order."""
+    """A digest that is the same for a row in JSON, Parquet or CSV, and with its fields in any order."""
     fields = {key: _plain(value) for key, value in row.fields.items() if value not in (None, "")}
     return hashlib.sha256(json.dumps([fields, more], sort_keys=True, default=str).encode()).hexdigest()[:32]
 
@@ -168,8 +164,9 @@ def sample_of(
     model: object = None,
     uuid: object = None,
     held_out: bool = False,
+    is_unfinished: bool = False,
 ) -> Sample:
-    """Without a task, the prompt names it. Without a label, the outcome waits for a note or for the threshold."""
+    """Without a task, the prompt names it. Without `passed`, a report or the score labels it later."""
     asked = statement or _asked_in(transcript.prompt)
     task = task_named_by(transcript.prompt, asked) if task is None else _text_of(task)
     outcome: Outcome = "unlabelled" if passed is None else "passed" if passed else "failed"
@@ -195,14 +192,10 @@ def sample_of(
         statement=asked,
         rollout=rollout,
         held_out=held_out,
+        is_unfinished=is_unfinished,
         model=model,
         has_uuid=has_uuid,
     )
-
-
-def name_in(row: Row) -> object:
-    """The id that a row gives its rollout. Ids that repeat in a group name something else, and are dropped."""
-    return row.fields.get(row.first(*NAME_KEYS))
 
 
 def whole_step(step: float) -> int:

@@ -15,7 +15,7 @@ class NothingReadError(InputError):
 
 @dataclass
 class ImportReport:
-    """Of one call to `Spool.read`."""
+    """What one call to `Spool.read` met."""
 
     formats: dict[str, None] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
@@ -25,7 +25,8 @@ class ImportReport:
 
     def note(self, problem: object) -> None:
         self.problem_count += 1
-        self.problems += [encodable(str(problem))][: MAX_PROBLEMS - len(self.problems)]
+        if len(self.problems) < MAX_PROBLEMS:
+            self.problems.append(encodable(str(problem)))
 
     def note_once(self, problem: str) -> None:
         if encodable(problem) not in self.problems:
@@ -36,14 +37,13 @@ class ImportReport:
             self.copies.append(file)
 
     def remarks(self) -> list[str]:
-        """On what was passed over without being a problem."""
+        """Sentences on what was passed over without being a problem."""
         remarks = []
         if self.ignored:
-            remarks.append(
-                f"Passed over {counted(len(self.ignored), 'file')} of another kind, such as {self.ignored[0]}"
-            )
+            files = counted(len(self.ignored), "file")
+            remarks.append(f"Passed over {files} of another kind, such as {self.ignored[0]}")
         if self.copies:
-            more = f" and {counted(len(self.copies) - 1, 'more file')}" * (len(self.copies) > 1)
+            more = f" and {counted(len(self.copies) - 1, 'more file')}" if len(self.copies) > 1 else ""
             remarks.append(f"Rollouts in {self.copies[0]}{more} that another file also holds count only once.")
         return remarks
 
@@ -74,13 +74,14 @@ class Summary:
         return counts | vars(self.report) | {"formats": list(self.report.formats)}
 
     def __str__(self) -> str:
-        labels = f"{self.passed:,} passed" + f", {self.unlabelled:,} unlabelled" * bool(self.unlabelled)
-        parts = [f"{counted(self.rollouts, 'rollout')} in {counted(self.groups, 'group')} ({labels})"] * bool(
-            self.groups
-        )
-        parts += [counted(self.points, "point")] * bool(self.points)
+        parts = []
+        if self.groups:
+            labels = f"{self.passed:,} passed" + (f", {self.unlabelled:,} unlabelled" if self.unlabelled else "")
+            parts.append(f"{counted(self.rollouts, 'rollout')} in {counted(self.groups, 'group')} ({labels})")
+        if self.points:
+            parts.append(counted(self.points, "point"))
         return f"Read {' and '.join(parts) or 'nothing'}, as {', '.join(self.report.formats) or 'no known format'}."
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from trainer.files.rows import field_name
 from trainer.imports.pieces import Columns
 
-MAX_GROUPS = 300  # That are compared with their advantages.
+MAX_GROUPS = 300  # At most this many are compared with their advantages.
 MAX_COLUMNS = 12  # Every subset is tried.
 FITTING_SHARE = 0.75  # Of the groups. A prompt that was drawn twice in a step makes one that fits nothing.
 
@@ -40,7 +40,7 @@ def parse_columns(text: str) -> list[str]:
 
 
 def choose(groups: Iterable[Sequence[Columns]], pass_reward: float, named: Sequence[str] = ()) -> Choice:
-    """Of the groups of one run. With `named`, a person has answered the question."""
+    """Chooses the reward's columns from the groups of one run. `named` holds those that a person chose."""
     is_used: dict[str, bool] = {}  # False while a column has held nothing but 0.
     logged, telling = set[str](), list[Sequence[Columns]]()
     passing = set[frozenset[tuple[str, bool]]]()  # Of each kind of row, which columns would pass it alone.
@@ -63,14 +63,14 @@ def choose(groups: Iterable[Sequence[Columns]], pass_reward: float, named: Seque
     if telling and not any(_is_centred(group) for group in telling):
         question = f'"advantage" is not as TRL computes it, so {", ".join(likely)} were all taken for rewards.'
         return Choice((*likely, *zeros), f"{question} Are only some? {_ASK}." if len(likely) > 1 else "")
-    columns = _told_apart(names, likely, telling, may_be_none=bool(zeros))
+    columns = _best_sum(names, likely, telling, may_be_none=bool(zeros))
     if columns is None or (not any(map(_has_advantages, telling)) and _disagree({*columns, *zeros}, passing)):
         question = f"its rollouts are unlabelled. Which of {', '.join(is_used)} add up to the reward?"
         return Choice((), f'{question} "advantage" does not tell. {_ASK}.')
     return Choice((*columns, *zeros))
 
 
-def _told_apart(
+def _best_sum(
     names: list[str], likely: list[str], groups: Sequence[Sequence[Columns]], may_be_none: bool
 ) -> Sequence[str] | None:
     """Among the sums that fit, one without logged columns is preferred, and then one with all that are named reward.
@@ -101,7 +101,7 @@ def _fitting(names: Sequence[str], groups: Sequence[Sequence[Columns]]) -> list[
 
 
 def _fits(group: Sequence[Columns], names: Sequence[str], masks: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """For each subset. `masks` is [column, subset]."""
+    """Whether each subset's sum rises and falls with the advantages. `masks` is [column, subset]."""
     with np.errstate(all="ignore"):
         sums = np.array([[row.values.get(name) or 0.0 for name in names] for row in group]) @ masks
         sums -= sums.mean(axis=0)
@@ -118,7 +118,7 @@ def _has_advantages(group: Sequence[Columns]) -> bool:
 
 
 def _disagree(columns: set[str], passing: Iterable[Iterable[tuple[str, bool]]]) -> bool:
-    """As when a reply has the right format and the wrong answer."""
+    """Whether one column would pass a row that another fails, as with the right format and the wrong answer."""
     return any(len({passes for key, passes in row if key in columns}) > 1 for row in passing)
 
 

@@ -1,4 +1,4 @@
-"""Gathers the pieces of many files in a temporary database, so that groups form in constant memory."""
+"""Gathers the records of many files in a temporary database, so that groups form in constant memory."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,12 +8,11 @@ from pathlib import PurePosixPath
 from rankwise.errors import InputError
 from rankwise.records import Case, encodable
 from trainer.files import Source
-from trainer.imports import harbor
 from trainer.imports.copies import Copies
 from trainer.imports.curves import Curves, Stored
+from trainer.imports.formats import ForeignFileError, harbor, open_source
 from trainer.imports.grouping import digest_of, group_of
-from trainer.imports.pieces import Columns, Fault, Filed, Note, Point, Sample, Trial
-from trainer.imports.reading import ForeignFileError, open_source
+from trainer.imports.pieces import Columns, Fault, Filed, Point, ReportEntry, Sample, Trial
 from trainer.imports.reports import ImportReport
 from trainer.imports.reward_columns import Choice, choose
 
@@ -21,31 +20,32 @@ PASS_REWARD = 1.0
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
-CREATE TABLE samples (file TEXT, format TEXT, task TEXT, step INTEGER, continued_in TEXT, record TEXT);
+CREATE TABLE samples (file TEXT, format TEXT, task TEXT, step INTEGER, continued_in TEXT, json TEXT);
 CREATE INDEX samples_by_group ON samples (task, step);
 CREATE INDEX samples_by_file ON samples (file);
 CREATE INDEX samples_by_continuation ON samples (continued_in) WHERE continued_in != '';
-CREATE TABLE notes (file TEXT, task TEXT, record TEXT);
+CREATE TABLE notes (file TEXT, task TEXT, json TEXT);
 CREATE INDEX notes_by_task ON notes (task);
 CREATE INDEX notes_by_file ON notes (file);
-CREATE TABLE trials (file TEXT, folder TEXT, task TEXT, record TEXT);
+CREATE TABLE trials (file TEXT, folder TEXT, task TEXT, json TEXT);
 CREATE INDEX trials_by_task ON trials (task);
 CREATE INDEX trials_by_folder ON trials (folder);
 CREATE INDEX trials_by_file ON trials (file);
-CREATE TABLE columns (file TEXT, folder TEXT, task TEXT, step INTEGER, record TEXT);
+CREATE TABLE columns (file TEXT, folder TEXT, task TEXT, step INTEGER, json TEXT);
 CREATE INDEX columns_by_group ON columns (folder, step, task);
 CREATE INDEX columns_by_file ON columns (file);
-CREATE TABLE cases (file TEXT, digest TEXT, held_out INTEGER, record TEXT);
+CREATE TABLE cases (file TEXT, digest TEXT, held_out INTEGER, json TEXT);
 CREATE INDEX cases_by_digest ON cases (digest);
 CREATE INDEX cases_by_file ON cases (file);
 CREATE TABLE handed_out (task TEXT, step INTEGER, digest INTEGER, PRIMARY KEY (task, step) ON CONFLICT REPLACE);
 CREATE TABLE touched (task TEXT, step INTEGER, UNIQUE (task, step) ON CONFLICT IGNORE);
 """
 _CASES = """
-SELECT file, record, file != (
+SELECT file, json, file != (
     SELECT file FROM cases AS c WHERE c.digest = cases.digest ORDER BY held_out DESC, rowid LIMIT 1
 ) FROM cases ORDER BY rowid
 """
+_IN_FOLDER = "file >= ? AND file < ?"  # Takes the bounds that `_span` gives.
 _IS_CONTINUATION = "EXISTS (SELECT 1 FROM samples AS s WHERE s.continued_in = samples.file AND s.continued_in != '')"
 
 
@@ -59,7 +59,7 @@ class Spool:
         self.reward_columns = reward_columns  # They are first needed when groups are taken.
         self._is_live = is_live
         self._choices: dict[str, Choice] = {}  # By the folder of TRL's files.
-        self._unchosen: dict[str, str] = {}  # Folders with new rows, each with a file to name in a message.
+        self._folders_to_choose: dict[str, str] = {}  # Folders with new rows, each with a file to name in a message.
         self._database = sqlite3.connect("")  # On disk, and gone when it is closed.
         self._database.executescript(_SCHEMA)
         self._curves, self._copies = Curves(self._database), Copies(self._database)
@@ -88,29 +88,29 @@ class Spool:
         return int(self._database.execute("SELECT (SELECT count(*) FROM touched) + count(*) FROM cases").fetchone()[0])
 
     def take_groups(self, report: ImportReport) -> Iterator[tuple[Case, bool]]:
-        """Each with whether it came whole, as in our own files, and so is joined to no other."""
-        for file, record, is_repeated in self._database.execute(_CASES):
+        """Each group, and whether it came whole, as in our own files. A whole group is never joined to another."""
+        for file, json, is_repeated in self._database.execute(_CASES):
             if is_repeated:
                 report.note_copy(file)
             else:
-                yield Case.model_validate_json(record), True
+                yield Case.model_validate_json(json), True
         self._choose_rewards(report)
         for task, step in self._database.execute("SELECT task, step FROM touched ORDER BY step, rowid"):
             found = [*self._trials(task if step == 0 else None), *self._samples(task, step, report)]
             samples = [sample for _, sample in found]
-            rows = self._database.execute("SELECT file, record FROM notes WHERE task = ?", [task])
-            notes = [Filed(file, Note.model_validate_json(record), self._scope(file)) for file, record in rows]
+            rows = self._database.execute("SELECT file, json FROM notes WHERE task = ?", [task])
+            notes = [Filed(file, ReportEntry.model_validate_json(json), self._scope(file)) for file, json in rows]
             if samples and (not self._is_live or self._has_changed(task, step, hash(ascii((samples, notes))))):
                 group = group_of(samples, notes, found[0][0], self._pass_reward, report.note_once, report.note_copy)
-                yield Case(step=step, held_out=any(one.piece.held_out for one in samples), group=group), False
+                yield Case(step=step, held_out=any(one.record.held_out for one in samples), group=group), False
         self._database.executescript("DELETE FROM cases; DELETE FROM touched;")
 
     def take_points(self, stored: Stored = lambda name: {}) -> Iterator[list[Point]]:
-        """One curve's at a time."""
+        """The points that are new or changed, one curve at a time."""
         return self._curves.take(stored)
 
     def has_curve(self, keys: Iterable[str]) -> bool:
-        """Under any of these keys, in any file that was read."""
+        """Whether any file that was read has a curve under one of these keys."""
         return any(self._database.execute("SELECT 1 FROM points WHERE key = ?", [key]).fetchone() for key in keys)
 
     def times(self) -> Iterator[tuple[str, int, float]]:
@@ -124,43 +124,44 @@ class Spool:
         self._copies.forget(file)
         if trial := self._trial_around(file):
             self._database.execute("INSERT INTO touched VALUES (?, 0)", [trial])
-        form, pieces = open_source(source)
-        for piece in pieces:
-            if isinstance(piece, Fault):
-                report.note(piece.message)
+        form, records = open_source(source)
+        for record in records:
+            if isinstance(record, Fault):
+                report.note(record.message)
                 continue
-            if isinstance(piece, Point):
-                self._curves.add(piece, file, form, report)
+            if isinstance(record, Point):
+                self._curves.add(record, file, form, report)
             else:
-                self._add(piece, file, form)
-            report.formats |= {} if isinstance(piece, Note) else {form: None}
+                self._add(record, file, form)
+            if not isinstance(record, ReportEntry):
+                report.formats[form] = None
 
-    def _add(self, piece: Sample | Note | Trial | Case, file: str, form: str) -> None:
+    def _add(self, record: Sample | ReportEntry | Trial | Case, file: str, form: str) -> None:
         execute, folder = self._database.execute, _folder_of(file)
-        match piece:
-            case Sample() if not (piece.is_unfinished and self._is_live):
-                values = [file, form, piece.task, piece.step, piece.continued_in, piece.model_dump_json()]
+        match record:
+            case Sample() if not (record.is_unfinished and self._is_live):
+                values = [file, form, record.task, record.step, record.continued_in, record.model_dump_json()]
                 execute("INSERT INTO samples VALUES (?, ?, ?, ?, ?, ?)", values)
-                execute("INSERT INTO touched VALUES (?, ?)", [piece.task, piece.step])
-                self._copies.add(file, piece.fingerprint)
-                if piece.columns:
-                    values = [file, folder, piece.task, piece.step, piece.columns.model_dump_json()]
+                execute("INSERT INTO touched VALUES (?, ?)", [record.task, record.step])
+                self._copies.add(file, record.fingerprint)
+                if record.columns:
+                    values = [file, folder, record.task, record.step, record.columns.model_dump_json()]
                     execute("INSERT INTO columns VALUES (?, ?, ?, ?, ?)", values)
-                    self._unchosen[folder] = file
-            case Note():
-                execute("INSERT INTO notes VALUES (?, ?, ?)", [file, piece.task, piece.model_dump_json()])
-                execute("INSERT INTO touched SELECT task, step FROM samples WHERE task = ?", [piece.task])
+                    self._folders_to_choose[folder] = file
+            case ReportEntry():
+                execute("INSERT INTO notes VALUES (?, ?, ?)", [file, record.task, record.model_dump_json()])
+                execute("INSERT INTO touched SELECT task, step FROM samples WHERE task = ?", [record.task])
             case Trial():
-                execute("INSERT INTO trials VALUES (?, ?, ?, ?)", [file, folder, piece.task, piece.model_dump_json()])
-                execute("INSERT INTO touched VALUES (?, 0)", [piece.task])
-                self._copies.add(file, piece.fingerprint)
+                execute("INSERT INTO trials VALUES (?, ?, ?, ?)", [file, folder, record.task, record.model_dump_json()])
+                execute("INSERT INTO touched VALUES (?, 0)", [record.task])
+                self._copies.add(file, record.fingerprint)
             case Case():
-                values = [file, digest_of(piece), piece.held_out, piece.model_dump_json()]
+                values = [file, digest_of(record), record.held_out, record.model_dump_json()]
                 execute("INSERT INTO cases VALUES (?, ?, ?, ?)", values)
 
     def _choose_rewards(self, report: ImportReport) -> None:
-        query = "SELECT step, task, file, record FROM columns WHERE folder = ? ORDER BY step, task"
-        for folder, file in self._unchosen.items():
+        query = "SELECT step, task, file, json FROM columns WHERE folder = ? ORDER BY step, task"
+        for folder, file in self._folders_to_choose.items():
             groups = groupby(self._database.execute(query, [folder]), key=lambda row: row[:3])
             columns = ([Columns.model_validate_json(row[3]) for row in rows] for _, rows in groups)
             choice = choose(columns, self._pass_reward, self.reward_columns)
@@ -169,32 +170,30 @@ class Spool:
                 self._database.execute("INSERT INTO touched SELECT task, step FROM columns WHERE folder = ?", [folder])
                 if choice.question:
                     report.note(f"{file}: {choice.question}")
-        self._unchosen.clear()
+        self._folders_to_choose.clear()
 
     def _samples(self, task: str, step: int, report: ImportReport) -> Iterator[tuple[str, Filed[Sample]]]:
-        """Each with its format. A trial's trajectory comes with the trial, and a follower waits for that."""
-        query = f"SELECT file, format, record FROM samples WHERE task = ? AND step = ? AND NOT {_IS_CONTINUATION}"
-        for file, form, record in self._database.execute(f"{query} ORDER BY rowid", [task, step]).fetchall():
+        """Each sample with its format. A Harbor trajectory is left to `_trials`, even before its result exists."""
+        query = f"SELECT file, format, json FROM samples WHERE task = ? AND step = ? AND NOT {_IS_CONTINUATION}"
+        for file, form, json in self._database.execute(f"{query} ORDER BY rowid", [task, step]).fetchall():
             if self._trial_around(file) or (self._is_live and harbor.is_log(file)):
                 continue
-            sample = self._continued(Sample.model_validate_json(record))
-            yield form, Filed(file, self._rewarded(sample, file, report), original=self._copies.original(file))
+            sample = self._with_continuations(Sample.model_validate_json(json))
+            yield form, Filed(file, self._with_reward(sample, file, report), original=self._copies.original(file))
 
-    def _rewarded(self, sample: Sample, file: str, report: ImportReport) -> Sample:
+    def _with_reward(self, sample: Sample, file: str, report: ImportReport) -> Sample:
         if sample.columns is None:
             return sample
         score = self._choices[_folder_of(file)].reward(sample.columns, lambda why: report.note_once(f"{file}: {why}"))
-        return sample.model_copy(update={"rollout": sample.rollout.model_copy(update={"score": score})})
+        return sample.with_rollout(score=score)
 
     def _trials(self, task: str | None) -> Iterator[tuple[str, Filed[Sample]]]:
-        query = (
-            f"SELECT file, record FROM samples WHERE file >= ? AND file < ? AND NOT {_IS_CONTINUATION} ORDER BY file"
-        )
-        trials = self._database.execute("SELECT file, folder, record FROM trials WHERE task = ?", [task]).fetchall()
-        for file, folder, record in trials:
-            trial, records = Trial.model_validate_json(record), dict(self._database.execute(query, _span(folder)))
-            own = harbor.own_trajectories(list(records), PurePosixPath(folder), trial.steps)
-            parts = [self._continued(Sample.model_validate_json(records[name])) for name in own]
+        query = f"SELECT file, json FROM samples WHERE {_IN_FOLDER} AND NOT {_IS_CONTINUATION} ORDER BY file"
+        trials = self._database.execute("SELECT file, folder, json FROM trials WHERE task = ?", [task]).fetchall()
+        for file, folder, json in trials:
+            trial, by_file = Trial.model_validate_json(json), dict(self._database.execute(query, _span(folder)))
+            own = harbor.own_trajectories(list(by_file), PurePosixPath(folder), trial.steps)
+            parts = [self._with_continuations(Sample.model_validate_json(by_file[name])) for name in own]
             sample = harbor.sample_of_trial(trial, parts)
             yield harbor.FORMAT, Filed(file, sample, original=self._copies.original(file))
 
@@ -205,30 +204,29 @@ class Spool:
         return next((row[0] for row in rows if row), None)
 
     def _has_changed(self, task: str, step: int, digest: int) -> bool:
-        before = self._database.execute(
-            "SELECT digest FROM handed_out WHERE task = ? AND step = ?", [task, step]
-        ).fetchone()
+        query = "SELECT digest FROM handed_out WHERE task = ? AND step = ?"
+        before = self._database.execute(query, [task, step]).fetchone()
         self._database.execute("INSERT INTO handed_out VALUES (?, ?, ?)", [task, step, digest])
         return bool(before != (digest,))
 
     def _scope(self, file: str) -> str:
-        query = "SELECT 1 FROM samples WHERE file >= ? AND file < ? LIMIT 1"
+        query = f"SELECT 1 FROM samples WHERE {_IN_FOLDER} LIMIT 1"
         folders = (f"{folder}/" for folder in PurePosixPath(file).parents)
         return next((one for one in folders if self._database.execute(query, _span(one)).fetchone()), "")
 
-    def _continued(self, sample: Sample) -> Sample:
+    def _with_continuations(self, sample: Sample) -> Sample:
         turns, following, seen = sample.rollout.turns, sample.continued_in, set()
         while following not in seen and (
-            row := self._database.execute("SELECT record FROM samples WHERE file = ?", [following]).fetchone()
+            row := self._database.execute("SELECT json FROM samples WHERE file = ?", [following]).fetchone()
         ):
             seen.add(following)
             part = Sample.model_validate_json(row[0])
             turns, following = turns + part.rollout.turns, part.continued_in
-        return sample.model_copy(update={"rollout": sample.rollout.model_copy(update={"turns": turns})})
+        return sample.with_rollout(turns=turns)
 
 
 def _folder_of(file: str) -> str:
-    """With its last slash."""
+    """The folder's path, with its last slash."""
     return file[: file.rfind("/") + 1]
 
 

@@ -19,7 +19,7 @@ class Dialogue:
 
 
 @dataclass
-class _Draft:
+class _OpenTurn:
     text: str
     tokens: int
     calls: list[tuple[object, ToolCall]]  # Each with its id.
@@ -27,7 +27,7 @@ class _Draft:
     feedback: list[str] = field(default_factory=list)
 
     def answer(self, call_id: object, output: str) -> None:
-        """By its id, or else the first call that has no answer yet."""
+        """Gives the output to the call with this id, or else to the first call that has no answer yet."""
         waiting = [place for place in range(len(self.calls)) if place not in self.outputs]
         if places := [place for place in waiting if self.calls[place][0] == call_id] or waiting:
             self.outputs[places[0]] = output
@@ -48,7 +48,7 @@ class _Draft:
 def transcript_of(messages: Iterable[Mapping[str, Any]]) -> Dialogue:
     """The prompt is all before the assistant's first message. A later one that answers no call is feedback."""
     prompt: list[Message] = []
-    drafts: list[_Draft] = []
+    drafts: list[_OpenTurn] = []
     for message in messages:
         if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
             raise InputError('each message must be an object with a "role".')
@@ -57,7 +57,7 @@ def transcript_of(messages: Iterable[Mapping[str, Any]]) -> Dialogue:
         if role == "assistant":
             reasoning = message.get("reasoning_content")
             text = (f"<think>{reasoning}</think>\n" if reasoning else "") + text_of(content)
-            drafts.append(_Draft(text, message.get("tokens") or 0, _calls(message, parts)))
+            drafts.append(_OpenTurn(text, message.get("tokens") or 0, _calls(message, parts)))
         elif not drafts:
             prompt.append(Message(role=_PROMPT_ROLES.get(role, "user"), content=text_of(content)))
         elif role in ("tool", "function"):
@@ -89,7 +89,7 @@ def text_of(content: Any) -> str:
 
 
 def _calls(message: Mapping[str, Any], parts: list[Mapping[str, Any]]) -> list[tuple[object, ToolCall]]:
-    """Also in the older form, and as Anthropic's API writes them."""
+    """The tool calls with their ids, also from OpenAI's older `function_call` and from Anthropic's parts."""
     calls = [unwrapped(call) for call in unwrapped(message.get("tool_calls")) or ()]
     calls += filter(None, [message.get("function_call"), *(part for part in parts if part.get("type") == "tool_use")])
     named = [(call.get("id"), call.get("function") or call) for call in calls]

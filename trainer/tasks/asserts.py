@@ -17,14 +17,14 @@ _MODULES = {"np": "import numpy as np", "pd": "import pandas as pd"} | {
 
 
 def is_test_code(value: object) -> bool:
-    """Text, or a list of statements."""
+    """Whether a text, or a list of statements, looks like Python tests."""
     return any(isinstance(text, str) and _CODE.search(text) for text in (value if isinstance(value, list) else [value]))
 
 
 def as_test_module(
     source: str, label: str, code: str, *, entry: str = "", statement: str = "", prelude: str = ""
 ) -> str:
-    """From bare asserts, a `check(candidate)` of `entry`, test functions or test cases.
+    """Makes a test module from bare asserts, a `check(candidate)` of `entry`, test functions or test cases.
 
     The solution's names are imported one by one: with `import *`, it could bring its own `sorted` or `math`. They are
     those that `code` defines. Without code, they are those that nothing else explains.

@@ -17,7 +17,7 @@ class Box:
 
 
 def boxes_in(text: str) -> list[Box]:
-    """In their order. Of boxes inside each other, only the innermost."""
+    """The boxes in their order. Of boxes inside each other, only the innermost is given."""
     openings = list(_OPENING.finditer(text))
     limits = [opening.start() for opening in openings[1:]] + [len(text)]
     boxes = [_box(text, opening, limit) for opening, limit in zip(openings, limits, strict=False)]
@@ -34,7 +34,7 @@ def _box(text: str, opening: re.Match[str], limit: int) -> Box:
         return Box(opening.start(), bare.end(), bare[0])
     depth = 0
     for brace in _BRACE.finditer(text, opening.end(), limit) if text.startswith("{", opening.end()) else ():
-        depth += (brace[0] == "{") - (brace[0] == "}")
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if not depth:
             return Box(opening.start(), brace.end(), text[opening.end() + 1 : brace.start()].strip())
     return Box(opening.start(), limit, "")

@@ -8,9 +8,9 @@ from rankwise.records import Task
 from trainer.files import Row, RowError
 from trainer.files.rows import field_name
 from trainer.tasks.asserts import as_test_module
+from trainer.tasks.formats.questions import question
 from trainer.tasks.kinds import id_of, program, unit_tested
 from trainer.tasks.pairs import paired_cases
-from trainer.tasks.questions import question
 
 ROLES = {
     "statement": "What the model is asked.",
@@ -24,11 +24,12 @@ ROLES = {
     "split": 'Where it says "test", "validation" or "dev", the task is held out.',
 }
 _USUAL_NAMES = {"statement": ("prompt", "question", "problem", "instruction"), "tests": ("test", "asserts")}
+_HELD_OUT_SPLITS = ("test", "validation", "valid", "val", "dev", "eval", "held_out", "heldout", "holdout")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Columns:
-    """A reader like the modules beside it."""
+    """A `TaskFormat` that a person defines."""
 
     columns: Mapping[str, str]  # By role.
     FORMAT = "table"
@@ -36,8 +37,8 @@ class Columns:
 
     def __post_init__(self) -> None:
         roles = self.columns.keys()
-        for role in roles - ROLES.keys():
-            raise InputError(f'No column can be "{role}". It can be: {", ".join(ROLES)}.')
+        if unknown := roles - ROLES.keys():
+            raise InputError(f'No column can be "{min(unknown)}". It can be: {", ".join(ROLES)}.')
         if "statement" not in roles:
             raise InputError("Choose the column that holds the statement.")
         if roles & {"answer", "tests", "inputs", "outputs"} not in ({"answer"}, {"tests"}, {"inputs", "outputs"}):
@@ -54,10 +55,7 @@ class Columns:
         if "answer" in names:
             task = question(name, statement, own.fields["answer"])
         elif "inputs" in names:
-            lists = {
-                key: value if isinstance(value := own.parsed(key), list) else [own.fields[key]]
-                for key in ("inputs", "outputs")
-            }
+            lists = {key: _as_list(own, key) for key in ("inputs", "outputs")}
             task = program(name, statement, *paired_cases(lists), start, solution)
         else:
             tests = "\n".join(own.texts("tests")) if isinstance(own.parsed("tests"), list) else own.text("tests")
@@ -66,18 +64,12 @@ class Columns:
         return task.model_copy(update={"held_out": is_held_out(str(own.fields.get("split")))})
 
 
+def _as_list(row: Row, key: str) -> list[object]:
+    return value if isinstance(value := row.parsed(key), list) else [row.fields[key]]
+
+
 def is_held_out(split: str) -> bool:
-    return split.strip().lower() in (
-        "test",
-        "validation",
-        "valid",
-        "val",
-        "dev",
-        "eval",
-        "held_out",
-        "heldout",
-        "holdout",
-    )
+    return split.strip().lower() in _HELD_OUT_SPLITS
 
 
 def guess(role: str, columns: Iterable[str]) -> str | None:
@@ -86,5 +78,5 @@ def guess(role: str, columns: Iterable[str]) -> str | None:
 
 
 def parse_columns(pairs: Iterable[str]) -> dict[str, str]:
-    """From texts such as "statement=Prompt"."""
+    """The columns by role, from texts such as "statement=Prompt"."""
     return {role.strip().lower(): column for role, _, column in (pair.partition("=") for pair in pairs)}

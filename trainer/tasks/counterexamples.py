@@ -71,7 +71,7 @@ class AddedTest:
 
 
 def _module(counterexample: Counterexample) -> str:
-    """It is written from a syntax tree, since indenting the text would change a string of several lines."""
+    """The module is written from a syntax tree, since indenting the text would change a string of several lines."""
     imports = ast.unparse(parse("\n".join(sorted(counterexample.imports)), "an import"))
     body = parse("\n".join([*counterexample.steps, counterexample.assertion]), "its code")
     source = f"{imports}\n\n\n{as_function('test_counterexample', body)}\n".lstrip()
@@ -80,7 +80,7 @@ def _module(counterexample: Counterexample) -> str:
 
 
 def _test_folder(task: Task) -> str:
-    """That of the tests which decide the task, so that imports resolve as theirs do."""
+    """The folder of the tests that decide the task, so that the new test's imports resolve as theirs do."""
     paths = [path for path, text in task.hidden_tests.items() if any(map(is_test, top_level(text)))]
     paths += task.hidden_tests
     if repo := task.repo:

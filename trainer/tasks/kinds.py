@@ -1,8 +1,9 @@
-"""Tasks of the kinds that several formats share: a program with cases, and code with unit tests."""
+"""Builds the tasks that several formats share: a program with cases, and code with unit tests."""
 
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rankwise.records import IoCase, Task
 from trainer.files import Row, RowError
@@ -33,7 +34,7 @@ _FENCED = re.compile(r"\s*```\w*\n(.*?)```\s*", re.DOTALL)
 
 
 def id_of(row: Row, statement: str) -> str:
-    """A row without one is named after its statement, so that its name survives any reordering."""
+    """A row without an id is named after its statement, so that its name survives any reordering."""
     if row.fields.get(key := row.first(*_ID_KEYS)) is not None:
         return row.identifier(key)
     return hashlib.sha256(statement.encode(errors="replace")).hexdigest()[:10]
@@ -57,8 +58,8 @@ def program(
     )
 
 
-def unit_tested(name: str, statement: str, tests: str, start: str = "", solution: str = "", prelude: str = "") -> Task:
-    """`tests` is a whole module."""
+def unit_tested(name: str, statement: str, tests: str, start: str = "", solution: str = "", **fields: Any) -> Task:
+    """`tests` is a whole module, and `fields` are further fields of the task."""
     return Task(
         id=name,
         statement=statement.strip(),
@@ -66,7 +67,7 @@ def unit_tested(name: str, statement: str, tests: str, start: str = "", solution
         target=SOLUTION,
         hidden_tests={HIDDEN_TESTS: tests},
         reference={SOLUTION: solution} if solution else None,
-        prelude=prelude,
+        **fields,
     )
 
 
@@ -76,6 +77,6 @@ def assumed_packages(solution: str) -> str:
 
 
 def first_in_python(solutions: Iterable[str]) -> str:
-    """The first that today's Python can run, or "". Sets mix in other languages and Python 2."""
+    """The first solution that today's Python can run, or "". Sets mix in other languages and Python 2."""
     unfenced = (match[1] if (match := _FENCED.fullmatch(text)) else text for text in solutions)
     return next((code for code in unfenced if code.strip() and is_python_3(code)), "")

@@ -50,14 +50,14 @@ class Mix:
             raise TrainingError("Every training task is blocked. Unblock some, then resume.")
         total = sum(self._weights[source] for source in allowed)
         targets = {source: size * self._weights[source] / total for source in allowed}
-        hoped = {source: float(accepted.get(source, 0)) for source in self._sets}
+        expected = {source: float(accepted.get(source, 0)) for source in self._sets}
         drawn: list[Drawn] = []
-        while sum(hoped.values()) < size and len(drawn) < most:
+        while sum(expected.values()) < size and len(drawn) < most:
             number = sum(place.drawn for place in self.places.values())
-            weights = [(goal + max(goal - hoped[name], 0)) / 2 / self._rate(name) for name, goal in targets.items()]
+            weights = [(goal + max(goal - expected[name], 0)) / 2 / self._rate(name) for name, goal in targets.items()]
             (source,) = random.Random(derive_seed(self._seed, "mix", number)).choices(list(targets), weights)
             drawn.append(Drawn(self._next(source, allowed[source], blocked), number))
-            hoped[source] += self._rate(source)
+            expected[source] += self._rate(source)
         return drawn
 
     def observe(self, source: str, usable: bool) -> None:

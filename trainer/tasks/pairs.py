@@ -56,13 +56,12 @@ def paired_cases(tests: Any, function: str = "", context: str = "") -> tuple[lis
     elif _are_wrapped(outputs, function, context):
         outputs = [wanted[0] for wanted in outputs]
     arguments = [given if isinstance(given, list) else [given] for given in inputs]
-    return [
-        IoCase(input=json.dumps(a), output=json.dumps(b)) for a, b in zip(arguments, outputs, strict=True)
-    ], function
+    cases = [IoCase(input=json.dumps(a), output=json.dumps(b)) for a, b in zip(arguments, outputs, strict=True)]
+    return cases, function
 
 
 def function_name(holder: Any) -> str:
-    """As APPS or LiveCodeBench gives it, in an object or in that object's "metadata"."""
+    """The function's name as APPS or LiveCodeBench gives it, in an object or in that object's "metadata"."""
     if not isinstance(holder := unwrapped(holder), Mapping):
         return ""
     return str(holder.get("fn_name") or holder.get("func_name") or function_name(holder.get("metadata")))

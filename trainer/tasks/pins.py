@@ -14,14 +14,14 @@ READERS_VERSION = 2
 
 
 def version_of(tasks: Iterable[Task]) -> str:
-    """Rubrics do not count, since people edit them as a run goes on. Nor does any order."""
+    """A digest of the tasks, in any order. It leaves out rubrics, since people edit them as a run goes on."""
     fields = (task.model_dump(mode="json", exclude={"rubric"}, exclude_defaults=True) for task in tasks)
     digests = sorted(hashlib.sha256(json.dumps(one, sort_keys=True).encode()).digest() for one in fields)
     return hashlib.sha256(b"".join(digests)).hexdigest()[:12]
 
 
 def pin(sets: dict[str, list[Task]], folder: Path, is_resumed: bool, warn: Callable[[str], None]) -> dict[str, str]:
-    """Returns each set's version."""
+    """Records and returns each set's version. A resumed run is refused if its tasks have changed."""
     file, versions = folder / PINS_NAME, {name: version_of(tasks) for name, tasks in sets.items()}
     stored = json.loads(file.read_text()) if is_resumed and file.exists() else {}
     readers, pinned = (stored["readers"], stored["sets"]) if isinstance(stored.get("sets"), dict) else (1, stored)

@@ -53,7 +53,7 @@ def is_python_3(source: str) -> bool:
 
 
 def top_level(source: str) -> list[ast.stmt]:
-    """No statements, where it is not Python. Starting code often ends on a signature."""
+    """The top-level statements, or none if it does not parse. Starting code often ends on a signature."""
     try:
         return parse(source, "").body
     except RowError:

@@ -3,75 +3,20 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Protocol
 
 from rankwise.errors import InputError
 from rankwise.records import Problem, Task, TaskSet
 from rankwise.validation import shortened
 from trainer.files import Row, RowError, Source, limits, read_rows, sources_in
-from trainer.tasks import (
-    apps,
-    bigcodebench,
-    codecontests,
-    codeforces,
-    hub,
-    humaneval,
-    humanevalfix,
-    kodcode,
-    leetcode,
-    livecodebench,
-    mbpp,
-    mimo,
-    problems,
-    questions,
-    quixbugs,
-    rankwise,
-    swe,
-    verl,
-)
+from trainer.tasks import hub
 from trainer.tasks.columns import Columns, is_held_out
 from trainer.tasks.folders import task_folders
+from trainer.tasks.formats import TaskFormat, kodcode, problems, questions, rankwise, task_formats
 from trainer.tasks.splits import duplicates_across, is_table, split_of
 
 SAMPLE_ROWS = 20
 MAX_BAD_ROWS = 100_000
 _TASK_BYTES = 1024  # What a task or a problem takes beside its texts.
-
-
-class Reader(Protocol):
-    """A module that reads one format."""
-
-    @property
-    def FORMAT(self) -> str: ...  # noqa: N802
-
-    @property
-    def KEYS(self) -> frozenset[str]:  # noqa: N802
-        """The fields by which the format is known."""
-
-    def read_task(self, row: Row) -> Task:
-        """Raises RowError."""
-
-
-# Of two formats that fit equally well, the earlier wins.
-READERS: tuple[Reader, ...] = (
-    questions,
-    rankwise,
-    humaneval,
-    humanevalfix,
-    mbpp,
-    quixbugs,
-    apps,
-    livecodebench,
-    verl,
-    swe,
-    mimo,
-    bigcodebench,
-    leetcode,
-    problems,
-    kodcode,
-    codeforces,
-    codecontests,
-)
 
 
 class UnknownFormatError(InputError):
@@ -86,7 +31,7 @@ class UnknownFormatError(InputError):
 
 
 class _TooLargeError(InputError):
-    """It ends the reading of the whole set."""
+    """Unlike other errors, this ends the reading of the whole set."""
 
 
 def read_tasks(path: Path | str, columns: Mapping[str, str] | None = None) -> TaskSet:
@@ -97,7 +42,7 @@ def read_tasks(path: Path | str, columns: Mapping[str, str] | None = None) -> Ta
 
 def tasks_in(sources: Sequence[Source], name: str, columns: Mapping[str, str] | None = None) -> TaskSet:
     """Where some files are named as for training, those named test or validation are held out."""
-    found, taken = _Findings(name, sum(source.stored for source in sources)), set()
+    found, taken = _TaskSetBuilder(name, sum(source.stored for source in sources)), set()
     for statement, row in task_folders(sources):
         found.read(rankwise, found.counted(row), statement, "")
         taken.add(statement.place.parent)
@@ -123,16 +68,17 @@ def tasks_in(sources: Sequence[Source], name: str, columns: Mapping[str, str] | 
 
 
 def first_rows(sources: Sequence[Source], count: int = 3) -> list[Row]:
-    return [
-        row for source in _tables(sources)[:1] for row in islice((r for r in read_rows(source) if not r.fault), count)
-    ]
+    rows = (row for source in _tables(sources)[:1] for row in read_rows(source) if not row.fault)
+    return list(islice(rows, count))
 
 
 def _tables(sources: Sequence[Source]) -> list[Source]:
     return [source for source in sources if not source.was_found or is_table(source.file_name)]
 
 
-class _Findings:
+class _TaskSetBuilder:
+    """Gathers a set's tasks and problems, and stops before they fill the memory."""
+
     def __init__(self, name: str, stored: int) -> None:
         self._name, self._held = name, 0
         self._room = max(2 * limits.FREELY_HELD_BYTES, limits.MAX_GROWTH * stored)
@@ -140,7 +86,7 @@ class _Findings:
         self.problems: list[Problem] = []
         self.formats: dict[str, None] = {}
         self._marked: set[str] = set()  # The tasks whose rows name a held-out split.
-        self._places: dict[str, tuple[Source, int]] = {}
+        self._first_use: dict[str, tuple[Source, int]] = {}
         self._first_error: InputError | None = None
 
     def counted(self, row: Row) -> Row:
@@ -148,7 +94,6 @@ class _Findings:
         return row
 
     def _hold(self, size: int) -> None:
-        """A set is kept in memory whole."""
         self._held += size
         if self._held > self._room:
             raise _TooLargeError(
@@ -156,21 +101,21 @@ class _Findings:
                 "the limit for a set of this size. Save it as plain JSON Lines, or split it."
             )
 
-    def read(self, reader: Reader, row: Row, source: Source, split: str) -> None:
+    def read(self, reader: TaskFormat, row: Row, source: Source, split: str) -> None:
         try:
             with row.reading():
                 task = reader.read_task(row)
-            if task.id in self._places and self._places[task.id][0] is not source:  # Each file counts from 0.
+            if task.id in self._first_use and self._first_use[task.id][0] is not source:  # Each file counts from 0.
                 task = task.model_copy(update={"id": f"{source.place}/{task.id}"})
-            if place := self._places.get(task.id):
+            if place := self._first_use.get(task.id):
                 raise RowError(f'the id "{task.id}" is already used on line {place[1]}. Is the row there twice?')
         except InputError as error:
-            label = row.fields.get(row.first("id", "task_id", "instance_id")) or f"line {row.line}"
+            label = row.value("id", "task_id", "instance_id") or f"line {row.line}"
             self.fail(str(label)[:200], InputError(f"{source.name}, line {row.line}: {error}"))
         else:
             self._hold(max(0, sum(len(case.input) + len(case.output) for case in task.cases) - row.size))  # If packed.
             self.tasks.append(task.model_copy(update={"held_out": True}) if split not in ("", "train") else task)
-            self._places[task.id], self.formats[reader.FORMAT] = (source, row.line), None
+            self._first_use[task.id], self.formats[reader.FORMAT] = (source, row.line), None
             if is_held_out(str(row.fields.get("split"))):
                 self._marked.add(task.id)
 
@@ -193,21 +138,23 @@ class _Findings:
         return InputError(f"{self._first_error} No other row can be read either.")
 
 
-def _detect(rows: Iterator[Row], name: str, mapped: Reader | None) -> tuple[Reader, Iterator[Row]]:
+def _detect(rows: Iterator[Row], name: str, mapped: TaskFormat | None) -> tuple[TaskFormat, Iterator[Row]]:
     sample = list(islice(rows, SAMPLE_ROWS))
     if not sample:
         raise InputError(f"{name}: holds no tasks.")
     if not (objects := [row for row in sample if not row.fault]):
         raise InputError(f"{name}, line {sample[0].line}: {sample[0].fault}")
-    reader = mapped or max(READERS, key=lambda reader: sum(len(reader.KEYS & row.fields.keys()) for row in objects))
-    if not mapped and (
-        all(len(reader.KEYS & row.fields.keys()) < 2 for row in objects) or _is_foreign(reader, objects)
-    ):
+    reader = mapped or max(task_formats(), key=lambda one: sum(_shared_fields(one, row) for row in objects))
+    if not mapped and (all(_shared_fields(reader, row) < 2 for row in objects) or _matched_by_chance(reader, objects)):
         raise UnknownFormatError(name, objects[0])
     return reader, chain(sample, rows)
 
 
-def _reader_of(row: Row, detected: Reader) -> Reader:
+def _shared_fields(reader: TaskFormat, row: Row) -> int:
+    return len(reader.KEYS & row.fields.keys())
+
+
+def _reader_of(row: Row, detected: TaskFormat) -> TaskFormat:
     """Questions and code tasks name their fields alike, and one file may hold both."""
     if detected not in (questions, problems, kodcode):
         return detected
@@ -216,14 +163,14 @@ def _reader_of(row: Row, detected: Reader) -> Reader:
     return problems if detected is questions else detected
 
 
-def _is_foreign(reader: Reader, rows: Sequence[Row]) -> bool:
-    """Most of its columns are not the format's, and no row can be read, so the match was by chance."""
+def _matched_by_chance(reader: TaskFormat, rows: Sequence[Row]) -> bool:
+    """Whether no row can be read, and each shares at most two of its fields with the format."""
     for row in rows:
         try:
             with row.reading():
                 _reader_of(row, reader).read_task(row)
         except InputError:
-            if len(reader.KEYS & row.fields.keys()) <= min(2, len(row.fields) - 1):
+            if _shared_fields(reader, row) <= min(2, len(row.fields) - 1):
                 continue
         return False
     return True

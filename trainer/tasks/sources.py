@@ -19,6 +19,8 @@ RUBRICS = TypeAdapter(dict[str, Rubric])
 
 @dataclass(frozen=True)
 class Sourced:
+    """A task with the name of its set."""
+
     source: str
     task: Task
 
@@ -40,7 +42,7 @@ def load_sets(config: TasksConfig, folder: Path | None, warn: Callable[[str], No
 
 
 def split_sets(config: TasksConfig, sets: Mapping[str, Sequence[Task]], warn: Callable[[str], None]) -> Split:
-    """No seed changes the split."""
+    """The split does not depend on the run's seed."""
     train: list[Sourced] = []
     held_out = [item for name in config.held_out for item in _test_part(name, sets[name])]
     for name in config.train:
@@ -65,7 +67,7 @@ def split_sets(config: TasksConfig, sets: Mapping[str, Sequence[Task]], warn: Ca
 
 
 def held_out_alone(config: TasksConfig, sets: Mapping[str, Sequence[Task]], warn: Callable[[str], None]) -> Split:
-    """For an evaluation, which may also be of the sets that were trained on."""
+    """The split for an evaluation, which needs no training tasks and may name the sets that were trained on."""
     if not config.held_out:
         return Split([], split_sets(config, sets, warn).held_out)
     return Split([], _shuffle([item for name in config.held_out for item in _test_part(name, sets[name])]))

@@ -16,13 +16,13 @@ def is_table(file_name: str) -> bool:
 
 
 def split_of(place: PurePosixPath) -> str:
-    """By the words in a file's path: "train", one that means held out, or ""."""
+    """The last word in a file's path that names a split: "train", one that means held out, or else ""."""
     words = re.findall("[a-z]+", str(place).lower())
     return next((word for word in reversed(words) if word == "train" or is_held_out(word)), "")
 
 
 def content_of(task: Task) -> bytes:
-    """Equal for tasks that differ only in their names, their tests, spacing or the statement's letter case."""
+    """A digest that leaves out a task's name, its tests, its spacing and its statement's letter case."""
     start = task.repo and (task.repo.git, task.repo.commit, task.repo.setup_patch)
     files = sorted((path, text.split()) for path, text in task.files.items())
     return hashlib.sha256(ascii((task.statement.casefold().split(), files, start)).encode()).digest()

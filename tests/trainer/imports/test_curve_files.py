@@ -90,6 +90,15 @@ def test_no_folder_of_tensorboards_overwrites_another_but_a_restart_goes_on():
     assert read(restarts).curves == {"loss": {1: 3, 2: 2}}
 
 
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-3], lambda data: data[:-5] + b"\x41" + data[-4:]], ids=["cut short", "another value"]
+)
+def test_a_damaged_event_gives_no_point_and_those_before_it_are_kept(damage):
+    imported = read({"/events.out.tfevents.1": damage(event_file([0.5, -2, 3]))})
+    assert imported.curves == {"loss": {1: 0.5, 2: -2}}
+    assert ["damaged or cut short" in problem for problem in imported.problems] == [True]
+
+
 def test_a_copy_of_a_curve_is_one_curve_and_another_run_with_its_values_is_two():
     files = {"/tb/events.out.tfevents.1": event_file([1, 2]), "/old/events.out.tfevents.1": event_file([1])}
     assert read(files).curves == {"loss": {1: 1, 2: 2}}

@@ -40,7 +40,8 @@ def read(files, **options):
     report = spool.read(Source.of_bytes(data, name) for name, data in files.items())
     report.check_not_empty()
     cases = [case for case, _ in spool.take_groups(report)]
-    return SimpleNamespace(cases=cases, problems=report.problems, groups=[case.group for case in cases])
+    points = [point for curve in spool.take_points() for point in curve]
+    return SimpleNamespace(cases=cases, points=points, problems=report.problems, groups=[case.group for case in cases])
 
 
 def parse(*rows):
@@ -76,6 +77,7 @@ json_values = st.recursive(
 @given(st.sampled_from([*gym_row(), "resolved"]), json_values)
 def test_a_gym_row_with_any_value_in_a_field_is_read_or_reported_by_line(key, value):
     imported = parse(gym_row("good"), gym_row("odd") | {key: value})
+    assert imported.groups[0] == parse(gym_row("good")).groups[0]
     assert len(imported.cases) + len(imported.problems) == 2
     assert all(problem.startswith("rollouts.jsonl, line 2: ") for problem in imported.problems)
 
@@ -228,9 +230,17 @@ EXAMPLES = [
 ]
 
 
+def contents(imported):
+    """Leaves out groups' names and rewards, since some formats work those out from all the rows."""
+    rollouts = {(case.step, one.prompt, ascii(one.turns)) for case in imported.cases for one in case.group.rollouts}
+    return rollouts | {(point.key, point.step) for point in imported.points}
+
+
 @given(st.data(), st.sampled_from(EXAMPLES), json_values | st.floats() | st.just("\ud800"))
 def test_any_value_in_any_field_costs_at_most_its_own_row(data, row, value):
-    imported = parse(row, row | {data.draw(st.sampled_from(sorted(row))): value})
+    alone, imported = parse(row), parse(row, row | {data.draw(st.sampled_from(sorted(row))): value})
+    assert contents(alone) <= contents(imported)
+    assert contents(alone)
     assert all(problem.startswith("rollouts.jsonl, line 2: ") for problem in imported.problems)
 
 

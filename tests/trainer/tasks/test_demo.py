@@ -2,8 +2,7 @@ from rankwise.diffs import hunks_of, make_patch
 from tests.saving import parse_tasks
 from tests.scripted import roll_out, scripted_agent
 from trainer.tasks import dump_tasks
-from trainer.tasks.demo import generate_tasks
-from trainer.tasks.demo.functions import load_templates
+from trainer.tasks.demo import generate_tasks, load_templates
 from trainer.verification.checking import check_tasks
 
 TASKS = generate_tasks()

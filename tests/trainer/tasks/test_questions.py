@@ -3,7 +3,8 @@ import json
 import pytest
 
 from trainer.files import Row, RowError
-from trainer.tasks import questions, read_tasks
+from trainer.tasks import read_tasks
+from trainer.tasks.formats import questions
 from trainer.verification.answers import check_answer, reference_reply, why_ambiguous
 
 OLYMPIAD = {

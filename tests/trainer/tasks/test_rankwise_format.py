@@ -11,7 +11,6 @@ from rankwise.errors import InputError
 from rankwise.records import Demonstration, Reply, Task, ToolCall
 from tests.saving import parse_tasks
 from trainer.tasks import dump_tasks
-from trainer.tasks.rankwise import TOOL_ARGUMENTS
 from trainer.verification.checking import check_tasks
 
 TESTS = {"test_calc.py": "def test_x(): pass"}
@@ -98,8 +97,10 @@ def test_chat_messages_become_a_demonstration():
     )
 
 
-def test_demonstrations_are_checked_against_the_agents_real_tools():
-    assert {tool.name: tuple(tool.parameters) for tool in MULTI_TURN_TOOLS} == TOOL_ARGUMENTS
+@pytest.mark.parametrize("tool", MULTI_TURN_TOOLS, ids=lambda tool: tool.name)
+def test_a_demonstration_may_call_each_of_the_agents_tools(tool):
+    call = {"name": tool.name, "arguments": dict.fromkeys(tool.parameters, "x")}
+    assert read(**demonstrating(calls=[call])).demonstrations[0].replies[0].calls == (ToolCall(**call),)
 
 
 def test_the_example_in_the_docs_is_a_sound_task(sandbox):

@@ -99,6 +99,8 @@ def test_damaged_bytes_give_tasks_or_a_message(form, start, length, noise):
         messages = [str(error)]
     else:
         messages = [problem.message for problem in found.problems]
+        if form in ("bom", "crlf") and start > len(LINES[0].encode()) + 5:  # The damage lies below the first row.
+            assert found.tasks[0].id == "a"
     assert all(message.startswith("tasks.jsonl") for message in messages)
 
 
@@ -133,6 +135,6 @@ VALUES = st.recursive(
 def test_any_value_in_any_field_costs_at_most_its_own_row(data, row, value):
     changed = row | {"id" if "id" in row else "task_id": "b"} | {data.draw(st.sampled_from(sorted(row))): value}
     task_set = parse_tasks(f"{json.dumps(row)}\n{json.dumps(changed)}".encode(), "tasks.jsonl")
-    assert task_set.tasks[0].id == "a"
+    assert task_set.tasks[0] == parse_tasks(json.dumps(row).encode(), "tasks.jsonl").tasks[0]
     assert len(task_set.tasks) + len(task_set.problems) == 2
     assert task_set.model_dump_json()

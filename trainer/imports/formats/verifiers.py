@@ -1,0 +1,32 @@
+"""The results of verifiers' evaluations: a prompt, a completion and a reward on each row.
+
+The prompt tells the group. Every environment counts its ids from 0, and some versions write them out of step.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from trainer.files import Row, Source, read_rows
+from trainer.imports.pieces import NAME_KEYS, Imported, Sample, row_by_row, sample_of
+from trainer.imports.transcripts import messages_of, transcript_of
+
+FORMAT = "verifiers"
+SAMPLE_ROWS = 300
+
+
+def fits(row: Row) -> bool:
+    return {"prompt", "completion"} <= row.fields.keys()
+
+
+def read_all(rows: Iterator[Row], source: Source) -> Iterator[Imported]:
+    prompts = {ascii(row.fields.get("prompt")) for row in islice(read_rows(source), SAMPLE_ROWS)}
+    return row_by_row(rows, source, lambda row, _: [_read_row(row, by_id=len(prompts) == 1)])
+
+
+def _read_row(row: Row, by_id: bool) -> Sample:
+    """Where all rows open alike, as in many games, only the id can tell them apart."""
+    messages = [*messages_of(row.require("prompt"), "user"), *messages_of(row.fields.get("completion"), "assistant")]
+    task = row.value("example_id", "id") if by_id else None
+    return sample_of(
+        transcript_of(messages), task, step=row.number("step"), name=row.value(*NAME_KEYS), score=row.number("reward")
+    )
