@@ -59,14 +59,14 @@ def raise_alert(run: Run, attempt: int, kind: str, message: str) -> None:
 
 
 def _keep_from_deletion(run: Run) -> bool:
-    """False if it is gone already. A deletion locks the run first too, so neither can wait for the other in turn."""
+    """Returns False if the run is gone already. A deletion locks the run first too, so the two cannot deadlock."""
     with connection.cursor() as cursor:
         cursor.execute("SELECT 1 FROM runs_run WHERE id = %s FOR KEY SHARE", [run.pk])
         return cursor.fetchone() is not None
 
 
-def _crossing(run: Run, search: SavedSearch, curve: saved.Curve) -> str:
-    """The newest step may be only partly stored or searched, and then has to wait."""
+def _crossing(run: Run, search: SavedSearch, curve: saved.SearchCurve) -> str:
+    """The alert for a search that reached its threshold, or "". A step that is partly stored or searched waits."""
     points = list(zip(curve.steps, curve.shares, strict=True))[: None if curve.complete else -1]
     for step, share in points:
         if step <= run.step and share >= (search.threshold or 1):

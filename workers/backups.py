@@ -84,7 +84,7 @@ def opened(file: Path) -> Iterator[tuple[zipfile.ZipFile, Manifest]]:
 
 
 def restore(archive: zipfile.ZipFile, manifest: Manifest, runs: Path) -> None:
-    """All or nothing, into a database without tables."""
+    """Restores all or nothing, into a database without tables."""
     if connection.introspection.table_names() or any(runs.iterdir()):
         raise InputError(
             "A backup goes only into an empty data folder and database, before any other command has used them. "
@@ -159,7 +159,7 @@ def _add_folder(archive: zipfile.ZipFile, folder: Path, with_weights: bool) -> N
 
 
 def _open_all(folder: Path, with_weights: bool, stack: ExitStack) -> dict[Path, BinaryIO] | None:
-    """None if the files changed meanwhile."""
+    """Opens a run's files. Returns None if they changed meanwhile."""
 
     def listed() -> set[Path]:
         paths = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
@@ -180,7 +180,7 @@ def _open_all(folder: Path, with_weights: bool, stack: ExitStack) -> dict[Path, 
 
 @contextmanager
 def _appearing_whole(file: Path) -> Iterator[Path]:
-    """Readable by its owner alone, since it holds everyone's work and the hashes of their passwords."""
+    """Yields a draft that becomes `file`. Only its owner can read it, since it holds all work and password hashes."""
     draft = file.with_name(f"{file.name}.partial")
     try:
         draft.unlink(missing_ok=True)
@@ -196,7 +196,7 @@ def _appearing_whole(file: Path) -> Iterator[Path]:
 
 @transaction.atomic
 def _move_paths(old: Path, new: Path) -> None:
-    """Only of the folders that came along. Other workers still have theirs where they were."""
+    """Rewrites the stored paths of restored folders. Other workers still have their folders where they were."""
 
     def moved(path: str) -> str:
         target = new / Path(path).relative_to(old)

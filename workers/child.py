@@ -17,7 +17,7 @@ TAIL_BYTES = 16384
 
 
 class Child:
-    """Leaving its `with` block asks it to stop, and kills it after `grace` seconds."""
+    """Leaving the `with` block asks the process to stop, and kills it after `grace` seconds."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Child:
 
     @property
     def status(self) -> int | None:
-        """None while it runs. 128 plus the number of the signal, if one ended it."""
+        """The exit status, or None while it runs. It is 128 plus the number of the signal, if one ended it."""
         return self._process.poll()
 
     def wait(self, seconds: float) -> bool:

@@ -1,6 +1,7 @@
 """The `rankwise` program: Django's command line, with our commands first and our errors shown without a traceback."""
 
 import os
+import re
 import sys
 from importlib.metadata import version
 
@@ -11,14 +12,18 @@ from rich.console import Console
 from rich.table import Table
 
 from rankwise.errors import RankwiseError
-from workers.stack.environment import complete_environment
-from workers.stack.layout import current_layout
+from workers.errors import ServiceError
+from workers.stack.instance import SECRETS, running_instance
+from workers.stack.layout import Layout, current_layout
+from workers.stack.postgres import database_url
+from workers.stack.valkey import redis_url
 
 COMMANDS = (
     *("up", "worker", "token", "sign_in", "train", "evaluate", "check_tasks", "verify", "import_run", "grade"),
     *("doctor", "backup", "restore"),
 )
 SERVERLESS = ("train", "evaluate", "check_tasks", "verify", "grade", "help")
+SCHEMES = {"DATABASE_URL": ("postgresql://", "postgres://"), "REDIS_URL": ("redis://", "rediss://", "unix://")}
 
 
 def main() -> None:
@@ -54,3 +59,20 @@ def print_help() -> None:
     console.print("Usage: rankwise COMMAND [OPTIONS]. `rankwise COMMAND --help` explains one.\n")
     console.print(table)
     console.print(f"\nFrom Django: {', '.join(sorted(get_commands().keys() - COMMANDS))}")
+
+
+def complete_environment(layout: Layout) -> None:
+    """Fills in the variables that Django's settings read, before Django starts. Children inherit them.
+
+    What the user set comes first, then what a running `up` uses, then the data folder's own services and key.
+    """
+    layout.create()
+    own = dict(zip(SECRETS, (database_url(layout), redis_url(layout), layout.secret("secret_key")), strict=True))
+    instance = running_instance(layout)
+    for name in SECRETS:
+        os.environ[name] = os.environ.get(name) or (instance.environment if instance else own)[name]
+    for name, schemes in SCHEMES.items():
+        if not os.environ[name].startswith(schemes):
+            raise ServiceError(f"{name} must start with {' or '.join(schemes)}. Unset it to use the built-in server.")
+    if not re.fullmatch(r"(https?://(\[[0-9a-f:]+\]|[\w.-]+)(:\d+)?/?)?", os.environ.get("RANKWISE_URL", "")):
+        raise ServiceError("RANKWISE_URL must be an address without a path, such as https://rankwise.example.org")

@@ -29,7 +29,7 @@ class Lease:
 
     @property
     def server_gpus(self) -> list[tuple[Gpu, ...]]:
-        """For each server."""
+        """The GPUs of each vLLM server."""
         gpus = self.gpus[self.needs.learner_gpus :] or self.learner_gpus
         each = len(gpus) // max(self.needs.servers, 1)
         return [gpus[number * each : (number + 1) * each] for number in range(self.needs.servers)]
@@ -59,7 +59,7 @@ def environment_for(gpus: Sequence[Gpu]) -> dict[str, str]:
 
 @contextmanager
 def leasing(needs: Needs, gpus: Sequence[Gpu]) -> Iterator[Lease | None]:
-    """None when too few are free."""
+    """Holds the GPUs that a run needs. Yields None when too few are free."""
     with ExitStack() as locks:
         taken: list[Gpu] = []
         with _lock("choosing", wait=True) if needs.gpus else ExitStack():  # Or two might each take half, and fail.

@@ -36,7 +36,7 @@ _LAUNCHER_REPORT = re.compile(r"\nThe above exception was the direct cause|\n.*t
 
 @contextmanager
 def leasing_now(config: RunConfig, job: Job) -> Iterator[Lease]:
-    """For a command in a terminal, which has no queue to wait in."""
+    """Leases GPUs at once or raises, since a command in a terminal has no queue to wait in."""
     machine = Machine(gpus=visible_gpus(), has_vllm=vllm_python() is not None)
     if vllm_addresses() and config.sampling.sampler != "local":
         config = config.changed(vllm={"endpoint": "in the environment"})
@@ -88,7 +88,7 @@ class TrainerProcess(Child):
             self.phase = event.body.phase if isinstance(event.body, Progressed) else ""
 
     def check_servers(self) -> None:
-        """Raises for one that dies as it starts. Later, the trainer notices, and saves a checkpoint first."""
+        """Raises if a vLLM server dies as it starts. Later, the trainer notices, and saves a checkpoint first."""
         for server in self._servers if self.phase == "loading" else ():
             server.ensure_running()
 
@@ -120,7 +120,7 @@ class TrainerProcess(Child):
         return signal.Signals(number) if number in set(signal.Signals) else None
 
     def explain_death(self) -> str:
-        """Why it ended without saying so in its event log."""
+        """Says why the trainer ended without writing that in its event log."""
         output = self.tail(lines=200)
         # The launcher reports its child's end in a traceback of its own, which would crowd out the child's words.
         own_words = _LAUNCHER_REPORT.split(output)[0] or output

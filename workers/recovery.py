@@ -1,12 +1,13 @@
-"""Settles the runs whose trainer, worker or feed has died, so that none stays "running" for ever.
+"""Keeps work going through faults: a database outage, or a trainer, worker or feed that has died.
 
+During an outage, what can wait is skipped and what must be stored is tried again. No run stays "running" for ever.
 Heartbeats are written and judged by the database's clock, since machines' clocks differ.
 """
 
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -18,7 +19,6 @@ from dashboard.database import OUTAGES
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Checkpoint, Run, Status
 from workers.alerting import raise_alert
-from workers.outages import tolerating_outage
 
 DEAD_AFTER = timedelta(seconds=60)  # Without a heartbeat for this long, a run's worker counts as dead.
 FEED_OVER_AFTER = timedelta(days=1)
@@ -27,10 +27,11 @@ DIED_TOO_OFTEN = f"Its worker died {MAX_FRUITLESS_ATTEMPTS} times at this. Look 
 
 logger = logging.getLogger(__name__)
 CHECKS, IMPORTS = 0x52570001, 0x52570002  # Any numbers that no other user of the database picks.
+RETRY_SECONDS = 1
 
 
 class SilenceWatch:
-    """Make a new one after each outage: every worker looks dead then, and they need time to be heard."""
+    """Finds dead workers. Make a new watch after each outage, since all look dead until they are heard again."""
 
     def __init__(self) -> None:
         self._since = time.monotonic()
@@ -41,7 +42,7 @@ class SilenceWatch:
 
 
 def watch_for_ever() -> None:
-    """For a server without a worker, whose poll would do this. The last worker's death must be noticed too."""
+    """Looks for dead workers on a server that has no worker of its own, so the last one's death is noticed too."""
     watch = SilenceWatch()
     while True:
         time.sleep(DEAD_AFTER.total_seconds() / 10)
@@ -75,7 +76,7 @@ def sending_heartbeats(run: Run) -> Iterator[None]:
 
 
 def running_runs() -> QuerySet[Run]:
-    """Those that a worker trains, and not those that another trainer feeds."""
+    """The running runs that a worker trains, and not those that another trainer feeds."""
     return Run.objects.configured().filter(status=Status.RUNNING)
 
 
@@ -114,3 +115,22 @@ def job_lock(space: int, row_id: int) -> Iterator[bool]:
         finally:
             if held:
                 cursor.execute("SELECT pg_advisory_unlock(%s, %s)", [space, row_id])
+
+
+@contextmanager
+def tolerating_outage() -> Iterator[None]:
+    try:
+        yield
+    except OUTAGES as error:
+        logger.warning("The database does not answer: %s", str(error).strip())
+        connection.close()
+
+
+def retry_through_outage(action: Callable[[], object], stopping: threading.Event) -> bool:
+    """Tries until the database answers. False if the worker has to stop first."""
+    while True:
+        with tolerating_outage():
+            action()
+            return True
+        if stopping.wait(RETRY_SECONDS):
+            return False

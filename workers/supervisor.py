@@ -23,7 +23,7 @@ from workers import housekeeping, recovery
 from workers.gpus import Lease
 from workers.inputs import TASKS_NAME, write_inputs
 from workers.launch import TrainerProcess
-from workers.outages import retry_through_outage, tolerating_outage
+from workers.recovery import retry_through_outage, tolerating_outage
 
 POLL_SECONDS = 0.25
 HEARTBEAT_SECONDS = 1

@@ -19,7 +19,7 @@ STYLES = {"info": "", "warning": "yellow", "error": "red"}
 
 
 def printable(text: str) -> str:
-    """Without the control characters by which a model's text could steer a terminal."""
+    """The text without the control characters by which a model could steer a terminal."""
     return "".join(char if char.isprintable() or char == "\n" else " " for char in text)
 
 

@@ -34,7 +34,7 @@ def vllm_python() -> str | None:
 def start_servers(
     config: RunConfig, lease: Lease, folder: Path, environment: Mapping[str, str]
 ) -> Iterator[VllmProcess]:
-    """They are not waited for: the trainer does that."""
+    """Starts the servers without waiting for them, since the trainer does that."""
     key = secrets.token_urlsafe()
     switch = "VLLM_ALLOW_RUNTIME_LORA_UPDATING" if config.model.weights == "lora" else "VLLM_SERVER_DEV_MODE"
     own = {

@@ -1,4 +1,4 @@
-"""A worker trains as many runs as its GPUs hold and one on its CPU. Beside them go a survey, a check and an import.
+"""A worker trains as many runs as its GPUs hold and one on its CPU. It also runs one survey, check and import.
 
 A job is its row in PostgreSQL, and a message only says where to look. So a busy worker drops the message, a job
 delivered twice is claimed once, and an idle worker's poll sends the oldest waiting job again.
@@ -24,11 +24,10 @@ from dashboard.tasksets.catalog import queued_checks
 from dashboard.tasksets.models import TaskSet
 from workers import housekeeping, machine, recovery
 from workers.alerting import look_at_changed_runs
-from workers.checks import requeue_abandoned_checks, run_check
+from workers.chores import import_uploads, requeue_abandoned_checks, run_check
 from workers.gpus import free_among, leasing
-from workers.importing import import_uploads
 from workers.inputs import prepare_fork
-from workers.outages import tolerating_outage
+from workers.recovery import tolerating_outage
 from workers.supervisor import Supervisor, holds_log
 
 POLL_SECONDS = 3
@@ -72,7 +71,7 @@ class Worker:
                     import_uploads(run_id, self.stopping)
 
     def recover_own_runs(self) -> None:
-        """Call it before taking jobs. A run in this name was then left by a worker that died here."""
+        """Call this before taking jobs, when any run under this worker's name was left by one that died here."""
         for run in recovery.running_runs().filter(worker=self.name):
             if self._folder(run).exists():
                 recovery.recover(run, recovery.worker_died(run))
@@ -93,7 +92,7 @@ class Worker:
             self.stopping.wait(POLL_SECONDS)
 
     def housekeep_until_stopped(self) -> None:
-        """Apart from the poll, which a slow search, webhook or deletion must not hold up."""
+        """Runs apart from the poll, which a slow search, webhook or deletion must not hold up."""
         while not self.stopping.wait(POLL_SECONDS):
             try:
                 look_at_changed_runs()

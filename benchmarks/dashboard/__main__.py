@@ -14,7 +14,7 @@ import django
 from rich import print_json
 
 from rankwise.errors import RankwiseError
-from workers.stack.environment import complete_environment
+from workers.cli import complete_environment
 from workers.stack.instance import SECRETS
 from workers.stack.layout import Layout, current_layout
 
@@ -25,8 +25,8 @@ def run(layout: Layout, steps: int, rollouts: int) -> dict[str, Any]:
     """Imports what needs Django set up."""
     from benchmarks.dashboard import growth, sockets, trackers, workload
     from dashboard.accounts.access import create_token, ensure_first_admin
-    from workers.stack.broker import open_broker
     from workers.stack.database import open_database
+    from workers.stack.valkey import open_broker
     from workers.stack.web import Address, start_web_server
 
     address = Address(port=0).checked()

@@ -63,7 +63,7 @@ def invitation_path(role: Role, note: str, admin: User) -> str:
 
 
 def open_invitations() -> QuerySet[Invitation]:
-    """One lapses when its maker is no longer an admin."""
+    """An invitation lapses when its maker is no longer an admin."""
     fresh = Invitation.objects.filter(created_at__gte=timezone.now() - INVITATION_LIFETIME)
     return fresh.filter(user__is_active=True, user__role=Role.ADMIN).select_related("user").order_by("pk")
 

@@ -36,7 +36,7 @@ class Gate(MiddlewareMixin):
 
 
 def refusal_of(request: HttpRequest) -> HttpResponse | None:
-    """Of a request whose route is resolved."""
+    """The answer that turns a request away, or None if it may pass. Its route must be resolved already."""
     rule = rule_for(cast(ResolverMatch, request.resolver_match).route)
     reads, in_api = request.method in ("GET", "HEAD"), request.path.startswith(API_PREFIX)
     if (needed := rule.read if reads else rule.write) is None:

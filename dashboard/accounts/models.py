@@ -9,7 +9,7 @@ from dashboard.fields import AnyTextField
 
 
 class Role(models.TextChoices):
-    """Each may do all that the one before it may."""
+    """Each role may do all that the one before it may."""
 
     VIEWER = "viewer"
     MEMBER = "member"
@@ -56,7 +56,7 @@ class User(AbstractBaseUser):
 
 
 class Secret(models.Model):
-    """Something that a person vouches for its holder with. Only its digest is stored."""
+    """A random text that lets its holder in. Only its digest is stored."""
 
     user = models.ForeignKey(User, models.CASCADE)
     digest = models.CharField(max_length=64, unique=True)
@@ -79,7 +79,7 @@ class Token(Secret):
 
 
 class Invitation(Secret):
-    """Its user is the admin who made it."""
+    """An invitation's `user` is the admin who made it."""
 
     role = models.CharField(choices=Role)
     note = AnyTextField(default="")  # Whom it is for.

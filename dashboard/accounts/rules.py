@@ -12,7 +12,7 @@ from dashboard.accounts.models import Role
 
 
 class Rule(NamedTuple):
-    """None lets a stranger in."""
+    """The least roles for reading and for writing. None lets a stranger in."""
 
     read: Role | None
     write: Role | None
@@ -69,7 +69,7 @@ RULES = {
 
 
 def rule_for(pattern: str) -> Rule:
-    """By a route's pattern, as `path` takes it."""
+    """Finds the rule by a route's pattern, as `path` takes it."""
     if (route := "/" + re.sub("<[^>]+>", "*", pattern)) not in RULES:
         raise ImproperlyConfigured(f"{route} has no rule in dashboard/accounts/rules.py.")
     return RULES[route]

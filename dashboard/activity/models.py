@@ -5,7 +5,7 @@ from dashboard.fields import AnyTextField
 
 
 class Action(models.Model):
-    """It names its subject in words, so that it outlives it."""
+    """Something that a person did. It names its subject in words, so it outlives a deleted subject."""
 
     person = models.ForeignKey(User, models.PROTECT)
     verb = models.CharField()

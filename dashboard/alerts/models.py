@@ -25,7 +25,7 @@ class Alert(models.Model):
 
 
 class Watch(models.Model):
-    """How far a run has been looked at."""
+    """How far a run has been checked for alerts."""
 
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True)
     cursor = models.BigIntegerField(default=0)
@@ -36,7 +36,7 @@ class Watch(models.Model):
 
 
 class Webhook(models.Model):
-    """There is at most one. Its address is its secret, so no page shows more than the host."""
+    """There is at most one webhook. Its address is a secret, so no page shows more than the host."""
 
     url = EncryptedField()
     site = models.CharField(max_length=500)  # Where its admin reached this dashboard, for the links in messages.
@@ -47,7 +47,7 @@ class Webhook(models.Model):
 
     @property
     def unreadable(self) -> str:
-        """That the address must be entered again and where, or ""."""
+        """A sentence that says where to enter the address again, or "" if it can be read."""
         if not isinstance(self.url, Unreadable):
             return ""
         return f"The webhook's address must be entered again, under Account, Webhook for alerts: {WHY_UNREADABLE}."

@@ -5,7 +5,7 @@ from typing import Any
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
-from ninja import Router, Schema, Status
+from ninja import Router, Schema
 from ninja.pagination import paginate
 from pydantic import Field
 
@@ -23,7 +23,7 @@ router = Router(tags=["graders"])
 
 class NewGrader(Posted):
     name: str
-    settings: dict[str, Any] = Field({}, description="Those of a config's [grader] table.")
+    settings: dict[str, Any] = Field({}, description="The settings of a config's `[grader]` table.")
 
 
 class GraderOut(Schema):
@@ -37,31 +37,35 @@ class GraderOut(Schema):
 @router.get("graders", response=list[GraderOut])
 @paginate
 def list_graders(request: HttpRequest) -> QuerySet[GraderVersion]:
+    """Lists every version of every saved grader."""
     return GraderVersion.objects.all()
 
 
 @router.post("graders", response={201: GraderOut})
-def save_grader(request: HttpRequest, new: NewGrader) -> Status[GraderVersion]:
-    """A name that exists gets a new version."""
+def save_grader(request: HttpRequest, new: NewGrader) -> GraderVersion:
+    """Saves a grader. A name that exists gets a new version."""
     config = parse_config({"grader": new.settings | {"name": ""}}).grader
     if problems := {"name": problem} if (problem := catalog.name_problem(new.name)) else catalog.problems(config):
         raise InvalidSettingsError(problems, "grader")
-    return Status(201, catalog.save(new.name, config, signed_in(request)))
+    return catalog.save(new.name, config, signed_in(request))
 
 
 @router.post("runs/{int:run_id}/regrades", response={201: RunOut})
-def regrade(request: HttpRequest, run_id: int, new: launch.NewRegrade) -> Status[Run]:
-    return Status(201, launch.queue_regrade(_trained(run_id), new, signed_in(request)))
+def regrade(request: HttpRequest, run_id: int, new: launch.NewRegrade) -> Run:
+    """Queues a job that grades a run's groups again. `both_ways` also grades each in the opposite order."""
+    return launch.queue_regrade(_trained(run_id), new, signed_in(request))
 
 
 @router.get("regrades/{int:job_id}", response=results.Totals)
 def get_regrade(request: HttpRequest, job_id: int) -> results.Totals:
+    """Sums up what a re-grade would change."""
     return results.totals(get_object_or_404(Run, pk=job_id, job__in=("regrade", "order_check")))
 
 
 @router.post("runs/{int:run_id}/rubrics", response={201: RunOut})
-def write_rubrics(request: HttpRequest, run_id: int, new: launch.NewRubrics) -> Status[Run]:
-    return Status(201, launch.queue_rubrics(_trained(run_id), new, signed_in(request)))
+def write_rubrics(request: HttpRequest, run_id: int, new: launch.NewRubrics) -> Run:
+    """Queues a job that writes rubrics for the tasks that pass at least as often as `pass_rate`."""
+    return launch.queue_rubrics(_trained(run_id), new, signed_in(request))
 
 
 def _trained(run_id: int) -> Run:

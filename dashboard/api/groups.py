@@ -50,27 +50,27 @@ router = Router(tags=["groups"])
 
 class RolloutOut(BaseModel):
     id: int
-    letter: str
+    letter: str = Field(description="Its letter on the group page.")
     passed: bool
-    outcome: Outcome
+    outcome: Outcome = Field(description="`broken` is a fault of the infrastructure.")
     stop_reason: StopReason
     turns: int
-    tokens: int
-    patch: str
+    tokens: int = Field(description="Its length.")
+    patch: str = Field(description="A unified diff.")
     assessment: Assessment | None
-    reward: float | None = None
+    reward: float | None = Field(None, description="The reward after hacks and rubrics. Null for a broken rollout.")
     tier: Tier | None = None
-    rank: int | None = None
+    rank: int | None = Field(None, description="Among the graded passers, 1 is best, and ties share a rank.")
     factor: float | None = None
     advantage_before: float | None = None
-    advantage: float | None = None
+    advantage: float | None = Field(None, description="After grading. Null in a group that got no credit.")
 
 
 class WholeRollout(RolloutOut):
     prompt: tuple[Message, ...]
     transcript: tuple[Turn, ...]
     test_output: str
-    hack: str
+    hack: str = Field(description="What the control run showed, or empty.")
     per_token: Tokens | None
 
 
@@ -86,10 +86,10 @@ class GroupOut(Schema):
     statement: str
     kind: GroupKind
     grading: Grading
-    grader: str | None = Field(None, validation_alias="verdict.grader")
-    note: str | None = Field(None, validation_alias="verdict.note")
-    moved: float
-    scale: float | None
+    grader: str | None = Field(None, validation_alias="verdict.grader", description="The grader's label.")
+    note: str | None = Field(None, validation_alias="verdict.note", description="The grader's note.")
+    moved: float = Field(description="The credit that grading moved.")
+    scale: float | None = Field(description="λ, which restores the passers' sum.")
     rollouts: list[RolloutOut]
 
     @staticmethod
@@ -98,23 +98,23 @@ class GroupOut(Schema):
 
 
 class CounterexampleOut(Schema):
-    id: str
+    id: str = Field(description="The rollout's letter and a count, such as `B1`.")
     rollout_id: int = Field(validation_alias="member.id")
     finding: Finding
-    task_set: str
-    added_in: str | None = Field(None, validation_alias="added_in.name")
-    obstacle: str
+    task_set: str = Field(description="The newest version of the task's set, or empty if there is none.")
+    added_in: str | None = Field(None, validation_alias="added_in.name", description="The version that made it a test.")
+    obstacle: str = Field(description="Why it cannot be added, or empty. Adding it then gets status 422.")
 
 
 class NewTest(Posted):
     id: str
-    regrade: int | None = Field(None, description="The job whose verdict has it, if not the training record.")
+    regrade: int | None = Field(None, description="The re-grade that found it, if it is not in the training record.")
 
 
 class NewRollout(Posted):
     messages: list[dict[str, Any]] = Field(min_length=1, description="In OpenAI's chat format.")
     reward: FiniteFloat | None = None
-    passed: bool | None = None
+    passed: bool | None = Field(None, description="Without this and `reward`, the rollout is unlabelled.")
     patch: str | None = None
 
 
@@ -127,7 +127,7 @@ class NewGroup(Posted):
 
 
 def _recording_exposure(paginated: Callable[..., Any]) -> Callable[..., Any]:
-    """Of the groups on the page that is given out, which the view itself cannot know."""
+    """Records that the verdicts on the returned page were shown. The view itself cannot know that page."""
 
     @wraps(paginated)
     def view(request: HttpRequest, **arguments: Any) -> Any:
@@ -142,13 +142,13 @@ def _recording_exposure(paginated: Callable[..., Any]) -> Callable[..., Any]:
 @_recording_exposure
 @paginate
 def list_groups(request: HttpRequest, run_id: int, selection: Query[Selection]) -> QuerySet[Group]:
-    """Superseded groups are listed only when asked for."""
+    """Lists a run's groups. Superseded ones are listed only when `use` asks for them."""
     return selection.groups(get_object_or_404(Run, pk=run_id)).prefetch_related("rollouts")
 
 
 @router.post("runs/{int:run_id}/groups", response={201: GroupOut})
-def add_group(request: HttpRequest, run_id: int, new: NewGroup) -> Status[Group]:
-    """Adds a group to a run that was opened without a config. A rollout without a reward or a label is unlabelled."""
+def add_group(request: HttpRequest, run_id: int, new: NewGroup) -> Group:
+    """Adds a new group to a run that was opened without a config. Only its owner or an admin may."""
     run, samples = get_object_or_404(Run, pk=run_id), []
     check_owner(run, signed_in(request), "add to")
     for number, rollout in enumerate(new.rollouts):
@@ -159,12 +159,12 @@ def add_group(request: HttpRequest, run_id: int, new: NewGroup) -> Status[Group]
             raise InputError(f"rollouts.{number}: {error}") from None
     group = group_of(samples, [], new.source, new.pass_reward, warn=lambda _: None)
     number = ingest.feed(run.pk, [imported(Case(step=new.step, group=group))])
-    return Status(201, run.group_set.get(number=number))
+    return run.group_set.get(number=number)
 
 
 @router.get("groups/{int:group_id}", response=GroupOut)
 def get_group(request: HttpRequest, group_id: int) -> Group:
-    """Its rollouts come best first."""
+    """Returns a group, with its rollouts best first."""
     blindness.mark_verdicts_shown(signed_in(request), [group_id], Sight.UNKNOWN)
     return get_object_or_404(Group, pk=group_id)
 
@@ -174,7 +174,7 @@ def get_group(request: HttpRequest, group_id: int) -> Group:
 def list_counterexamples(
     request: HttpRequest, group_id: int, regrade: int | None = None
 ) -> list[counterexamples.Offer]:
-    """Those of the training record, or of the job `regrade`."""
+    """Lists the counterexamples in a group's training record, or in the verdict of the job `regrade`."""
     group = get_object_or_404(Group, pk=group_id)
     if offers := counterexamples.offers(group, members(group, _regrade(group, regrade))):
         blindness.mark_shown(signed_in(request), [group_id], Sight.UNKNOWN)
@@ -183,7 +183,7 @@ def list_counterexamples(
 
 @router.post("groups/{int:group_id}/counterexamples", response={200: TaskSetOut, 201: TaskSetOut})
 def add_test(request: HttpRequest, group_id: int, new: NewTest) -> Status[TaskSet]:
-    """Makes a new version of the task set, with this as a hidden test. With status 200, a version had added it."""
+    """Adds a counterexample as a hidden test in a new task set version, or answers 200 with one that has it."""
     group = get_object_or_404(Group, pk=group_id)
     task_set, is_new = counterexamples.add(group, _regrade(group, new.regrade), new.id, signed_in(request))
     return Status(201 if is_new else 200, task_set)
@@ -191,7 +191,7 @@ def add_test(request: HttpRequest, group_id: int, new: NewTest) -> Status[TaskSe
 
 @router.get("rollouts/{int:rollout_id}", response=WholeRollout)
 def get_rollout(request: HttpRequest, rollout_id: int) -> WholeRollout:
-    """With its transcript, and each sampled token's text, log-probability and entropy."""
+    """Returns a rollout with its transcript, and each sampled token's text, log-probability and entropy."""
     member = _member(rollout_id)
     if member.rollout.passed:
         group_ids = Group.objects.filter(rollouts=rollout_id).values_list("pk", flat=True)
@@ -210,7 +210,7 @@ def get_rollout(request: HttpRequest, rollout_id: int) -> WholeRollout:
 
 @router.get("rollouts/{int:rollout_id}/difference/{int:other_id}")
 def get_difference(request: HttpRequest, rollout_id: int, other_id: int) -> dict[str, str]:
-    """The patch from one rollout's result to that of another in its group."""
+    """Returns the `patch` from one rollout's result to that of another in its group."""
     group = get_object_or_404(Group.objects.filter(rollouts=rollout_id), rollouts=other_id)
     return {"patch": patch_between(group, _member(rollout_id), _member(other_id))}
 

@@ -55,38 +55,38 @@ class Band(Schema):
     mean: list[float]
     low: list[float]
     high: list[float]
-    times: list[float]  # Seconds on the runs' clocks.
-    xs: list[float]  # The places on the axis.
+    times: list[float] = Field(description="Seconds since each run's first point.")
+    xs: list[float] = Field(description="The points' places on the axis `x`.")
 
 
 class ArmOut(Schema):
-    id: int  # That of its first run.
+    id: int = Field(description="The id of its first run.")
     name: str
     run_ids: list[int]
-    clock_starts: list[float]  # Of each run's first point, in Unix seconds. 0 while it has none.
-    has_times: bool  # False for an import whose files have none. Its points have no place by time.
-    settings: dict[str, str | None]  # Those in which the arms differ.
-    held_out: Result | None
-    series: list[Band]
+    clock_starts: list[float] = Field(description="Each run's first point, in Unix seconds, or 0 if it has none.")
+    has_times: bool = Field(description="False for an import whose files have no times.")
+    settings: dict[str, str | None] = Field(description="The settings in which the arms differ.")
+    held_out: Result | None = Field(description="Its `own` measures, and `minus_first` paired by seed.")
+    series: list[Band] = Field(description="The mean, the lowest and the highest value over its seeds.")
 
 
 @router.get("runs/{int:run_id}/tasks", response=list[TaskOut])
 @paginate
 def list_tasks(request: HttpRequest, run_id: int, standing: Standing = "all") -> QuerySet[Any]:
-    """Those that pass least come first. `groups?task=` gives one task's history."""
+    """Lists a run's tasks, with the lowest pass rate first. `groups?task=` gives one task's history."""
     return task_rows(get_object_or_404(Run, pk=run_id), standing)
 
 
 @router.get("runs/{int:run_id}/diagnosis", response=Diagnosis)
 def get_diagnosis(request: HttpRequest, run_id: int) -> Diagnosis:
-    """Why the run is not learning. A healthy one has no causes."""
+    """Says why a run is not learning, if it is not. A cause has `stopped_at` if the run was learning before."""
     return Diagnosis(causes=diagnose(get_object_or_404(Run, pk=run_id)))
 
 
 @router.get("compare", response=list[ArmOut])
 @paginate
 def compare(request: HttpRequest, query: Query[CompareQuery]) -> list[ArmOut]:
-    """Runs that differ only in their seed make one arm. One run alone gives its curves against any axis."""
+    """Compares runs, with those that differ only in their seed as one arm. One run alone gives its curves."""
     if len(query.run) > MAX_RUNS:
         raise InputError(f"A comparison has at most {MAX_RUNS} runs.")
     view = (Axis(query.x), zoom_of(query.zoom), query.points)

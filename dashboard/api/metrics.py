@@ -22,7 +22,7 @@ Key = Annotated[str, Field(min_length=1, max_length=250)]
 
 class StepValues(Posted):
     step: int = Field(ge=0, le=LAST_STEP)
-    values: dict[Key, float]
+    values: dict[Key, float] = Field(description="Maps keys such as `reward/mean`, of up to 250 characters, to values.")
 
 
 class NewMetrics(Posted):
@@ -44,7 +44,7 @@ class Series(Schema):
     key: str
     steps: list[int]
     values: list[float | Literal["NaN", "Infinity", "-Infinity"]]
-    times: list[float]
+    times: list[float] = Field(description="In Unix seconds.")
 
 
 class SeriesList(Schema):
@@ -53,7 +53,7 @@ class SeriesList(Schema):
 
 @router.post("runs/{int:run_id}/metrics", response=Stored)
 def add_metrics(request: HttpRequest, run_id: int, new: NewMetrics) -> Stored:
-    """Adds points to a run that was opened without a config. A step sent again replaces its earlier values."""
+    """Adds points to a run that was opened without a config. Only its owner or an admin may."""
     if len({key for entry in new.steps for key in entry.values}) > MAX_KEYS:
         raise HttpError(413, f"A request may name {MAX_KEYS:,} different keys. Send them in several.")
     feed_points(run_id, [(entry.step, entry.values) for entry in new.steps], signed_in(request))
@@ -62,7 +62,7 @@ def add_metrics(request: HttpRequest, run_id: int, new: NewMetrics) -> Stored:
 
 @router.get("runs/{int:run_id}/series", response=SeriesList)
 def get_series(request: HttpRequest, run_id: int, query: Query[SeriesQuery]) -> HttpResponse:
-    """Thinning keeps the lowest and the highest point of each stretch, so spikes stay."""
+    """Returns a run's curves, without the points that a resume superseded or the keys that have no points."""
     curves = read_stretch(get_object_or_404(Run, pk=run_id), query.key, query.points, query.start, query.end)
     found = [series.to_json(key, points) for key, points in curves.items()]
     # Checking each point against the schema would take longer than reading it.

@@ -4,7 +4,7 @@ from typing import Any
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
-from ninja import File, Form, Router, Schema, Status, UploadedFile
+from ninja import File, Form, Router, Schema, UploadedFile
 from ninja.errors import HttpError
 from ninja.pagination import paginate
 from pydantic import Field, FiniteFloat
@@ -15,9 +15,9 @@ from dashboard.fleet import deletion
 from dashboard.imports.runs import queue_import
 from dashboard.launching import launch
 from dashboard.pages.inputs import Posted
-from dashboard.runs import checkpoints, lifecycle, models
+from dashboard.runs import checkpoints, lifecycle
 from dashboard.runs.lifecycle import Name, RunChange
-from dashboard.runs.models import Run
+from dashboard.runs.models import Run, Status
 from trainer.config import RunConfig, parse_config
 from trainer.imports import PASS_REWARD
 from trainer.run.jobs import Job
@@ -34,9 +34,9 @@ class NewRun(Posted):
 class NewSweep(Posted):
     name: Name
     config: dict[str, Any] = {}
-    vary: dict[str, list[Any]] = Field({}, examples=[{"credit.mode": ["binary", "redistribute"]}])
-    seeds: int = Field(1, ge=1, description="Of each combination. They count up from the config's.")
-    checkpoint_id: int | None = Field(None, description="Makes each run a fork. `config` then changes its run's.")
+    vary: dict[str, list[Any]] = Field({}, description="Maps each dotted setting to the values that it takes.")
+    seeds: int = Field(1, ge=1, description="How many seeds, counting up from the config's.")
+    checkpoint_id: int | None = Field(None, description="Makes each run a fork, which `config` then changes.")
 
 
 class RunOut(Schema):
@@ -44,7 +44,7 @@ class RunOut(Schema):
     name: str
     owner: str = Field(validation_alias="owner.username")
     job: str
-    status: models.Status
+    status: Status
     step: int
     steps: int
     phase: str
@@ -60,7 +60,7 @@ class RunOut(Schema):
 
 
 class SweepOut(Schema):
-    id: int  # That of its first run.
+    id: int = Field(description="The id of its first run.")
     tag: str
     items: list[RunOut]
     count: int
@@ -69,30 +69,26 @@ class SweepOut(Schema):
 @router.get("runs", response=list[RunOut])
 @paginate
 def list_runs(request: HttpRequest, job: Job = "train", tag: str = "") -> QuerySet[Run]:
-    """Newest first."""
+    """Lists the runs, or the jobs of one kind, newest first."""
     runs = Run.objects.filter(job=job).select_related("owner")
     return runs.filter(tags__contains=[storable(tag)]) if tag else runs
 
 
 @router.post("runs", response={201: RunOut})
-def create_run(request: HttpRequest, new: NewRun) -> Status[Run]:
-    """Queues a run. Without a config, opens one that another trainer feeds."""
+def create_run(request: HttpRequest, new: NewRun) -> Run:
+    """Queues a run. Without a config, it opens a run that another trainer feeds."""
     if new.config is None:
-        run = lifecycle.open_fed_run(new.name, signed_in(request))
-    else:
-        run = launch.launch(new.name, parse_config(new.config), signed_in(request))
-    return Status(201, run)
+        return lifecycle.open_fed_run(new.name, signed_in(request))
+    return launch.launch(new.name, parse_config(new.config), signed_in(request))
 
 
 @router.post("sweeps", response={201: SweepOut})
-def create_sweep(request: HttpRequest, new: NewSweep) -> Status[dict[str, object]]:
-    """Queues a run for every combination of the values in `vary`, times seeds."""
-    start = None
-    if new.checkpoint_id is not None:
-        start = checkpoints.forkable_or_404(new.checkpoint_id)
+def create_sweep(request: HttpRequest, new: NewSweep) -> dict[str, object]:
+    """Queues a run for every combination of the values in `vary` and every seed."""
+    start = None if new.checkpoint_id is None else checkpoints.forkable_or_404(new.checkpoint_id)
     config = (start.run.run_config if start else RunConfig()).changed(**new.config)
     runs = launch.launch_sweep(new.name, variants(config, new.vary, new.seeds), signed_in(request), start)
-    return Status(201, {"id": runs[0].pk, "tag": runs[0].tags[0], "items": runs, "count": len(runs)})
+    return {"id": runs[0].pk, "tag": runs[0].tags[0], "items": runs, "count": len(runs)}
 
 
 @router.post("imports", response={201: RunOut})
@@ -102,44 +98,46 @@ def import_files(
     name: Form[str] = "",
     pass_reward: Form[FiniteFloat | None] = None,
     reward_columns: Form[str] = "",
-) -> Status[Run]:
-    """Queues the import of rollouts and curves as one run. It is finished once a worker has read them."""
+) -> Run:
+    """Queues the import of rollouts and curves as one run, which finishes once a worker has read them."""
     pass_reward = PASS_REWARD if pass_reward is None else pass_reward
-    return Status(201, queue_import(files, name, pass_reward, reward_columns, signed_in(request)))
+    return queue_import(files, name, pass_reward, reward_columns, signed_in(request))
 
 
 @router.get("runs/{int:run_id}", response=RunOut)
 def get_run(request: HttpRequest, run_id: int) -> Run:
+    """Returns a run or a job."""
     return get_object_or_404(Run, pk=run_id)
 
 
 @router.patch("runs/{int:run_id}", response=RunOut)
 def change_run(request: HttpRequest, run_id: int, changes: RunChange) -> Run:
+    """Renames, tags, archives or restores a run."""
     lifecycle.edit(get_object_or_404(Run, pk=run_id), changes, signed_in(request))
     return Run.objects.get(pk=run_id)
 
 
 @router.delete("runs/{int:run_id}", response={204: None})
-def delete_run(request: HttpRequest, run_id: int) -> Status[None]:
-    """With its curves, groups, annotations and files. For its owner or an admin."""
+def delete_run(request: HttpRequest, run_id: int) -> None:
+    """Deletes a run with its curves, groups, annotations and files. Only its owner or an admin may."""
     deletion.delete_run(get_object_or_404(Run, pk=run_id), signed_in(request))
-    return Status(204, None)
 
 
 @router.post("runs/{int:run_id}/pause", response=RunOut)
 def pause_run(request: HttpRequest, run_id: int) -> Run:
-    """A running run first finishes its step and writes a checkpoint."""
+    """Pauses a run. It stays `running` until it has finished its step and written a checkpoint."""
     return _control(request, run_id, "pause")
 
 
 @router.post("runs/{int:run_id}/resume", response=RunOut)
 def resume_run(request: HttpRequest, run_id: int) -> Run:
-    """Queues a paused, stopped or failed run, which goes on from its last checkpoint."""
+    """Queues a paused, stopped or failed run to go on from its last checkpoint, unless that was deleted."""
     return _control(request, run_id, "resume")
 
 
 @router.post("runs/{int:run_id}/stop", response=RunOut)
 def stop_run(request: HttpRequest, run_id: int) -> Run:
+    """Stops a run. It stays `running` until its trainer has halted."""
     return _control(request, run_id, "stop")
 
 

@@ -1,7 +1,7 @@
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
-from ninja import Query, Router, Schema, Status
+from ninja import Query, Router, Schema
 from ninja.pagination import paginate
 from pydantic import BaseModel, Field
 
@@ -50,17 +50,17 @@ class SearchOut(Schema):
     name: str
     query: dict[str, object]
     threshold: float | None
-    curve: saved.Curve
+    curve: saved.SearchCurve
     fault: str
 
     @staticmethod
-    def resolve_curve(search: SavedSearch) -> saved.Curve:
+    def resolve_curve(search: SavedSearch) -> saved.SearchCurve:
         return saved.curve(search)
 
 
 @router.get("rollouts", response=Hits)
 def search_rollouts(request: HttpRequest, query: Query[RolloutQuery]) -> Hits:
-    """Newest first, without superseded ones. A search that takes too long is cut off with status 422."""
+    """Searches the rollouts that are not superseded, newest first. A search that takes too long gets status 422."""
     found = query.rollouts().defer("record_json")
     found = found if query.run is None else found.filter(group__run=query.run)
     with time_limit():
@@ -86,21 +86,24 @@ def search_rollouts(request: HttpRequest, query: Query[RolloutQuery]) -> Hits:
 @router.get("runs/{int:run_id}/searches", response=list[SearchOut])
 @paginate
 def list_searches(request: HttpRequest, run_id: int) -> QuerySet[SavedSearch]:
+    """Lists a run's saved searches, each with its curve."""
     return get_object_or_404(Run, pk=run_id).searches.all()
 
 
 @router.post("runs/{int:run_id}/searches", response={201: SearchOut})
-def save_search(request: HttpRequest, run_id: int, new: NewSearch) -> Status[SavedSearch]:
+def save_search(request: HttpRequest, run_id: int, new: NewSearch) -> SavedSearch:
+    """Saves a search as a curve of the run."""
     search = Search(**new.model_dump(include=set(Search.model_fields)))
-    return Status(201, saved.save(get_object_or_404(Run, pk=run_id), search, new, signed_in(request)))
+    return saved.save(get_object_or_404(Run, pk=run_id), search, new, signed_in(request))
 
 
 @router.get("searches/{int:search_id}", response=SearchOut)
 def get_search(request: HttpRequest, search_id: int) -> SavedSearch:
+    """Returns a saved search with its curve."""
     return get_object_or_404(SavedSearch, pk=search_id)
 
 
 @router.delete("searches/{int:search_id}", response={204: None})
-def delete_search(request: HttpRequest, search_id: int) -> Status[None]:
+def delete_search(request: HttpRequest, search_id: int) -> None:
+    """Deletes a saved search."""
     saved.delete(get_object_or_404(SavedSearch, pk=search_id), signed_in(request))
-    return Status(204, None)

@@ -3,8 +3,9 @@ from datetime import datetime
 from django.db.models import QuerySet
 from django.http import HttpRequest, StreamingHttpResponse
 from django.shortcuts import get_object_or_404
-from ninja import File, Form, Router, Schema, Status, UploadedFile
+from ninja import File, Form, Router, Schema, UploadedFile
 from ninja.pagination import paginate
+from pydantic import Field
 
 from dashboard.accounts.gate import signed_in
 from dashboard.tasksets import catalog, uploads, versions
@@ -16,20 +17,20 @@ router = Router(tags=["task sets"])
 
 
 class RevisionOut(Schema):
-    task: str
-    removes: bool
+    task: str = Field(description="The task that changed.")
+    removes: bool = Field(description="True if this version takes the test out.")
     finding: Finding
-    rollout_id: int | None
-    outcome: str
+    rollout_id: int | None = Field(description="The rollout that the test came from.")
+    outcome: str = Field(description="Whether its patch has `failed`, `passed` or `broken` here. Empty until tested.")
     output: str
-    left_out: str
+    left_out: str = Field(description="Why runs now leave the task out, such as a failing reference, or empty.")
 
 
 class TaskSetOut(Schema):
     id: int
     name: str
-    family: str
-    revision: RevisionOut | None = None
+    family: str = Field(description="The name of its first version.")
+    revision: RevisionOut | None = Field(None, description="What a later version changed.")
     format: str
     version: str
     size: int
@@ -43,7 +44,7 @@ class TaskSetOut(Schema):
 @router.get("task-sets", response=list[TaskSetOut])
 @paginate
 def list_task_sets(request: HttpRequest) -> QuerySet[TaskSet]:
-    """The uploaded sets and all their versions, newest first."""
+    """Lists the uploaded task sets and all their versions, newest first."""
     return TaskSet.objects.select_related("revision")
 
 
@@ -54,19 +55,20 @@ def upload_task_set(
     dataset: Form[str] = "",
     name: Form[str] = "",
     column: Form[list[str] | None] = None,
-) -> Status[TaskSet]:
-    """Stores a file or a Hugging Face data set, and queues its check. For any other table, `column` is ROLE=NAME."""
-    return Status(201, uploads.upload(file, dataset, name, signed_in(request), parse_columns(column or ())))
+) -> TaskSet:
+    """Stores a `file` or a Hugging Face `dataset`, and queues its check. Each `column` is `ROLE=NAME`."""
+    return uploads.upload(file, dataset, name, signed_in(request), parse_columns(column or ()))
 
 
 @router.get("task-sets/{int:task_set_id}", response=TaskSetOut)
 def get_task_set(request: HttpRequest, task_set_id: int) -> TaskSet:
+    """Returns a task set, with the report of its check."""
     return get_object_or_404(TaskSet, pk=task_set_id)
 
 
 @router.get("task-sets/{int:task_set_id}/download", url_name="download_set")
 def download_task_set(request: HttpRequest, task_set_id: int) -> StreamingHttpResponse:
-    """Its tasks in the Rankwise format, as `rankwise verify` reads them."""
+    """Sends a set's tasks in the Rankwise format, as `rankwise verify` reads them."""
     return catalog.download(get_object_or_404(TaskSet, pk=task_set_id))
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
-from ninja import Query, Router, Schema, Status
+from ninja import Query, Router, Schema
 from ninja.pagination import paginate
 from pydantic import Field
 
@@ -50,17 +50,19 @@ class WorkerOut(Schema):
 
 
 class Draining(Posted):
-    draining: bool = Field(description="It finishes the runs that it has, and takes no new ones.")
+    draining: bool = Field(description="A draining worker finishes its runs, and takes no new ones.")
 
 
 @router.get("people", response=list[PersonOut])
 @paginate
 def list_people(request: HttpRequest) -> QuerySet[User]:
+    """Lists everyone, including those who were removed."""
     return User.objects.order_by("pk")
 
 
 @router.patch("people/{int:person_id}", response=PersonOut)
 def change_person(request: HttpRequest, person_id: int, changes: people.PersonChange) -> User:
+    """Changes a person's role, removes them or brings them back."""
     people.change(person := get_object_or_404(User, pk=person_id), changes, signed_in(request))
     return person
 
@@ -68,24 +70,25 @@ def change_person(request: HttpRequest, person_id: int, changes: people.PersonCh
 @router.get("activity", response=list[ActionOut])
 @paginate
 def list_activity(request: HttpRequest, wanted: Query[Filter]) -> QuerySet[Action]:
-    """Newest first."""
+    """Lists who did what, newest first."""
     return wanted.actions()
 
 
 @router.get("workers", response=list[WorkerOut])
 @paginate
 def list_workers(request: HttpRequest) -> QuerySet[Worker]:
+    """Lists the workers, with what each one's `machine` has and, in `pulse`, how much of it is free."""
     return Worker.objects.all()
 
 
 @router.patch("workers/{int:worker_id}", response=WorkerOut)
 def change_worker(request: HttpRequest, worker_id: int, change: Draining) -> Worker:
+    """Drains or reopens a worker."""
     workers.drain(worker := get_object_or_404(Worker, pk=worker_id), change.draining, signed_in(request))
     return worker
 
 
 @router.delete("workers/{int:worker_id}", response={204: None})
-def forget_worker(request: HttpRequest, worker_id: int) -> Status[None]:
-    """For one that is gone for good. Runs that wait for its files fail."""
+def forget_worker(request: HttpRequest, worker_id: int) -> None:
+    """Forgets an offline worker that is gone for good. Runs that wait for its files fail."""
     workers.forget(get_object_or_404(Worker, pk=worker_id), signed_in(request))
-    return Status(204, None)

@@ -29,7 +29,7 @@ class Arm:
 
     @property
     def counted(self) -> list[Run]:
-        """The finished ones once there are any, so that a late or failed seed does not hold the others back."""
+        """The finished runs once there are any, so that a late or failed seed does not hold the others back."""
         return [run for run in self.runs if run.status == Status.FINISHED] or self.runs
 
     def line(self, key: str, style: int, axis: Axis, zoom: Zoom | None, buckets: int = BUCKETS) -> Line | None:
@@ -38,7 +38,7 @@ class Arm:
         return cached(lambda: self._line(*shape), shape, self.name, len(self.runs), states)
 
     def _line(self, key: str, style: int, axis: Axis, zoom: Zoom | None, buckets: int) -> Line | None:
-        """Of several runs, the steps that all have, each at the mean of their times and of their places on the axis.
+        """The steps that all runs have, each at the mean of their times and of their places on the axis.
 
         The band spans their lowest and highest value. Thinning comes last, so a sparse axis keeps all of its steps.
         """
@@ -71,7 +71,7 @@ class Arm:
 
 
 def zoom_of(text: str) -> Zoom | None:
-    """From "LOW,HIGH". Anything else is no zoom."""
+    """Reads "LOW,HIGH". Anything else is no zoom."""
     try:
         low, high = map(float, text.split(","))
     except ValueError:
@@ -91,7 +91,7 @@ def arms_of(runs: Sequence[Run], merge_seeds: bool) -> list[Arm]:
 
 
 def differing_settings(arms: Sequence[Arm]) -> dict[str, list[str | None]]:
-    """Each with its value in every arm. A run that another trainer feeds has none."""
+    """The settings that differ, each with its value in every arm. A run that another trainer feeds has none."""
     starts = [_start(arm.runs[0]) for arm in arms]
     values = [None if arm.runs[0].is_fed else schema.typed_values(arm.runs[0].run_config) for arm in arms]
     for arm, one in zip(arms, values, strict=True):

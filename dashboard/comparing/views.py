@@ -81,7 +81,7 @@ def evaluations(request: HttpRequest) -> HttpResponse:
 
 
 def _same_task(arms: list[Arm], asked: str) -> dict[str, object]:
-    """Each arm's latest go at one held-out task that all have met. An arm with no evaluation yet is left out."""
+    """Each arm's latest group on one held-out task that all have met. An arm with no evaluation yet is left out."""
     runs = [run for arm in arms for run in arm.counted]
     held = Group.objects.filter(use="evaluation", superseded=False, run__in=runs)
     met = defaultdict[int, set[tuple[str, str]]](set)
@@ -97,7 +97,7 @@ def _same_task(arms: list[Arm], asked: str) -> dict[str, object]:
 
 
 def _keys(runs: list[Run]) -> Counter[str]:
-    """Each with the number of runs that have it."""
+    """The keys of the runs' curves, each with the number of runs that have it."""
 
     def keys_of(run: Run) -> list[str]:
         return cached(lambda: storage.keys(run), run.uuid, run.cursor)

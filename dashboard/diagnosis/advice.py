@@ -142,7 +142,7 @@ class Adviser:
         return self._advice(text, setting, 2 * (self._value(setting) or 0))
 
     def _ours(self, text: str, setting: str, suggestion: object) -> Iterator[Advice]:
-        """For what only Rankwise can do, unless the run does it already."""
+        """Advises a setting that only Rankwise has, unless the run has that value already."""
         if (advice := self._advice(text, setting, suggestion)).setting and self._value(setting) != suggestion:
             yield advice
 

@@ -92,7 +92,7 @@ class _Diagnosis:
         self._summed = RewardParts.of(run, REWARD) if run.is_fed else None
 
     def causes(self) -> Iterator[Cause]:
-        """Each question goes to the first evidence that has what it needs."""
+        """Each cause is judged on the first evidence that has the count which it needs."""
         if one := self._having("cut"):
             yield from self._cut_off(one)
         if one := self._having("turns"):
@@ -164,7 +164,7 @@ class _Diagnosis:
             yield self._extreme(one, rate, text, "", _curve(one, "Share of the full reward", "earned", "rewards"))
 
     def _unearned(self, outcomes: list[Cause]) -> Iterator[Cause]:
-        """Only of a run that has stalled: one that is learning may do without a part of its reward."""
+        """Blames an unearned part of the reward only in a stalled run, since a learning one may do without it."""
         if not (self._summed and 0 < len(unearned := self._summed.unearned) < len(self._summed.parts)):
             return
         steps, total = self._summed.total["step"], self._summed.total["value"]

@@ -35,7 +35,7 @@ _PENALTY = re.compile("penal|punish", re.IGNORECASE)
 @dataclass(frozen=True)
 class Evidence:
     latest: Mapping[int, Tally]  # By step, for the steps that are judged.
-    history: Callable[[], Mapping[int, Tally]]  # Likewise, for the curve.
+    history: Callable[[], Mapping[int, Tally]]  # By step, for all the steps of the curve.
     is_conclusive: bool = False  # However small its counts are.
     is_held_out: bool = False
     stopped_at: Callable[[], int | None] | None = None  # Finds the step since which it has had nothing to learn from.
@@ -109,7 +109,7 @@ def _from_curves(run: Run) -> Iterator[Evidence]:
 
 
 def of_reward_part(points: Points) -> Evidence:
-    """It counts as earned in full at 1, or at its highest value if that is more."""
+    """A part of the reward counts as earned in full at 1, or at its highest value if that is more."""
     full = max(float(points["value"].max()), 1)
     return next(_of_shares(points, lambda v: {"rewards": 1, "earned": v / full}))
 
@@ -128,7 +128,7 @@ def _end_of_mixed_groups(curves: Mapping[str, Points]) -> int | None:
 def _of_shares(
     points: Points, counts_of: Callable[[float], dict[str, float]], is_learning: NDArray[np.bool_] | None = None
 ) -> Iterator[Evidence]:
-    """A share does not say of how many, so it takes several steps."""
+    """A logged share does not say how many rollouts it counts, so it is evidence only over several steps."""
     if len(points) >= rules.WINDOW:
         steps = [(step, Tally(defaultdict(float, counts_of(value)))) for step, value in _latest(points)]
         stopped_at = None if is_learning is None else partial(first_step_after_learning, points["step"], is_learning)
@@ -169,7 +169,7 @@ class RewardParts:
 
     @classmethod
     def of(cls, run: Run, total_key: str) -> Self | None:
-        """None unless there are several, and enough steps to go by."""
+        """None unless the run logs several parts, and enough steps to go by."""
         keys = {match[1]: key for key in storage.keys(run) if (match := _KEY.fullmatch(key))}
         if len(keys) < 2:
             return None
@@ -181,7 +181,7 @@ class RewardParts:
 
     @property
     def unearned(self) -> dict[str, Points]:
-        """Those at 0 in the latest steps. A penalty is best at 0, so it is not among them."""
+        """The parts that are 0 in the latest steps. A penalty is best at 0, so it is not among them."""
         return {
             name: points
             for name, points in self.parts.items()

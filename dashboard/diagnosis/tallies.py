@@ -42,7 +42,7 @@ class Tally:
 
 
 class Step(NamedTuple):
-    """Its other fields change whenever its groups do."""
+    """A step, with counts that change whenever its groups do and so serve as a cache key."""
 
     step: int
     groups: int
@@ -124,7 +124,7 @@ def _count_calls(group_id: int, rollout: records.Rollout, is_ours: bool) -> Tall
 
 
 def _limit(rollout: records.Rollout, max_turn_tokens: int | None) -> str | None:
-    """The name of the agent's setting that ended it."""
+    """The name of the agent's setting that ended the rollout."""
     if rollout.stop_reason == "token_limit":
         fills_turn = max_turn_tokens is None or any(turn.tokens >= max_turn_tokens for turn in rollout.turns[-1:])
         return "max_turn_tokens" if fills_turn else "max_tokens"
@@ -132,7 +132,7 @@ def _limit(rollout: records.Rollout, max_turn_tokens: int | None) -> str | None:
 
 
 def _sample(rows: QuerySet[Any], step: str, size: int) -> QuerySet[Any]:
-    """By a hash, since a step's trained groups are stored before its dropped ones."""
+    """Samples each step's rows by a hash, since its trained groups are stored before its dropped ones."""
     place = Window(RowNumber(), partition_by=F(step), order_by=MD5(Cast("pk", TextField())))
     placed: QuerySet[Any] = rows.alias(place=place)
     return placed.filter(place__lte=size).order_by("pk")

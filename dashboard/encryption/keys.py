@@ -24,7 +24,7 @@ def own_key() -> Fernet:
 
 
 def shared_key() -> Fernet | None:
-    """The server's, once it has answered this data folder."""
+    """The server's key, once the server has encrypted it for this data folder."""
     row = SharedKey.objects.filter(recipient=_public_key()).exclude(sealed=b"").first()
     return Fernet(_HPKE.decrypt(bytes(row.sealed), _private_key())) if row else None
 

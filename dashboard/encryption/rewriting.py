@@ -14,7 +14,7 @@ def replace_rows(model: type[models.Model], rows: Sequence[Mapping[str, Any]]) -
 
 
 def stored_rows(model: type[models.Model], *columns: str) -> list[dict[str, Any]]:
-    """As they are in the table, where the model would try to decrypt them."""
+    """Reads rows as they are in the table, since the model would try to decrypt them."""
     names = ", ".join(map(connection.ops.quote_name, columns))
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT {names} FROM {connection.ops.quote_name(model._meta.db_table)}")

@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 def by_size(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
-    """In batches that end once they reach BATCH_BYTES."""
+    """Yields the items in batches that end once they reach BATCH_BYTES."""
     batch, size = [], 0
     for item in items:
         batch.append(item)
@@ -139,7 +139,7 @@ def _origin(group: Group, by: str) -> Row:
 
 
 def _ranked(run: Run, by: str) -> Iterator[tuple[Group, Ranks]]:
-    """Never of held-out tasks, since these rows are for training."""
+    """The ranked groups, without those of held-out tasks, since these rows are for training."""
     judged = Q(rankings__isnull=False) if by == "people" else Q(grading="graded")
     for group in in_batches(run.group_set.filter(judged).exclude(use="evaluation").distinct(), "rankings"):
         ranks: Ranks = (

@@ -18,7 +18,7 @@ class WaitingRun:
 def waiting_runs(
     worker: str, machine: Machine, free: Sequence[Gpu], has_files: Callable[[Run], bool]
 ) -> Iterator[WaitingRun]:
-    """The runs that fit the worker, oldest first. None passes an older one that waits for GPUs, which would starve."""
+    """The runs that fit the worker, oldest first. A small run never overtakes one that is waiting for GPUs."""
 
     def needs_here(run: Run) -> Needs:
         return needs_of(resolved(run.run_config), run.job, machine)

@@ -90,7 +90,7 @@ def _holder(run: Run) -> str:
 
 
 def _delay(run: Run, worker: Worker) -> str | None:
-    """None if the worker will never take it."""
+    """Why this worker does not start the run yet, or "" if it will now. None if it will never take it."""
     if worker.draining:
         return f"{worker} is draining, and takes no new runs."
     free = [gpu for gpu in worker.machine.gpus if gpu.uuid in worker.pulse.free_gpus]

@@ -19,7 +19,7 @@ BUILT_IN = "evidence"
 
 @transaction.atomic
 def save(name: str, config: GraderConfig, owner: User, taught_by: Run | None = None) -> GraderVersion:
-    """The next version, unless these settings are the latest already."""
+    """Saves the next version, unless the latest has these settings already."""
     privileges.check(RunConfig(grader=config), owner)
     lock_name(f"grader {name}")
     settings = config.model_dump(mode="json", exclude={"name"})
@@ -74,13 +74,13 @@ def problems(config: GraderConfig) -> dict[str, str]:
 
 
 def pinned(config: RunConfig) -> RunConfig:
-    """With the grader's exact version, and none of its settings."""
+    """The config with its saved grader's exact version, and none of that grader's settings."""
     saved = find(config.grader.name)
     return config.model_copy(update={"grader": GraderConfig(name=str(saved))}) if saved else config
 
 
 def resolved(config: RunConfig) -> RunConfig:
-    """With the saved grader's settings, as a trainer needs it."""
+    """The config with its saved grader's settings filled in, as a trainer needs it."""
     saved = find(config.grader.name)
     return config.model_copy(update={"grader": saved.config}) if saved else config
 

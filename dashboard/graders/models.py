@@ -34,7 +34,7 @@ class Endpoint(models.Model):
 
     @property
     def unreadable(self) -> str:
-        """What must be entered again and where, or ""."""
+        """A sentence that says which secret to enter again and where, or "" if all can be read."""
         secrets = {"address": self.secret_url, "key": self.key}
         if not (lost := " and ".join(name for name, value in secrets.items() if isinstance(value, Unreadable))):
             return ""
@@ -45,7 +45,7 @@ class Endpoint(models.Model):
 
 
 class GraderVersion(models.Model):
-    """It never changes, so a verdict's label says for good what made it."""
+    """A version never changes, so a verdict's label always says which settings made it."""
 
     name = models.SlugField(max_length=80)
     number = models.PositiveIntegerField()

@@ -18,7 +18,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 def problems(config: RunConfig, person: User) -> dict[str, str]:
-    """By setting."""
+    """What this person may not use in the config, by setting."""
     if person.is_admin:
         return {}
     models = {"model.name": config.model.name, "grader.model": "" if config.grader.endpoint else config.grader.model}

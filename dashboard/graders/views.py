@@ -20,9 +20,8 @@ IN_PLAIN_VIEW = ("grader.kind", "grader.model", "grader.endpoint", "grader.guida
 
 
 def grader_list(request: HttpRequest) -> HttpResponse:
-    return render(
-        request, "graders/list.html", {"graders": GraderVersion.objects.distinct("name").select_related("owner")}
-    )
+    latest = GraderVersion.objects.distinct("name").select_related("owner")
+    return render(request, "graders/list.html", {"graders": latest})
 
 
 def new_grader(request: HttpRequest) -> HttpResponse:

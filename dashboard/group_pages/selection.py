@@ -33,7 +33,7 @@ class Selection(BaseModel):
     use: Literal["all", Use, "superseded"] = "all"
     step: int | None = Field(None, ge=0, lt=2**53)
     kind: GroupKind | None = None
-    tier: Tier | None = Field(None, description="Some passer has this tier.")
+    tier: Tier | None = Field(None, description="Only groups with a passer of this tier.")
     flag: Literal[Flag, "hack_attempt", "counterexample", "fallback"] | None = None
     source: str | None = None
     task: str | None = None

@@ -13,7 +13,7 @@ from dashboard.rollouts import tasks
 from dashboard.rollouts.models import Group
 from dashboard.runs.models import Run
 from dashboard.tabs import render_tab
-from dashboard.tasksets import blocks, rubric_views
+from dashboard.tasksets import catalog, rubric_views
 
 ROWS_PER_PAGE = 100
 
@@ -36,7 +36,7 @@ def task(request: HttpRequest, run_id: int) -> HttpResponse:
     if command := request.POST.get("command"):
         with showing_refusal(request):
             if command == "block":
-                blocks.block(run, source, name, signed_in(request))
+                catalog.block(run, source, name, signed_in(request))
             else:
                 run.blocks.filter(source=source, task=name).delete()
         return redirect(request.get_full_path())

@@ -129,7 +129,7 @@ def _body(request: HttpRequest, group: Group, regrade: Regrade | None) -> dict[s
 
 
 def _neighbours(group: Group, selection: Selection, regrade: Regrade | None) -> dict[str, object]:
-    """In the list that the person came from."""
+    """The groups before and after this one, in the list that the person came from."""
     if regrade:
         found = place_in(regrade.job.regrade_set.order_by(*regrade.ORDER), regrade, "group_id")
     else:

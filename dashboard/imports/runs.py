@@ -21,7 +21,7 @@ MAX_UPLOAD_GIB = 8
 
 
 def run_for(origin: Iterable[str], pass_reward: float, name: str, owner: User) -> Run:
-    """A person's same origin goes into the same run again, unless its rollouts are to be judged otherwise."""
+    """The run for an import. A person's same files go into the same run again, unless `pass_reward` differs."""
     digest = hashlib.sha256(ascii((sorted(set(origin)), pass_reward)).encode()).hexdigest()
     with transaction.atomic():
         lock_name(f"import {digest}")

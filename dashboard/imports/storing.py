@@ -101,7 +101,7 @@ class Import:
             self._store_all_groups(spool, total, clock, on_progress)
 
     def _remember_reward_columns(self, spool: Spool) -> None:
-        """A person's answer holds for the run's files until they give another."""
+        """The reward columns that a person named hold for the run's files until they name others."""
         known = parse_columns(self.run.reward_columns)
         spool.reward_columns = spool.reward_columns or known
         if list(spool.reward_columns) != known:
@@ -138,7 +138,7 @@ class Import:
         feed(self.run.pk, [*lines, *(Logged(level="info", message=remark) for remark in remarks)])
 
     def changes(self) -> str:
-        """In a sentence or two. Empty if there were none."""
+        """Says in a sentence or two what the import changed. Empty if it changed nothing."""
         counts = {"rollout": self.added_rollouts, "point": self.added_points}
         added = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
         changed = f"Gave {counted(self.changed_rollouts, 'stored rollout')} a new label, a patch or more turns."
@@ -184,7 +184,7 @@ class Import:
         return RenamedTasks(self.run)
 
     def _without_renamed(self, case: Case) -> Case:
-        """Those stay where they are, with whatever people have written on them, and get their labels there."""
+        """Leaves out rollouts stored under another task name. They keep their annotations, and get labels there."""
         rest = list(case.group.rollouts)
         for rollout, group, place in self._renamed.twins(case):
             rest.remove(rollout)

@@ -1,7 +1,7 @@
 """Stores a batch of events as rows, with the run's cursor, in one transaction under a lock on the run's row."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from itertools import zip_longest
 
@@ -9,10 +9,10 @@ from django.db import connection, transaction
 from django.db.models.functions import Now
 
 from dashboard.ingest.groups import store_group
-from dashboard.ingest.progress import PROGRESS_FIELDS, track_progress
 from dashboard.jobs import results
 from dashboard.jobs.models import Exam
 from dashboard.metrics import storage
+from dashboard.metrics.axes import WARM_START
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Checkpoint, LogLine, Rewind, Run, Status
 from dashboard.runs.notifications import notify
@@ -24,6 +24,8 @@ from trainer.records.events import (
     Examined,
     GroupFinished,
     Logged,
+    Measured,
+    Progressed,
     Regraded,
     RubricWritten,
     Saved,
@@ -31,6 +33,8 @@ from trainer.records.events import (
 )
 
 IDLE_LOCK_SECONDS = 30.0
+PROGRESS_FIELDS = ("step", "steps", "phase", "phase_done", "phase_total", "step_began_at", "step_seconds")
+PACE_WEIGHT = 0.25  # Of the newest step, in the moving average.
 
 
 class StaleAttemptError(RankwiseError):
@@ -79,7 +83,7 @@ def mirror(run_id: int, events: Sequence[Event], offset: int) -> None:
 
 
 def lock_fed(run_id: int) -> Run:
-    """Inside a transaction."""
+    """Locks a run that takes data from outside, or raises ClosedRunError. Call it inside a transaction."""
     run = lock(run_id)
     if not run.is_fed:
         raise ClosedRunError(f"Run {run_id} is trained by Rankwise. Open a run without a config to send your own data.")
@@ -144,3 +148,34 @@ def _supersede(run: Run, kept_through: int, number: int) -> None:
     if kept_through + 1 < number:
         Rewind.objects.create(run=run, kept_through=kept_through, number=number)
         run.group_set.filter(number__gt=kept_through).update(superseded=True)
+
+
+def track_progress(run: Run, event: Event) -> None:
+    """Changes only the run's PROGRESS_FIELDS, and does not save them."""
+    match body := event.body:
+        case Started():
+            run.step, run.steps, run.phase, run.step_began_at = body.step, body.steps, "", None
+        case Progressed():
+            _track_pace(run, body, datetime.fromtimestamp(event.time, UTC))
+            run.step, run.phase, run.phase_done, run.phase_total = body.step, body.phase, body.done, body.total
+        case Measured() if is_warm_start(body.values):
+            pass
+        case Measured() | GroupFinished() if run.is_fed and not run.steps:
+            run.step = max(run.step, body.step)
+        case Ended():
+            run.step, run.phase = body.step, ""
+
+
+def is_warm_start(keys: Collection[str]) -> bool:
+    """Whether points of these keys count supervised updates, which are not the run's steps."""
+    return bool(keys) and all(key.startswith(WARM_START) for key in keys)
+
+
+def _track_pace(run: Run, progress: Progressed, now: datetime) -> None:
+    if run.step_began_at is None:
+        # Loading, the warm start and the first evaluation say nothing of how long a step takes.
+        run.step_began_at = now if progress.phase in ("sampling", "grading", "updating") else None
+    elif progress.step > run.step:
+        seconds = (now - run.step_began_at).total_seconds() / (progress.step - run.step)
+        average = run.step_seconds or seconds
+        run.step_began_at, run.step_seconds = now, average + PACE_WEIGHT * (seconds - average)

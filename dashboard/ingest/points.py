@@ -7,8 +7,7 @@ import psycopg
 from django.db import connection, transaction
 
 from dashboard.accounts.models import User
-from dashboard.ingest.batches import feed, lock
-from dashboard.ingest.progress import is_warm_start
+from dashboard.ingest.batches import feed, is_warm_start, lock
 from dashboard.metrics import storage
 from dashboard.runs.lifecycle import check_owner
 from dashboard.runs.models import Run

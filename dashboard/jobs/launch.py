@@ -11,15 +11,19 @@ from pydantic import Field
 from dashboard.accounts.models import User
 from dashboard.graders import catalog
 from dashboard.jobs.models import JobCase
+from dashboard.launching import preflight
 from dashboard.launching.launch import queue_run
+from dashboard.launching.preflight import changes_to_model
 from dashboard.pages.inputs import Posted
 from dashboard.rollouts.models import Group, Judgement
-from dashboard.runs.models import Run
+from dashboard.runs.models import Checkpoint, Run
 from rankwise.errors import InputError
 from rankwise.settings import GraderConfig
-from trainer.config import RunConfig
+from trainer.config import InvalidSettingsError, RunConfig
 from trainer.credit import method_named
 from trainer.run.jobs import Job
+
+EVALUATION_DEFAULTS = {"samples": 8, "tasks": 1000}
 
 
 class NewRegrade(Posted):
@@ -36,7 +40,7 @@ class NewRubrics(Posted):
 
 
 def queue_regrade(run: Run, regrade: NewRegrade, owner: User) -> Run:
-    """Those that people ranked, or else trained ones with a passer, or any with one if none was trained on."""
+    """Picks the groups that people ranked, or trained ones with a passer, or any with a passer if none trained."""
     grader, both_ways = _checked(regrade.grader), regrade.both_ways
     passing = _sampled(run).filter(passed__gt=0)
     trained = passing.filter(use="trained")
@@ -53,7 +57,7 @@ def queue_regrade(run: Run, regrade: NewRegrade, owner: User) -> Run:
 
 
 def queue_rubrics(run: Run, rubrics: NewRubrics, owner: User) -> Run:
-    """For each task that passes at least this often, its group with the most passers, and of those the newest."""
+    """For each task that passes often enough, picks its group with the most passers, and of those the newest."""
     grader, pass_rate = _checked(rubrics.grader), rubrics.pass_rate
     by_task = defaultdict(list)
     for group in _sampled(run).filter(scored__gt=0).only("run", "source", "task", "passed", "scored"):
@@ -122,3 +126,16 @@ def _queue(job: Job, name: str, config: RunConfig, verdicts: Mapping[int, str], 
     rows = (JobCase(job=run, group_id=group, verdict_json=verdict) for group, verdict in verdicts.items())
     JobCase.objects.bulk_create(rows, batch_size=500)
     return run
+
+
+def evaluation_config(checkpoint: Checkpoint) -> RunConfig:
+    return checkpoint.run.run_config.changed(evaluation=EVALUATION_DEFAULTS, warm_start={"steps": 0})
+
+
+def queue_evaluation(checkpoint: Checkpoint, config: RunConfig, owner: User, name: str = "") -> Run:
+    """Like a fork, the job gets a copy of the checkpoint, so the run may delete its own."""
+    if problems := preflight.problems(config, ask_hub=False) | changes_to_model(checkpoint, config):
+        raise InvalidSettingsError(problems, "config")
+    sets = ", ".join(config.tasks.held_out or config.tasks.train)
+    name = name or f"{checkpoint.run.name} at step {checkpoint.step} on {sets}"
+    return queue_run(name, config, owner, "evaluate", start=checkpoint)

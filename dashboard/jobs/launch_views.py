@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 
 from dashboard.accounts.gate import signed_in
 from dashboard.graders import catalog
-from dashboard.jobs import evaluations, launch
+from dashboard.jobs import launch
 from dashboard.jobs.launch import NewRegrade, NewRubrics
 from dashboard.launching import preflight
 from dashboard.pages import schema
@@ -149,12 +149,12 @@ def teach(request: HttpRequest) -> HttpResponse:
 
 def evaluate(request: HttpRequest, checkpoint_id: int) -> HttpResponse:
     checkpoint = checkpoints.forkable_or_404(checkpoint_id)
-    values = schema.typed_values(evaluations.starting_config(checkpoint)) | schema.posted_values(request.POST)
+    values = schema.typed_values(launch.evaluation_config(checkpoint)) | schema.posted_values(request.POST)
     errors: dict[str, str] = {}
     if request.method == "POST":
         try:
             config = parse_config(schema.nest(values))
-            return redirect(evaluations.queue_evaluation(checkpoint, config, signed_in(request)))
+            return redirect(launch.queue_evaluation(checkpoint, config, signed_in(request)))
         except InvalidSettingsError as error:
             errors = error.problems
     settings = {setting.name: setting for topic in schema.topics(values, errors) for setting in topic.settings}

@@ -4,11 +4,13 @@ from collections import Counter
 
 from dashboard.jobs.changes import Change
 from dashboard.jobs.models import Regrade
+from dashboard.metrics import storage
 from dashboard.rollouts.models import Group
 from dashboard.runs.models import Run
 from dashboard.tasksets import rubrics
 from rankwise.records import Record
 from trainer.records.events import Regraded, RubricWritten
+from trainer.reporting.metrics import evaluation_figures
 
 MAX_CAUSES = 3
 
@@ -60,3 +62,9 @@ def totals(job: Run) -> Totals:
         change=Change.total(row.change for row in rows),
         causes=dict(Counter(row.cause for row in rows if row.cause).most_common(MAX_CAUSES)),
     )
+
+
+def figures_of(job: Run) -> dict[str, float]:
+    """An evaluation job's avg@k and pass@k. Empty until it has finished."""
+    values = {key: float(points["value"][-1]) for key, points in storage.read(job).items()}
+    return evaluation_figures(values, job.run_config.evaluation.samples)

@@ -4,9 +4,8 @@ from django.db.models import Count, Sum
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
-from dashboard.jobs.evaluations import figures_of
 from dashboard.jobs.models import Regrade
-from dashboard.jobs.results import totals
+from dashboard.jobs.results import figures_of, totals
 from dashboard.pages.inputs import page_of
 from dashboard.rollouts.models import Judgement
 from dashboard.runs.models import Run

@@ -57,7 +57,7 @@ class Draft:
         return draft
 
     def _check(self, person: User, start: Checkpoint | None, *, ask_hub: bool) -> None:
-        """Of a sweep, the first run's problems stand beside their settings, unless the sweep varies those."""
+        """In a sweep, the first run's problems stand beside their settings, unless the sweep varies those."""
         if not self.config:
             return
         try:
@@ -81,7 +81,7 @@ class Draft:
         return axes
 
     def _edited_fields(self, data: QueryDict) -> list[str]:
-        """The page's script names them, and sends the TOML as it was then: a value typed there since is newer."""
+        """The page names the edited fields, and sends the TOML as it was then. A value typed there since is newer."""
         if "edited" not in data:
             return [] if self.editing == "toml" else list(self.values)
         names = [name for name in data.get("edited", "").split() if name in self.values]

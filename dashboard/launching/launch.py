@@ -18,7 +18,7 @@ from trainer.run.sweeps import Variant, check_distinct, origin_of
 
 
 def problems(config: RunConfig, person: User, start: Checkpoint | None, *, ask_hub: bool = True) -> dict[str, str]:
-    """By setting. Privileges come first, since any further check would tell what the server has in a folder."""
+    """What forbids a launch, by setting. Privileges come first, or other checks would reveal the server's folders."""
     found = privileges.problems(config, person) or preflight.problems(config, ask_hub=ask_hub)
     return found | (preflight.fork_problems(start, config) if start else {})
 
@@ -39,7 +39,7 @@ def launch(name: str, config: RunConfig, owner: User, start: Checkpoint | None =
 
 @transaction.atomic
 def launch_sweep(name: str, variants: Sequence[Variant], owner: User, start: Checkpoint | None = None) -> list[Run]:
-    """All of its runs, or none. They share a tag, by which the list finds them again."""
+    """Queues all of a sweep's runs, or none. They share a tag, by which the list finds them again."""
     check_sweep(variants, owner, start)
     runs = [_queue(f"{name[:100]}: {label[-98:]}", config, owner, start) for label, config in variants]
     for run in runs:

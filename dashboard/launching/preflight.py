@@ -93,7 +93,7 @@ def changes_to_model(checkpoint: Checkpoint, config: RunConfig) -> dict[str, str
 
 
 def fork_problems(checkpoint: Checkpoint, config: RunConfig) -> dict[str, str]:
-    """It may drop the warm start, as tasks without demonstrations require."""
+    """What forbids a fork, by setting. A fork may drop the warm start, as tasks without demonstrations require."""
     problems = changes_to_model(checkpoint, config)
     if config.steps <= checkpoint.step:
         problems["steps"] = f"A fork goes on from step {checkpoint.step}, so it needs more steps than that."

@@ -34,9 +34,8 @@ IN_PLAIN_VIEW = {
 
 def new_run(request: HttpRequest) -> HttpResponse:
     if request.method != "POST":
-        return render(
-            request, "launching/new.html", _context(request, Draft.of(*_beginning(request), signed_in(request)))
-        )
+        draft = Draft.of(*_beginning(request), signed_in(request))
+        return render(request, "launching/new.html", _context(request, draft))
     person, start = signed_in(request), _forked(request)
     draft = Draft.posted(request.POST, person, start, is_final=True)
     if draft.config and not draft.errors:

@@ -18,7 +18,7 @@ class Write(models.Model):
 
 
 class Key(models.Model):
-    """One that has chunks, so that listing a run's keys takes no longer as the run grows."""
+    """A key that has chunks. These rows keep listing a run's keys quick as the run grows."""
 
     run = models.ForeignKey(Run, models.CASCADE)
     name = models.TextField()

@@ -12,7 +12,7 @@ Points = NDArray[np.void]
 
 
 def is_ordered(points: Points) -> bool:
-    """By step, with none twice."""
+    """Whether the points are in the order of their steps, with no step twice."""
     return bool((points["step"][:-1] < points["step"][1:]).all())
 
 

@@ -82,7 +82,7 @@ def read(run: Run, keys: Collection[str] | None = None, after: int = 0) -> dict[
 
 
 def read_many(runs: Sequence[Run], keys: Collection[str] | None, after: int = 0) -> dict[int, dict[str, Points]]:
-    """By run, in three queries."""
+    """Like `read`, for several runs in three queries."""
     stored, superseded = _stored(runs, keys, after), defaultdict[int, list[Any]](list)
     for run_id, *between in Rewind.objects.filter(run__in=runs).values_list("run", "kept_through", "number"):
         superseded[run_id].append(between)
@@ -102,7 +102,7 @@ def outlines(run: Run, keys: Collection[str] | None) -> dict[str, Points]:
 
 
 def earliest_time(run: Run) -> float:
-    """Of any point that is not superseded, or 0. Unless the run was rewound, each key's first chunk is enough."""
+    """The time of the first point that is not superseded, or 0. Without a rewind, it lies in a first chunk."""
     if run.rewinds.exists():
         curves = list(read(run).values())
     else:
@@ -115,7 +115,7 @@ def earliest_time(run: Run) -> float:
 def _stored(
     runs: Sequence[Run], keys: Collection[str] | None, after: int, outlined: bool = False
 ) -> dict[int, dict[str, Points]]:
-    """By run and key, in the order of their events, superseded ones too."""
+    """All stored points by run and key, in the order of their events, including superseded ones."""
     writes = Write.objects.filter(run__in=runs, last_number__gt=after)
     chunks = Chunk.objects.filter(run__in=runs, last_number__gt=after)
     if keys is not None:
@@ -145,7 +145,7 @@ def keys(run: Run) -> list[str]:
 
 
 def _fetch_binary(query: QuerySet[Any, Any]) -> list[Any]:
-    """Django's cursor would have every byte sent as two hex digits."""
+    """Fetches rows in binary, since Django's cursor would have every byte sent as two hex digits."""
     try:
         sql, parameters = query.query.sql_with_params()
     except EmptyResultSet:  # Asked for no runs, or no keys.
@@ -169,7 +169,7 @@ def _current(points: Points, after: int, through: int, superseded: Iterable[Sequ
 
 
 def compact(run: Run) -> None:
-    """Under the same terms as `append`."""
+    """Turns staged writes into chunks. The caller holds the lock on the run's row, and saves its STAGING_FIELDS."""
     by_key = dict(_by_key([Staged(*write) for write in _fetch_binary(run.write_set.values_list(*Staged._fields))]))
     known = set(run.key_set.values_list("name", flat=True))
     Key.objects.bulk_create(Key(run=run, name=key) for key in by_key.keys() - known)

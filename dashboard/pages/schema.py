@@ -113,7 +113,7 @@ def topics(
 def topics_of(
     job: str, values: Mapping[str, Typed], errors: Mapping[str, str] | None = None, options: Options | None = None
 ) -> list[Topic]:
-    """Only those that bear on this kind of job."""
+    """The topics that bear on this kind of job."""
     every = topics(values, errors, options)
     if job == "train":
         return [topic for topic in every if topic.name != "teaching"]
@@ -179,7 +179,7 @@ def _adapter(name: str) -> TypeAdapter[Any]:
 
 
 def _weights(typed: Typed) -> dict[str, str] | Typed:
-    """From "mbpp = 3, demo = 1". Anything else is left for the config to refuse."""
+    """Reads "mbpp = 3, demo = 1". Anything else is left for the config to refuse."""
     pairs = [part.partition("=") for part in str(typed).strip("{, }").split(",")]
     return {name.strip(' "'): weight.strip() for name, _, weight in pairs} if all(p[1] for p in pairs) else typed
 

@@ -1,20 +1,79 @@
 """Sets people's rankings of a run's groups against each grader version's, and against each other."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
+from statistics import NormalDist, fmean
 
 from django.db.models import Count, Max, Prefetch, Sum
 
 from dashboard.caching import cached
 from dashboard.jobs.models import Regrade
 from dashboard.review.models import Ranking, Sight
-from dashboard.review.statistics import Figures, differences, figures
 from dashboard.rollouts.models import Group, Rollout
 from dashboard.runs.models import Run
-from rankwise.credit.agreement import Ranks, ranks_of
+from rankwise.credit.agreement import Pairs, Ranks, compare, ranks_of
 from rankwise.records import Record
+from trainer.reporting.measures import CONFIDENCE, Interval, interval_of_mean
+
+
+class Figures(Record):
+    groups: int
+    pairs: int  # Those that both sides put in order.
+    pair_groups: int  # The groups that have such pairs.
+    tied_pairs: int  # Those that one side puts in order, and the other ties.
+    pairwise: float | None
+    pairwise_interval: Interval | None
+    tau: float | None  # The mean over groups of Kendall's tau-b. A group where a side ties everything has none.
+    tau_groups: int
+    tau_interval: Interval | None
+
+
+def figures(groups: Sequence[Sequence[tuple[Ranks, Ranks]]]) -> Figures:
+    """Each group has one or more pairs of rankings. These are not independent, so intervals count groups."""
+    same = pairs = tied = squares = deciding = 0
+    taus = []
+    for sides in groups:
+        counts = [_both_ways(first, second) for first, second in sides]
+        decided = sum(forward.same + forward.opposite for forward, _ in counts)
+        same += sum(forward.same for forward, _ in counts)
+        tied += sum(forward.undecided + backward.undecided for forward, backward in counts)
+        pairs, squares = pairs + decided, squares + decided**2
+        deciding += bool(decided)
+        if own := [(f.same - f.opposite) / math.sqrt(f.total * b.total) for f, b in counts if f.total and b.total]:
+            taus.append(fmean(own))
+    return Figures(
+        groups=len(groups),
+        pairs=pairs,
+        pair_groups=deciding,
+        tied_pairs=tied,
+        pairwise=same / pairs if pairs else None,
+        pairwise_interval=_wilson(same / pairs, pairs**2 / squares) if pairs else None,  # Kish's effective size.
+        tau=fmean(taus) if taus else None,
+        tau_groups=len(taus),
+        tau_interval=interval_of_mean(taus, -1, 1),
+    )
+
+
+def differences(first: Ranks, second: Ranks) -> tuple[int, int]:
+    """Pairs in the opposite order, and pairs that only one side ties."""
+    forward, backward = _both_ways(first, second)
+    return forward.opposite, forward.undecided + backward.undecided
+
+
+def _both_ways(first: Ranks, second: Ranks) -> tuple[Pairs, Pairs]:
+    """Compares each side with the other, over the rollouts that both have ranked."""
+    first, second = ({name: side[name] for name in first.keys() & second.keys()} for side in (first, second))
+    return compare(first, second), compare(second, first)
+
+
+def _wilson(share: float, count: float) -> Interval:
+    z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+    centre = share + z**2 / (2 * count)
+    spread = z * math.sqrt(share * (1 - share) / count + z**2 / (4 * count**2))
+    return max(0, (centre - spread) / (1 + z**2 / count)), min(1, (centre + spread) / (1 + z**2 / count))
 
 
 class Disagreement(Record):
@@ -34,14 +93,14 @@ class GraderFigures(Figures):
 
 
 class Comparison(Figures):
-    """Its own figures are for the verdicts that the run trained on."""
+    """Its own figures set people against the verdicts that the run trained on."""
 
     graders: list[GraderFigures]
     people: Figures
 
 
 class Agreement(Comparison):
-    """Over the rankings that are blind or may be. One made in sight of the verdict counts only under `seen`."""
+    """The figures leave out rankings that are `seen`. `blind`, `unknown` and `seen` give them for each sight."""
 
     blind: Comparison
     unknown: Comparison
@@ -102,7 +161,7 @@ def _agreement(run: Run) -> Agreement:
 
 
 def _verdicts(group: Group) -> Verdicts:
-    """One for each grader version: the training record's, or else that of its latest re-grade."""
+    """One verdict for each grader version: the training record's, or else that of its latest re-grade."""
     judged = [(one.job_id, one.verdict) for one in sorted(group.regrades.all(), key=lambda one: one.pk)]
     return {
         verdict.grader: (job, ranks)

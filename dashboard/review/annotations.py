@@ -17,7 +17,7 @@ MAX_COMMENT_CHARS = 20_000
 
 
 class NewAnnotation(Posted):
-    """On the group, or on a rollout, or on one of its turns or the lines of its diff."""
+    """An annotation on the group, or on a rollout, or on one of its turns or the lines of its diff."""
 
     text: Text = ""
     label: Text = ""
@@ -25,7 +25,7 @@ class NewAnnotation(Posted):
     turn: int | None = Field(None, description="Counted from 1.")
     path: Text = ""
     line: int | None = None
-    side: Literal["old", "new"] = Field("new", description="Old for a removed line.")
+    side: Literal["old", "new"] = Field("new", description="Use `old` for a removed line.")
 
 
 class NewLabel(Posted):

@@ -13,13 +13,13 @@ def mark_shown(person: User, group_ids: Iterable[int], sight: Sight) -> None:
 
 
 def mark_verdicts_shown(person: User, group_ids: Iterable[int], sight: Sight) -> None:
-    """For what shows the groups' own verdicts. One without a usable verdict gives nothing away."""
+    """Records that the groups' own verdicts were shown. A group without a usable verdict gives nothing away."""
     judged = Group.objects.filter(pk__in=group_ids).exclude(verdict_json="").exclude(grading="fallback")
     mark_shown(person, judged.values_list("pk", flat=True), sight)
 
 
 def mark_page_shown(person: User, group: Group, regrade: Judgement | None, with_rankings: bool = False) -> None:
-    """For the group page, which also shows what a grader wrote on its way to an unusable verdict."""
+    """Records a visit to the group page, which also shows what a grader wrote on its way to an unusable verdict."""
     verdict = (regrade or group).verdict
     told = verdict and (verdict.assessments or verdict.unmet or any(one.turns for one in verdict.transcripts))
     if told or with_rankings or (regrade and group.grading == "graded"):
@@ -27,7 +27,7 @@ def mark_page_shown(person: User, group: Group, regrade: Judgement | None, with_
 
 
 def next_sight(group: Group, person: User) -> Sight:
-    """What a ranking that the person made now would be."""
+    """How blind a ranking would be if the person made it now."""
     sights = set(group.sightings.filter(person=person).values_list("sight", flat=True))
     if Sight.SEEN in sights or group.rankings.filter(author=person).exists():
         return Sight.SEEN

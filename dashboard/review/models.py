@@ -58,7 +58,7 @@ class Annotation(models.Model):
 
     @property
     def place(self) -> str:
-        """Within its rollout, as a grader would cite it."""
+        """The annotation's place within its rollout, as a grader would cite it."""
         if self.turn:
             return f"turn {self.turn}"
         return self.path and f"{self.path}:{'-' * (self.side == 'old')}{self.line}"
@@ -85,7 +85,7 @@ class Sighting(models.Model):
 
 
 class Ranking(models.Model):
-    """A person has at most two of a group: a first that is or may be blind, and the last that is not."""
+    """A person has at most two rankings of a group: a first that is or may be blind, and the last that is not."""
 
     group = models.ForeignKey(Group, models.CASCADE, related_name="rankings")
     author = models.ForeignKey(User, models.PROTECT)
@@ -106,7 +106,7 @@ class Ranking(models.Model):
 
     @property
     def ranks(self) -> dict[str, int]:
-        """By the rollouts' names in their group, as a verdict has them."""
+        """The ranks by the rollouts' names in their group, as a verdict has them."""
         names = {rollout.pk: rollout.name for rollout in self.group.rollouts.all()}
         return {names[pk]: 1 + sum(map(len, self.order[:place])) for place, tie in enumerate(self.order) for pk in tie}
 

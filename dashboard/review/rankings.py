@@ -37,7 +37,7 @@ def _work(rollout: Rollout) -> str:
 
 @transaction.atomic
 def rank(group: Group, order: Sequence[Sequence[int]], author: User) -> Ranking:
-    """It replaces only a ranking that was itself made in sight of the verdict. Sending one twice changes nothing."""
+    """Stores a ranking. It replaces only one made in sight of the verdict, and sending it twice changes nothing."""
     _check(group, order)
     Group.objects.select_for_update(no_key=True).only("pk").get(pk=group.pk)
     last = group.rankings.filter(author=author).last()
@@ -57,7 +57,7 @@ def withdraw(group: Group, author: User) -> bool:
 
 
 def latest(rankings: Iterable[Ranking]) -> list[Ranking]:
-    """Each person's last word, of a group's rankings."""
+    """Each person's last ranking of a group."""
     return list({ranking.author_id: ranking for ranking in sorted(rankings, key=lambda one: one.pk)}.values())
 
 

@@ -12,9 +12,8 @@ from django.views.decorators.http import require_POST
 from dashboard.accounts.gate import signed_in
 from dashboard.pages.inputs import id_of, page_of, parse_form, showing_refusal
 from dashboard.review import annotations, blindness, queues, rankings
-from dashboard.review.agreement import agreement
+from dashboard.review.agreement import agreement, differences
 from dashboard.review.models import Annotation, Label, Queue, QueueKind, Ranking
-from dashboard.review.statistics import differences
 from dashboard.rollouts import listings
 from dashboard.rollouts.members import Member, members
 from dashboard.rollouts.models import Group, Rollout

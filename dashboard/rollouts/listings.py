@@ -45,7 +45,7 @@ def tokens_by_turn(rollout_id: int, overlay: str) -> list[list[Token]]:
 
 @dataclass(frozen=True)
 class Entry:
-    """One of a list. It covers the turns, lines or findings from `first` to `last`, counted from 1."""
+    """An item of a list. It covers the turns, lines or findings from `first` to `last`, counted from 1."""
 
     value: object
     first: int
@@ -139,7 +139,7 @@ def _diff(diff: diffs.Diff) -> dict[str, list[Entry]]:
 
 
 def _text(text: str) -> list[Entry]:
-    """In pieces that end with a line, unless the line is longer than a piece."""
+    """Cuts text into pieces that end with a line, unless the line is longer than a piece."""
     entries, line = [], 1
     for piece in _PIECE.findall(text):
         entries.append(Entry(piece, line, line + piece[:-1].count("\n"), len(piece)))

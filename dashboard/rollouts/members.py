@@ -42,12 +42,12 @@ class Member:
 
     @property
     def test_output(self) -> str:
-        """Without the reason for a hack, with which it ends, since that is among the findings."""
+        """The tests' output without the reason for a hack at its end, since that is among the findings."""
         return self.rollout.test_output.removesuffix(self.rollout.hack)
 
     @property
     def last_test_lines(self) -> str:
-        """Where a failure usually says why."""
+        """The end of the tests' output, where a failure usually says why."""
         return "\n".join(self.test_output.strip()[-600:].split("\n")[-4:])
 
     @property
@@ -94,7 +94,7 @@ def most_telling(ranked: Sequence[Member]) -> list[Member]:
 
 
 def passers_sum(ranked: Sequence[Member]) -> tuple[float, float] | None:
-    """Before and after grading."""
+    """The sum of the passers' advantages, before and after grading."""
     shares = [one.share for one in ranked if one.share and one.rollout.passed and not one.is_hack]
     if not shares:
         return None

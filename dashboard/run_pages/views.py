@@ -9,7 +9,7 @@ from dashboard.accounts.gate import signed_in
 from dashboard.diagnosis.causes import diagnose
 from dashboard.fleet import deletion
 from dashboard.graders import catalog as graders
-from dashboard.jobs.evaluations import figures_of
+from dashboard.jobs.results import figures_of
 from dashboard.pages import schema
 from dashboard.pages.downloads import text_download
 from dashboard.pages.inputs import page_of

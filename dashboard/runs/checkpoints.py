@@ -28,7 +28,7 @@ def forkable_or_404(checkpoint_id: int) -> Checkpoint:
 
 
 def folder_here(checkpoint: Checkpoint) -> Path | None:
-    """Its folder, if this machine shares the worker's storage."""
+    """The checkpoint's folder, if this machine shares the worker's storage."""
     folder = Path(checkpoint.path)
     return folder if str(checkpoint.run.uuid) in folder.parts and folder.is_dir() else None
 

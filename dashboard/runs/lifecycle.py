@@ -104,7 +104,7 @@ def resume(run_id: int) -> bool:
 
 
 def reopen(run_id: int, among: Runs | None = None) -> bool:
-    """For a fed run that gets more."""
+    """Sets a fed run running again, because more data has come."""
     fed = (Run.objects.all() if among is None else among).fed()
     return _change(run_id, fed, status=Status.RUNNING, halt="", cause="", traceback="", heartbeat_at=Now())
 

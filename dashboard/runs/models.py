@@ -30,11 +30,11 @@ class Status(models.TextChoices):
 
 class Runs(models.QuerySet["Run"]):
     def fed(self) -> Self:
-        """By another trainer."""
+        """The runs that another trainer feeds."""
         return self.filter(config__isnull=True)
 
     def configured(self) -> Self:
-        """Those that our workers run."""
+        """The runs and jobs that our workers run."""
         return self.filter(config__isnull=False)
 
 
@@ -59,7 +59,7 @@ class Run(models.Model):
     halt = models.CharField(default="")  # The "pause" or "stop" that a person asked for.
     attempt = models.PositiveIntegerField(default=0)
     worker = models.CharField(default="")
-    heartbeat_at = models.DateTimeField(null=True)  # Of its worker, or of a fed run, its latest data.
+    heartbeat_at = models.DateTimeField(null=True)  # Its worker's last heartbeat, or a fed run's latest data.
     cause = AnyTextField(default="")
     traceback = AnyTextField(default="")
 
@@ -97,7 +97,7 @@ class Run(models.Model):
 
     @property
     def needs_new_import(self) -> bool:
-        """It failed, and has no uploads that a resume could read again."""
+        """Whether this is a failed import with no uploads that a resume could read again."""
         return bool(self.origin) and self.status == Status.FAILED and not self.uploads.exists()
 
     @property
@@ -107,7 +107,7 @@ class Run(models.Model):
 
     @property
     def is_survey(self) -> bool:
-        """Its steps are groups that it visits."""
+        """Whether this is a job that visits stored groups, one in each step."""
         return self.job in get_args(Survey)
 
     @property

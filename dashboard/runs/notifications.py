@@ -22,7 +22,7 @@ def channel_group(run_id: int) -> str:
 
 
 def notify(run_id: int) -> None:
-    """A thread sends it, so that no write waits for the broker."""
+    """A thread sends the notification, so that no write waits for the broker."""
     transaction.on_commit(partial(_outbox().put, run_id))
 
 

@@ -24,7 +24,7 @@ class SearchOptions(Posted):
     threshold: float | None = Field(None, gt=0, le=1, description="Alert when this share of a step's rollouts match.")
 
 
-class Curve(Record):
+class SearchCurve(Record):
     """Over the rollouts sampled for training, dropped groups included. Only trained ones have an advantage."""
 
     steps: list[int]
@@ -80,12 +80,12 @@ def catch_up(saved: SavedSearch) -> None:
     saved.searched_through, saved.fault = row.searched_through, row.fault
 
 
-def curve(saved: SavedSearch) -> Curve:
+def curve(saved: SavedSearch) -> SearchCurve:
     catch_up(saved)
     return cached(lambda: _curve(saved), saved.run.uuid, saved.run.cursor, saved.pk, saved.searched_through)
 
 
-def _curve(saved: SavedSearch) -> Curve:
+def _curve(saved: SavedSearch) -> SearchCurve:
     groups = saved.run.group_set.filter(superseded=False, number__lte=saved.searched_through)
     groups = (
         groups.filter(use="evaluation") if saved.query.get("use") == "evaluation" else groups.exclude(use="evaluation")
@@ -98,7 +98,7 @@ def _curve(saved: SavedSearch) -> Curve:
     by_step = {row["group__step"]: row for row in matched}
     hits = [by_step.get(row["group__step"]) for row in totals]
     trained = sum(row["trained"] for row in matched)
-    return Curve(
+    return SearchCurve(
         steps=[row["group__step"] for row in totals],
         shares=[hit["count"] / row["count"] if hit else 0 for hit, row in zip(hits, totals, strict=True)],
         advantages=[round(hit["sum"] / hit["trained"], 9) if hit and hit["trained"] else None for hit in hits],

@@ -90,7 +90,7 @@ def health(request: HttpRequest) -> JsonResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    """Without the request's person, whom only the database knows."""
+    """The page does not name the signed-in person, since that needs the database."""
     outage = isinstance(sys.exception(), OUTAGES)
     status, headers = (503, {"Retry-After": "5"}) if outage else (500, {})
     if request.path.startswith(API_PREFIX):

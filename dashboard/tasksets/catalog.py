@@ -1,4 +1,4 @@
-"""Stores task sets, hands them to workers, and holds every change of a check's status."""
+"""Stores task sets, hands them to workers, blocks a task for a run, and holds every change of a check's status."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -12,6 +12,8 @@ from dashboard.accounts.models import User
 from dashboard.activity.log import record
 from dashboard.fields import storable
 from dashboard.pages.downloads import streamed_download
+from dashboard.runs.models import Block, Run
+from dashboard.tasksets import catalog
 from dashboard.tasksets.models import PROBLEMS, CheckStatus, Revision, Task, TaskSet
 from rankwise import records
 from rankwise.errors import InputError
@@ -83,7 +85,7 @@ def find_task(source: str, name: str) -> records.Task | None:
 
 
 def download(task_set: TaskSet) -> StreamingHttpResponse:
-    """In the Rankwise format, whatever it was uploaded in."""
+    """Sends the tasks in the Rankwise format, whatever they were uploaded in."""
     rows = task_set.current(task_set.first_rows.iterator(chunk_size=100))
     return streamed_download((dump_tasks([row.record]).encode() for row in rows), task_set.name, "jsonl")
 
@@ -140,3 +142,12 @@ def _move(task_set_id: int, sources: list[CheckStatus], target: CheckStatus, **v
 @cache
 def demo_tasks() -> dict[str, records.Task]:
     return {task.id: task for task in generate_tasks()}
+
+
+def block(run: Run, source: str, task: str, owner: User) -> Block:
+    """Stops a run from drawing a task. Its worker passes the change on, and it holds from the next step."""
+    if not run.is_trained_here:
+        raise InputError("Only a run that Rankwise trains draws tasks.")
+    if source not in run.run_config.tasks.train or catalog.find_task(source, task) is None:
+        raise InputError(f'"{task}" of "{source}" is not among the tasks of this run\'s training sets.')
+    return run.blocks.get_or_create(source=source, task=task, defaults={"owner": owner})[0]

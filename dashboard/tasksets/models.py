@@ -26,7 +26,7 @@ class CheckStatus(models.TextChoices):
 
 
 class TaskSet(models.Model):
-    """Its tasks never change, so a run that names it can always resume. A change makes another set of its family."""
+    """A set's tasks never change, so a run that names it can always resume. A change makes a new set in its family."""
 
     name = models.SlugField(max_length=MAX_NAME_LENGTH, unique=True)
     family = models.CharField()  # The name of its first version: an upload, or the demo.
@@ -136,7 +136,7 @@ class Task(models.Model):
 
 
 class Rubric(models.Model):
-    """It replaces the one in the task's own row, if there is one."""
+    """A stored rubric replaces the one in the task's own row, if there is one."""
 
     source = models.SlugField(max_length=80)  # A family of task sets, whose versions share their rubrics.
     task = AnyTextField()

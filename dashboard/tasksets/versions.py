@@ -20,7 +20,7 @@ from trainer.tasks.rankwise import FORMAT
 
 
 def newest(family: str) -> str:
-    """The name of its latest version."""
+    """The name of a family's latest version."""
     return TaskSet.objects.filter(family=family).values_list("name", flat=True).first() or family
 
 
@@ -104,7 +104,7 @@ def _store(parent_name: str, changed: records.Task, revision: Revision, person: 
 
 
 def _next_name(family: str) -> str:
-    """Such as sums-v2. A number is skipped where an upload has taken its name."""
+    """A name such as sums-v2. A number is skipped where an upload has taken its name."""
     last = newest(family)
     number = 1 if last == family else int(last.rpartition("-v")[2])
     endings = (f"-v{later}" for later in count(number + 1))

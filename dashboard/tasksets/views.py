@@ -47,7 +47,7 @@ def download(request: HttpRequest, name: str) -> StreamingHttpResponse:
 
 @require_POST
 def remove_test(request: HttpRequest, name: str) -> HttpResponse:
-    """The one that this version added."""
+    """Removes the test that this version added."""
     added = get_object_or_404(Revision, task_set__name=name, removes=False)
     newest = versions.remove_test(added, signed_in(request))
     messages.success(request, f"{newest} no longer has the test that {name} added.")
@@ -77,7 +77,7 @@ def _preview(request: HttpRequest, task_set: TaskSet) -> dict[str, object]:
 
 
 def _versions(task_set: TaskSet) -> dict[str, object]:
-    """The later ones of its family, newest first. A test can be removed if the last revision of it added it."""
+    """The family's later versions, newest first. A test can be removed if the last revision of it added it."""
     revisions = Revision.objects.filter(task_set__family=task_set.family).select_related("task_set__owner")
     found = list(revisions.defer("patch", "reply", "output").order_by("-pk"))
     last = {(one.task, one.key): one for one in reversed(found)}
@@ -141,7 +141,7 @@ def task_set_list(request: HttpRequest) -> HttpResponse:
 
 
 def map_columns(request: HttpRequest, upload_id: int) -> HttpResponse:
-    """For a table in no known format. Its first rows are shown as they were read."""
+    """Asks for the roles of the columns of a table in no known format, and shows its first rows as they were read."""
     upload = get_object_or_404(Upload, pk=upload_id, run=None, owner=signed_in(request))
     columns = {role: column for role in ROLES if (column := request.POST.get(role))}
     name, error, table = request.POST.get("name", request.GET.get("name", "")), "", None

@@ -40,7 +40,7 @@ def join(invitation: Invitation, form: JoinForm) -> User | None:
 @transaction.atomic
 def change(person: User, changes: PersonChange, admin: User) -> None:
     admins = User.objects.filter(role=Role.ADMIN, is_active=True)
-    list(admins.select_for_update(no_key=True).order_by("pk"))  # Or two admins could demote each other at once.
+    list(admins.select_for_update(no_key=True).order_by("pk"))  # Otherwise two admins could demote each other at once.
     person.refresh_from_db()
     if changes.role not in (None, person.role):
         person.role = str(changes.role)

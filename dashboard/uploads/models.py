@@ -6,7 +6,7 @@ from dashboard.runs.models import Run
 
 
 class Upload(models.Model):
-    """It waits for its run's import, or without a run, for a person to map its columns."""
+    """A file that waits for its run's import or, if it has no run, for a person to map its columns."""
 
     name = AnyTextField()
     owner = models.ForeignKey(User, models.CASCADE)

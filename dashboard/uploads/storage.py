@@ -29,7 +29,7 @@ def keep(file: "UploadedFile[bytes]", owner: User, run: Run | None = None, pass_
 
 @contextmanager
 def fetched(uploads: Iterable[Upload]) -> Iterator[list[Source]]:
-    """As temporary files, each under its own name."""
+    """Yields the uploads as temporary files, each under its own name."""
     with tempfile.TemporaryDirectory(prefix="rankwise-upload-") as folder:
         sources, names = list[Source](), Counter[str]()
         for upload in uploads:

@@ -18,6 +18,7 @@ from dashboard.asgi import application
 from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
+from tests.dashboard.flushing import quick_flush  # noqa: F401
 from tests.serving import LocalServer
 from trainer.config import RunConfig
 

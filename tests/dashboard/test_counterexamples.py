@@ -24,7 +24,7 @@ from trainer.config import RunConfig
 from trainer.credit import assign_credit
 from trainer.records.events import GroupFinished, Regraded
 from trainer.tasks.pins import version_of
-from workers.checks import run_check
+from workers.chores import run_check
 
 BUTTON = "Add as a hidden test"
 

@@ -12,6 +12,7 @@ from dashboard.accounts import socket_gate
 from dashboard.accounts.access import create_token
 from dashboard.accounts.models import Role, User
 from dashboard.accounts.rules import RULES, rule_for
+from dashboard.api.root import api
 from dashboard.team import people
 from dashboard.urls import CONSUMERS
 
@@ -71,7 +72,8 @@ def test_every_route_turns_strangers_away(db, token):
 
 
 @pytest.mark.parametrize("role", Role.values)
-def test_every_route_serves_a_role_exactly_what_it_may_do(db, role):
+def test_every_route_serves_a_role_exactly_what_it_may_do(db, role, monkeypatch):
+    monkeypatch.setattr(api, "get_openapi_schema", lambda **_: {})  # Making it would take half of the time.
     user = User.objects.create(username="someone", role=role)
     browser, script = Client(), Client(headers={"Authorization": f"Bearer {create_token(user)}"})
     browser.force_login(user)

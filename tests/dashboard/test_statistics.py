@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from dashboard.review.statistics import figures
+from dashboard.review.agreement import figures
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

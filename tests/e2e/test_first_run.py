@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from playwright.sync_api import Page, expect
 
 from tests.tiny import tiny_run
@@ -14,6 +15,7 @@ def reward_points(page: Page) -> int:
     return page.evaluate(REWARD_POINTS)
 
 
+@pytest.mark.slow
 def test_a_person_launches_a_run_watches_it_and_opens_a_ranked_group(page, up, tmp_path):
     config = tiny_run(tmp_path, **ENDLESS)
 

@@ -5,6 +5,7 @@ import pytest
 from dashboard.accounts.access import ensure_first_admin
 from dashboard.accounts.models import User
 from dashboard.tasksets import catalog
+from tests.dashboard.flushing import quick_flush  # noqa: F401
 from tests.tiny import tiny_run
 from tests.workers.harness import ENDLESS
 from trainer.config import RunConfig

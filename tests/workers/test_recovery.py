@@ -17,7 +17,7 @@ from rankwise import records
 from tests.workers.harness import TASK
 from trainer.config import RunConfig
 from trainer.records.events import Measured
-from workers import checks, importing, recovery
+from workers import chores, recovery
 from workers.machine import worker_name
 from workers.stack.layout import Layout
 from workers.worker import Worker
@@ -110,17 +110,17 @@ def test_a_check_that_nobody_holds_is_queued_again_but_not_for_ever(admin):
     task_set = a_task_set(admin)
     for status in ("queued", "queued", "failed"):
         catalog.claim_check(task_set.pk)
-        checks.requeue_abandoned_checks()
+        chores.requeue_abandoned_checks()
         assert TaskSet.objects.get().check_status == status
 
 
 def test_an_import_that_keeps_killing_its_worker_fails(admin, monkeypatch):
     run = runs.queue_import([SimpleUploadedFile("rollouts.jsonl", b"{}")], "", 1, "", admin)
-    monkeypatch.setattr(importing, "_import", lambda *_: sys.exit())
+    monkeypatch.setattr(chores, "_import", lambda *_: sys.exit())
     for _ in range(3):
         with pytest.raises(SystemExit):
-            importing.import_uploads(run.pk, threading.Event())
-    importing.import_uploads(run.pk, threading.Event())
+            chores.import_uploads(run.pk, threading.Event())
+    chores.import_uploads(run.pk, threading.Event())
     assert Run.objects.values_list("status", "cause").get() == ("failed", recovery.DIED_TOO_OFTEN)
 
 
@@ -138,5 +138,5 @@ def test_a_check_finishes_unless_its_worker_is_stopping(admin, stopping, status)
     event = threading.Event()
     if stopping:
         event.set()
-    checks.run_check(a_task_set(admin).pk, event)
+    chores.run_check(a_task_set(admin).pk, event)
     assert TaskSet.objects.get().check_status == status

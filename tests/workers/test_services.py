@@ -10,7 +10,7 @@ import pytest
 
 from dashboard.queue import broker_fault
 from workers.errors import ServiceError
-from workers.stack import postgres, unprivileged, valkey
+from workers.stack import postgres, valkey
 from workers.stack.layout import Layout, make_private_folder
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root needs another identity")
@@ -62,10 +62,10 @@ def test_a_link_in_place_of_a_socket_folder_is_refused(tmp_path):
 
 @as_root
 def test_without_user_namespaces_root_uses_an_unprivileged_account(monkeypatch):
-    monkeypatch.setattr(unprivileged, "NAMESPACE", ("false",))
+    monkeypatch.setattr(postgres, "NAMESPACE", ("false",))
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         layout = created(Path(folder))
-        identity = unprivileged.unprivileged_identity(layout, Path("/bin/sh"))
+        identity = postgres.unprivileged_identity(layout, Path("/bin/sh"))
         assert identity.uid != 0
         for private in (layout.root, layout.runs):
             assert subprocess.run([*identity.prefix, "test", "-r", private], check=False).returncode == 1
@@ -73,7 +73,7 @@ def test_without_user_namespaces_root_uses_an_unprivileged_account(monkeypatch):
 
 @as_root
 def test_root_is_told_when_no_account_can_reach_the_data_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(unprivileged, "NAMESPACE", ("false",))
+    monkeypatch.setattr(postgres, "NAMESPACE", ("false",))
     tmp_path.chmod(0o700)
     with pytest.raises(ServiceError, match=r"does not run as root.*Set RANKWISE_HOME"):
-        unprivileged.unprivileged_identity(created(tmp_path / "home"), Path("/bin/sh"))
+        postgres.unprivileged_identity(created(tmp_path / "home"), Path("/bin/sh"))

@@ -11,9 +11,9 @@ import pytest
 from tests.workers.harness import Up, alive, eventually, rankwise
 from workers.child import Child
 from workers.errors import ServiceError
+from workers.management.commands.up import Service
 from workers.stack.layout import Layout, current_layout
 from workers.stack.postgres import database_url
-from workers.stack.services import Service
 from workers.stack.web import Address
 
 

@@ -7,6 +7,8 @@ from dashboard.accounts.models import User
 from rankwise.errors import RankwiseError
 from trainer.imports import PASS_REWARD
 from trainer.imports.reward_columns import parse_columns
+from workers.stack.layout import current_layout
+from workers.stack.programs import provide_bubblewrap
 
 
 def add_reward_options(parser: CommandParser) -> None:
@@ -24,6 +26,9 @@ class RankwiseCommand(BaseCommand):
         *("--version", "--verbosity", "--settings", "--pythonpath"),
         *("--traceback", "--no-color", "--force-color"),
     }
+
+    def provide_sandbox(self) -> None:
+        provide_bubblewrap(current_layout().tools)
 
 
 class UserCommand(RankwiseCommand):

@@ -43,7 +43,7 @@ class Layout:
         return self.root / "logs" / f"{name}.log"
 
     def sockets(self, service: str) -> Path:
-        """In the data folder, unless its path is too long or too odd for a socket's address."""
+        """The folder of a service's socket: in the data folder, unless that path is too long or odd for an address."""
         folder = self.root / f"{service}-socket"
         if re.fullmatch(rf"[\w./-]{{1,{LONGEST_SOCKET_FOLDER}}}", str(folder), re.ASCII):
             return folder
@@ -92,7 +92,7 @@ def socket_folder(folder: Path, owner: int) -> Iterator[None]:
 
 
 def write_private_file(path: Path, text: str) -> None:
-    """Mode 600, and whole or not at all."""
+    """Writes a file that only its owner can read, whole or not at all."""
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
         draft.write(text)
         draft.flush()

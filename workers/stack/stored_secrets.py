@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def unreadable_secrets() -> list[str]:
-    """For each, a sentence that says where to enter it again."""
+    """For each secret that cannot be read, a sentence that says where to enter it again."""
     holders: list[Endpoint | Webhook] = [*Endpoint.objects.all(), *Webhook.objects.all()]
     return [holder.unreadable for holder in holders if holder.unreadable]
 

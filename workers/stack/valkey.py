@@ -1,4 +1,4 @@
-"""A private Valkey or Redis. It keeps nothing on disk: PostgreSQL knows every job, and the poll sends them again."""
+"""The broker: the one in REDIS_URL, or a private Valkey, which keeps nothing on disk as PostgreSQL knows every job."""
 
 import os
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from dashboard.queue import broker_fault
 from workers.child import Child
+from workers.errors import ServiceError
 from workers.stack.layout import Layout, socket_folder
 from workers.stack.programs import valkey_server
 
@@ -24,3 +25,19 @@ def running_valkey(layout: Layout) -> Iterator[Child]:
     with socket_folder(folder, os.geteuid()), Child("Valkey", command, layout.log("valkey"), cwd=folder) as server:
         server.wait_until(lambda: not broker_fault(redis_url(layout)))
         yield server
+
+
+@contextmanager
+def open_broker(layout: Layout) -> Iterator[Child | None]:
+    """Yields the server, if this call started one."""
+    if os.environ["REDIS_URL"] == redis_url(layout):
+        with running_valkey(layout) as server:
+            yield server
+    else:
+        require_broker()
+        yield None
+
+
+def require_broker() -> None:
+    if fault := broker_fault(os.environ["REDIS_URL"]):
+        raise ServiceError(f"The broker does not answer. Start `rankwise up`, or check REDIS_URL.\n{fault}")

@@ -2,6 +2,7 @@ from pathlib import Path
 from typing import Any
 
 from django.core.management.base import CommandParser
+from django.template.defaultfilters import pluralize
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
@@ -13,8 +14,6 @@ from trainer.tasks import dump_tasks, read_tasks
 from trainer.tasks.columns import ROLES, parse_columns
 from trainer.verification.checking import check_tasks
 from workers.management.base import RankwiseCommand
-from workers.stack.layout import current_layout
-from workers.stack.programs import provide_bubblewrap
 from workers.terminal import printable
 
 
@@ -33,14 +32,12 @@ class Command(RankwiseCommand):
         task_set = read_tasks(path, parse_columns(column or ()))
         if save:
             save.write_text(dump_tasks(task_set.tasks), "utf-8")
-        provide_bubblewrap(current_layout().tools)
+        self.provide_sandbox()
         sandbox = open_sandbox(SandboxConfig())
         errors = Console(stderr=True)
         with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
             bar = progress.add_task("Checking", total=None)
-            report = check_tasks(
-                task_set, sandbox, lambda done, total: progress.update(bar, completed=done, total=total)
-            )
+            report = check_tasks(task_set, sandbox, lambda done, of: progress.update(bar, completed=done, total=of))
         if json:
             self.stdout.write(report.model_dump_json())
         else:
@@ -49,7 +46,7 @@ class Command(RankwiseCommand):
 
 def print_report(report: CheckReport) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
-    console.print(f"{report.tasks} task{'s' * (report.tasks != 1)}, in the {report.format} format")
+    console.print(f"{report.tasks} task{pluralize(report.tasks)}, in the {report.format} format")
     console.print(f"The reference solution passes in {report.reference_passed}.")
     console.print(f"The starting code fails, as it should, in {report.start_failed}.")
     if report.not_runnable:

@@ -13,8 +13,6 @@ from trainer.records.events import LOG_NAME, Measured
 from trainer.reporting.event_log import read_events
 from trainer.reporting.metrics import evaluation_figures
 from workers.management.base import RankwiseCommand
-from workers.stack.layout import current_layout
-from workers.stack.programs import provide_bubblewrap
 from workers.terminal import printable, run_in_terminal
 
 
@@ -42,7 +40,7 @@ class Command(RankwiseCommand):
         )
         if out and out.exists() and any(out.iterdir()):
             raise InputError(f"{out} is not empty. Choose a new folder.")
-        provide_bubblewrap(current_layout().tools)
+        self.provide_sandbox()
         with tempfile.TemporaryDirectory(prefix="rankwise-evaluate-") as scratch:
             figures = evaluation_figures(_evaluate(config, checkpoint, out or Path(scratch)), config.evaluation.samples)
         if options["json"]:

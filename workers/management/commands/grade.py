@@ -22,8 +22,6 @@ from trainer.records.events import Ended, Regraded
 from trainer.run.jobs import CASES_NAME
 from workers.launch import TrainerProcess, leasing_now
 from workers.management.base import RankwiseCommand, add_reward_options
-from workers.stack.layout import current_layout
-from workers.stack.programs import provide_bubblewrap
 from workers.terminal import printable
 
 
@@ -49,7 +47,7 @@ class Command(RankwiseCommand):
         for problem in report.problems:
             errors.print(printable(problem), style="yellow")
         if any(case.task for case in cases):
-            provide_bubblewrap(current_layout().tools)
+            self.provide_sandbox()
         with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
             bar = progress.add_task("Grading", total=len(cases))
             groups, cause = grade_cases(cases, config, secrets, lambda: progress.advance(bar))

@@ -1,6 +1,9 @@
 import json
 import signal
+import time
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +11,18 @@ from django.core.management.base import CommandParser
 from rich.console import Console
 from rich.progress import Progress
 
+from dashboard import ingest
 from dashboard.imports import runs
 from dashboard.imports.storing import Import
 from dashboard.ingest import ClosedRunError
+from dashboard.ingest.batches import mirror
 from dashboard.runs import lifecycle
-from dashboard.runs.models import Run
+from dashboard.runs.models import Run, Status
 from rankwise.errors import InputError
-from trainer.imports import Spool, Summary, sources_of, summarise
-from trainer.imports.paths import distinct
-from workers.following import follow_files, log_to_mirror, mirror_log
+from trainer.imports import ImportReport, Spool, Summary, sources_of, summarise
+from trainer.imports.paths import distinct, own_log
+from trainer.records.events import Logged
+from trainer.reporting.event_log import read_events
 from workers.management.base import UserCommand, add_reward_options
 from workers.stack.database import open_database, require_database
 from workers.stack.instance import running_instance
@@ -24,6 +30,8 @@ from workers.stack.layout import current_layout
 from workers.terminal import printable
 
 SHOWN_PROBLEMS = 20
+POLL_SECONDS = 1
+BATCH_EVENTS = 100
 
 
 class Command(UserCommand):
@@ -124,3 +132,49 @@ class Command(UserCommand):
 
     def _say(self, text: str) -> None:
         self.console.print(printable(text))
+
+
+def follow_files(run: Run, paths: Sequence[Path], spool: Spool, corrects: bool, say: Callable[[str], None]) -> Path:
+    """Imports files as they are written, until it is interrupted or finds one of our own logs, which it returns.
+
+    A file's faults are told only once it has stopped changing, since it may be half written.
+    """
+    seen: dict[str, tuple[int, int]] = {}
+    doubts: dict[str, list[str]] = {}
+    told: set[str] = set()
+    with closing(spool):
+        while True:
+            work, settled, sources = Import(run, corrects=corrects), list[str](), sources_of(paths, ImportReport())
+            if (log := log_to_mirror(paths)) and (run.log_offset or not run.cursor):
+                return log
+            for source in (source for source in sources if source.size):
+                if seen.get(source.name) == (source.size, source.changed):
+                    settled += doubts.pop(source.name, ())
+                else:
+                    seen[source.name] = (source.size, source.changed)
+                    doubts[source.name] = spool.read([source]).problems
+            work.store(spool)
+            problems = [problem for problem in settled + work.summary.report.problems if problem not in told]
+            told.update(problems)
+            ingest.feed(run.pk, [Logged(level="warning", message=problem) for problem in problems])
+            for problem in problems:
+                say(problem)
+            if changes := work.changes():
+                say(changes)
+            time.sleep(POLL_SECONDS)
+
+
+def log_to_mirror(paths: Sequence[Path]) -> Path | None:
+    return own_log(paths[0]) if len(paths) == 1 else None
+
+
+def mirror_log(run: Run, log: Path, follows: bool) -> None:
+    """Copies our own event log into a fed run. It follows through pauses and failures, as a job may be requeued."""
+    while True:
+        run.refresh_from_db()
+        batch = list(islice(read_events(log, run.log_offset), BATCH_EVENTS))
+        mirror(run.pk, [event for event, _ in batch], batch[-1][1] if batch else run.log_offset)
+        if not batch:
+            if not follows or run.status == Status.FINISHED:
+                return
+            time.sleep(POLL_SECONDS)

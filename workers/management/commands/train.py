@@ -9,8 +9,6 @@ from django.core.management.base import CommandParser
 from rankwise.errors import TrainingError
 from trainer.files.configs import find_config, presets
 from workers.management.base import RankwiseCommand
-from workers.stack.layout import current_layout
-from workers.stack.programs import provide_bubblewrap
 from workers.terminal import run_in_terminal
 
 
@@ -23,7 +21,7 @@ class Command(RankwiseCommand):
 
     def handle(self, *, config: str, out: Path, **_: Any) -> None:
         path = find_config(config)
-        provide_bubblewrap(current_layout().tools)
+        self.provide_sandbox()
         ended = run_in_terminal(path, out)
         if ended.status == "failed":
             raise TrainingError(f"{ended.traceback}\nThe run failed. {ended.cause}".lstrip())

@@ -2,9 +2,10 @@ import signal
 import sys
 import threading
 import time
-from contextlib import ExitStack, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from django.conf import settings
 from django.core.management.base import CommandParser
@@ -13,16 +14,48 @@ from dashboard.accounts.access import ensure_first_admin, sign_in_path
 from dashboard.launching.launch import queue_demo
 from workers import recovery
 from workers.child import Child
+from workers.errors import ServiceError
 from workers.management.base import RankwiseCommand
-from workers.stack.broker import open_broker
 from workers.stack.database import disconnect, open_database
 from workers.stack.instance import only_instance
 from workers.stack.layout import Layout, current_layout
 from workers.stack.programs import provide_bubblewrap
-from workers.stack.services import Service
 from workers.stack.stored_secrets import share_key_for_ever
+from workers.stack.valkey import open_broker
 from workers.stack.web import Address, start_web_server
 from workers.supervisor import SHUTDOWN_SECONDS
+
+MAX_RESTARTS, WITHIN_SECONDS = 5, 600
+
+
+class Service:
+    """Keeps one child of `up` running. `start` yields None for a service that runs elsewhere."""
+
+    def __init__(self, start: Callable[[], AbstractContextManager[Child | None]]) -> None:
+        self._start = start
+        self._held = ExitStack()
+        self._restarts: list[float] = []
+
+    def __enter__(self) -> Self:
+        self.child = self._held.enter_context(self._start())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    def revive(self, say: Callable[[str], None]) -> None:
+        """Starts it again if it has died. Raises for one that keeps dying."""
+        if (dead := self.child) is None or dead.status is None:
+            return
+        self._restarts = [at for at in self._restarts if at > time.monotonic() - WITHIN_SECONDS] + [time.monotonic()]
+        if len(self._restarts) > MAX_RESTARTS:
+            raise dead.failure(f"stopped {len(self._restarts)} times in {WITHIN_SECONDS // 60} minutes")
+        say(f"{dead.name} stopped with status {dead.status}, and is started again. Its log is {dead.log}.")
+        self._held.close()
+        try:
+            self.__enter__()
+        except ServiceError as error:
+            say(str(error))
 
 
 class Command(RankwiseCommand):

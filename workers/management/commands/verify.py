@@ -16,8 +16,6 @@ from trainer.run.jobs.predictions import Result, judge_all, read_predictions
 from trainer.tasks import read_tasks
 from trainer.verification.checking import Checker
 from workers.management.base import RankwiseCommand
-from workers.stack.layout import current_layout
-from workers.stack.programs import provide_bubblewrap
 from workers.terminal import printable
 
 
@@ -35,7 +33,7 @@ class Command(RankwiseCommand):
     def handle(self, *, tasks: str, predictions: Path, config: Path | None, json: bool, **_: Any) -> None:
         settings = load_config(config) if config else RunConfig()
         task_set, rows = read_tasks(tasks), read_predictions(predictions)
-        provide_bubblewrap(current_layout().tools)
+        self.provide_sandbox()
         judged = judge_all(task_set, rows, Checker(open_sandbox(settings.sandbox), settings.seed))
         errors = Console(stderr=True)
         results = list(

@@ -10,11 +10,11 @@ from celery.exceptions import SecurityWarning
 from dashboard.queue import broker_url
 from workers.machine import worker_name
 from workers.management.base import RankwiseCommand
-from workers.stack.broker import require_broker
 from workers.stack.database import require_database, require_same_schema
 from workers.stack.layout import current_layout
 from workers.stack.programs import provide_bubblewrap
 from workers.stack.stored_secrets import obtain_key
+from workers.stack.valkey import require_broker
 from workers.worker import Worker
 
 # Beside one for each GPU: to train on the CPU, to survey, to check, to import, and to drop what cannot start.

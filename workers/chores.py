@@ -1,19 +1,33 @@
-"""Checks an uploaded task set."""
+"""A worker's two short jobs: checking an uploaded task set, and importing a run's uploaded files."""
 
 import logging
 import threading
 import time
+from contextlib import closing, suppress
+
+from django.db import transaction
+from django.db.models import F
 
 from dashboard.database import OUTAGES
+from dashboard.imports import runs
+from dashboard.imports.storing import Import
+from dashboard.ingest import ClosedRunError, feed
+from dashboard.ingest.batches import lock_fed
+from dashboard.runs.models import Run
 from dashboard.tasksets import catalog
 from dashboard.tasksets.models import CheckStatus, Revision, TaskSet
+from dashboard.uploads import storage
 from rankwise import records
-from rankwise.errors import RankwiseError
+from rankwise.errors import InputError, RankwiseError
 from trainer.config import SandboxConfig
 from trainer.environments.sandbox import Sandbox, open_sandbox
+from trainer.imports import PASS_REWARD, Spool
+from trainer.imports.paths import unpacked
+from trainer.imports.reports import NothingReadError
+from trainer.records.events import Progressed
 from trainer.run.jobs.predictions import Prediction, judge_all
 from trainer.verification.checking import Checker, check_tasks
-from workers.recovery import CHECKS, DIED_TOO_OFTEN, MAX_FRUITLESS_ATTEMPTS, job_lock
+from workers.recovery import CHECKS, DIED_TOO_OFTEN, IMPORTS, MAX_FRUITLESS_ATTEMPTS, job_lock
 
 PROGRESS_SECONDS = 0.5
 
@@ -44,7 +58,7 @@ def run_check(task_set_id: int, stopping: threading.Event) -> None:
 
 
 def requeue_abandoned_checks() -> None:
-    """The set itself may be what kills its worker, so not for ever."""
+    """Queues a dead worker's check again, but only a few times, since the set itself may be what kills it."""
     running = TaskSet.objects.filter(check_status=CheckStatus.RUNNING)
     for task_set_id, deaths in running.values_list("pk", "check_deaths"):
         with job_lock(CHECKS, task_set_id) as held:
@@ -78,3 +92,55 @@ def _try_again(revision: Revision, task_set: records.TaskSet, sandbox: Sandbox) 
     prediction = Prediction(task=revision.task, patch=revision.patch, reply=revision.reply or None)
     [result] = judge_all(task_set, [prediction], Checker(sandbox))
     catalog.report_trial(revision.pk, result.outcome, result.output, result.left_out)
+
+
+def import_uploads(run_id: int, stopping: threading.Event) -> None:
+    """An import adds nothing twice, so one that was interrupted simply starts over."""
+    with job_lock(IMPORTS, run_id) as held:
+        if not held or run_id not in runs.waiting_imports():
+            return
+        run = Run.objects.get(pk=run_id)
+        try:
+            run.uploads.update(tries=F("tries") + 1)
+            if run.uploads.filter(tries__gt=MAX_FRUITLESS_ATTEMPTS).exists():
+                raise InputError(DIED_TOO_OFTEN)
+            with suppress(ClosedRunError):  # A resume takes it up again.
+                while not _import(run, stopping):
+                    run.refresh_from_db()
+        except RankwiseError as error:
+            runs.fail(run, str(error), keeps_uploads=not isinstance(error, NothingReadError))
+        except OUTAGES:
+            raise  # The poll sends it again.
+        except Exception as error:
+            logger.exception("The import of run %s failed.", run_id)
+            runs.fail(run, f"The worker failed unexpectedly: {error!r}")
+        run.uploads.update(tries=0)
+
+
+def _import(run: Run, stopping: threading.Event) -> bool:
+    """False if a person has named other reward columns in the meantime, so that it must start over."""
+
+    def on_progress(*_: int) -> None:
+        if stopping.is_set():
+            raise ClosedRunError
+
+    feed(run.pk, [Progressed(phase="importing", step=run.step)])
+    uploads, work = list(run.uploads.all()), Import(run, corrects=True)
+    report, pass_reward = work.summary.report, uploads[0].pass_reward
+    with (
+        storage.fetched(uploads) as files,
+        closing(Spool(PASS_REWARD if pass_reward is None else pass_reward)) as spool,
+    ):
+        for file in files:
+            try:
+                spool.read(unpacked(file), report)
+            except InputError as error:
+                report.note(error)
+        report.check_not_empty()
+        work.store(spool, on_progress)
+    with transaction.atomic():
+        if lock_fed(run.pk).reward_columns != run.reward_columns:
+            return False
+        work.report()
+        runs.finish(run, work.summary)
+    return True
