@@ -10,14 +10,13 @@ import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
-
-from filelock import FileLock
 
 from rankwise.errors import NotRunnableError
 from rankwise.layouts import is_test_file
 from rankwise.records import LEFTOVER, Files, Repo
+from trainer.environments import made_once
 from trainer.environments.layouts import deciding_tests
 from trainer.files.disk import data_folder, unlock
 from trainer.tasks.paths import is_safe_path
@@ -25,15 +24,12 @@ from trainer.tasks.paths import is_safe_path
 MAX_TEXT_BYTES = 2**20  # A larger file is there, but changes to it are no part of a patch.
 
 _PARTS = ("start", "tests", "solution")
+_IDENTITY = {"NAME": "Rankwise", "EMAIL": "rankwise@localhost", "DATE": "2000-01-01T00:00:00Z"}
 _GIT_VARIABLES = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_LITERAL_PATHSPECS": "1",
-    **{
-        f"GIT_{role}_{key}": value
-        for role in ("AUTHOR", "COMMITTER")
-        for key, value in [("NAME", "Rankwise"), ("EMAIL", "rankwise@localhost"), ("DATE", "2000-01-01T00:00:00Z")]
-    },
+    **{f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in _IDENTITY.items()},
 }
 
 
@@ -73,30 +69,20 @@ def check_out(repo: Repo, origin: str, fill: Callable[[Path], None]) -> Checkout
     """`fill` puts the repository into an empty folder, and `origin` names exactly what it would put there."""
     recipe = (origin, repo.setup_patch, repo.test_patch, repo.patch, repo.test_command, repo.fail_to_pass)
     key = hashlib.sha256(ascii(recipe).encode()).hexdigest()[:24]
-    folder = data_folder() / "checkouts" / key
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            shutil.rmtree(partial := folder.with_suffix(".partial"), ignore_errors=True)
-            for part in _PARTS:
-                (partial / part).mkdir(parents=True)
-            fill(partial / "start")
-            _build(repo, partial)
-            partial.rename(folder)
+    folder = made_once(data_folder() / "checkouts" / key, partial(_build, repo, fill))
     return _read(folder, has_solution=bool(repo.patch or repo.setup_patch))
 
 
-def _build(repo: Repo, folder: Path) -> None:
-    start = folder / "start"
+def _build(repo: Repo, fill: Callable[[Path], None], folder: Path) -> None:
+    for part in _PARTS:
+        (folder / part).mkdir()
+    fill(start := folder / "start")
     unlock(start)
     for path in sorted(start.rglob("*"), reverse=True):
+        name = str(path.relative_to(start))
         if path.name in (".git", ".hg", ".svn", "__pycache__") and path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
-        elif path.name == ".git" or (
-            path.is_file()
-            and LEFTOVER.search(str(path.relative_to(start)))
-            and "test" not in str(path.relative_to(start))
-        ):
+        elif path.name == ".git" or (path.is_file() and LEFTOVER.search(name) and "test" not in name):
             path.unlink()
     git(start, "init", "--quiet", "--template=", "--initial-branch=main")
     if repo.setup_patch and not _applies(start, repo.setup_patch, "--reverse"):  # An image may have the bug already.
@@ -104,9 +90,8 @@ def _build(repo: Repo, folder: Path) -> None:
     git(start, "add", "--all", "--force")
     git(start, "commit", "--quiet", "--allow-empty", "--message=Start")
     _keep_changes(start, folder / "tests", repo.test_patch, "The test patch")
-    _keep_changes(
-        start, folder / "solution", repo.patch or repo.setup_patch, "The solution", *["--reverse"] * (not repo.patch)
-    )
+    options = [] if repo.patch else ["--reverse"]
+    _keep_changes(start, folder / "solution", repo.patch or repo.setup_patch, "The solution", *options)
     _withhold_tests(repo, folder)
     git(start, "reflog", "expire", "--expire=now", "--all")
     git(start, "gc", "--quiet", "--prune=now")
@@ -186,13 +171,9 @@ def _contents(root: Path) -> tuple[Files, frozenset[str]]:
         folders[:] = [name for name in folders if name != ".git"]
         for file in map(Path(folder).joinpath, names):
             path = str(file.relative_to(root))
-            with suppress(UnicodeDecodeError):
-                if (
-                    is_safe_path(path)
-                    and not file.is_symlink()
-                    and file.is_file()
-                    and file.stat().st_size <= MAX_TEXT_BYTES
-                ):
+            is_regular = is_safe_path(path) and not file.is_symlink() and file.is_file()
+            if is_regular and file.stat().st_size <= MAX_TEXT_BYTES:
+                with suppress(UnicodeDecodeError):
                     files[path] = file.read_bytes().decode()
             if path not in files:
                 others.add(path)

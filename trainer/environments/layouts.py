@@ -73,7 +73,7 @@ def _modules_in(dotted: str) -> Iterator[str]:
 
 
 def _files_with(test: str, start: Files, tests: Collection[str], patched: Files) -> list[str]:
-    """By the path or the module in its name, or else by searching the tests for it."""
+    """The files that hold a test: by the path or the module in its name, or else by searching for it."""
     if (path := re.split(r"::| > ", test)[0]).count(".") and (path in start or path in patched):
         return [path] if path in start else []
     dotted = re.sub(r"^\w+ \((.*)\)$", r"\1", test)
@@ -88,7 +88,7 @@ def _files_with(test: str, start: Files, tests: Collection[str], patched: Files)
 
 
 def _mentions(source: str, test: str) -> bool:
-    """As a function, or as the title that JavaScript's runners put after those of its suites."""
+    """Whether the source defines the test, as a function or under the title that ends a JavaScript test's name."""
     name = function_of(test).partition("/")[0]
     if name.isidentifier() and name in source and re.search(rf"\b(def|func|fn|void|fun) {name}\b", source):
         return True

@@ -9,11 +9,11 @@ from importlib.resources import files as package_files
 from rankwise.records import Files
 from trainer.environments.task_environment import TaskEnvironment
 from trainer.tasks.python import is_test, top_level
+from trainer.verification import TestRun
 from trainer.verification.criteria import PassCriteria
 from trainer.verification.inside.runner import REPORT
 from trainer.verification.reports import MAX_REPORT_BYTES, Report, read_junit
 from trainer.verification.repositories import RepositoryTests
-from trainer.verification.results import TestRun
 
 _RUNNER = package_files("trainer.verification.inside").joinpath("functions.py").read_text()
 _SHELL = 'exec "$(command -v python || command -v python3)" -c "$1"'
@@ -23,10 +23,10 @@ _IMPORTED = re.compile(r"(?m)^\s*(?:from|import) (\w+)")
 class AddedTests:
     criteria = PassCriteria(needs_results=True)
 
-    def __init__(self, site: TaskEnvironment, repository: RepositoryTests, seconds: float) -> None:
-        self.sources = site.task.hidden_tests
+    def __init__(self, environment: TaskEnvironment, repository: RepositoryTests, seconds: float) -> None:
+        self.sources = environment.task.hidden_tests
         self._repository, self._seconds = repository, seconds
-        self._right = site.solved or site.task.repository
+        self._solved = environment.solved or environment.task.repository
 
     def run(self, files: Files, altered: Files, fetch: str = "") -> Report:
         sources = self.sources | altered
@@ -51,12 +51,12 @@ class AddedTests:
     def _import_folders(self) -> list[str]:
         """Where the imported modules lie. The test command may put a folder such as lib on the path, or go there."""
         names = {name for text in self.sources.values() for name in _IMPORTED.findall(text)}
-        modules = (path.removesuffix(".py").removesuffix("/__init__") for path in self._right if path.endswith(".py"))
+        modules = (path.removesuffix(".py").removesuffix("/__init__") for path in self._solved if path.endswith(".py"))
         folders = {folder for folder, name in map(posixpath.split, modules) if name in names}
-        return sorted(folder for folder in folders if posixpath.join(folder, "__init__.py") not in self._right)
+        return sorted(folder for folder in folders if posixpath.join(folder, "__init__.py") not in self._solved)
 
 
-def both(own: TestRun, added: TestRun) -> TestRun:
+def combined(own: TestRun, added: TestRun) -> TestRun:
     """The result of a repository's own tests and the added ones together. The first to fail says why."""
     if not own.passed:
         return own

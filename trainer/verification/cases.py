@@ -9,8 +9,9 @@ from rankwise.errors import WorkspaceError
 from rankwise.records import Files, IoCase
 from trainer.environments.task_environment import TaskEnvironment
 from trainer.tasks.kinds import USUAL_IMPORTS
-from trainer.verification.outputs import Judge
-from trainer.verification.results import ENDINGS, TestRun
+from trainer.verification import TestRun
+from trainer.verification.criteria import LIMIT_MESSAGES
+from trainer.verification.outputs import OutputJudge
 
 STACK_KIB = 512 * 1024
 
@@ -23,27 +24,32 @@ ulimit -S -s {STACK_KIB} 2>/dev/null || ulimit -S -s "$(ulimit -H -s)"
 _DIGIT_KEY = re.compile(r'\{\s*"-?\d+"\s*:')
 
 
-def run_cases(site: TaskEnvironment, cases: Sequence[IoCase], files: Files) -> TestRun:
-    """It stops at the first failure. Each case has sandbox.test_seconds."""
-    if not site.task.function or not any(_DIGIT_KEY.search(case.input) for case in cases):
-        return _run(site, cases, files, "text")
+def run_cases(environment: TaskEnvironment, cases: Sequence[IoCase], files: Files) -> TestRun:
+    """Stops at the first case that fails. Each case may take `sandbox.test_seconds`."""
+    if not environment.task.function or not any(_DIGIT_KEY.search(case.input) for case in cases):
+        return _run(environment, cases, files, "text")
     # JSON writes the keys 5 and "5" alike. Either reading serves, unless the reference needs the other.
-    as_numbers, as_text = _run(site, cases, files, "numbers"), _run(site, cases, files, "text")
+    as_numbers, as_text = _run(environment, cases, files, "numbers"), _run(environment, cases, files, "text")
     if as_numbers.passed == as_text.passed:
         return as_numbers
     passing, failing = (as_numbers, as_text) if as_numbers.passed else (as_text, as_numbers)
-    if site.solved is None or _run(site, cases, site.solved, "numbers" if as_numbers.passed else "text").passed:
+    if (
+        environment.solved is None
+        or _run(environment, cases, environment.solved, "numbers" if as_numbers.passed else "text").passed
+    ):
         return passing
     return failing
 
 
-def _run(site: TaskEnvironment, cases: Sequence[IoCase], files: Files, keys: Literal["numbers", "text"]) -> TestRun:
-    task, config, judge = site.task, site.sandbox.config, Judge.of(site.task)
+def _run(
+    environment: TaskEnvironment, cases: Sequence[IoCase], files: Files, keys: Literal["numbers", "text"]
+) -> TestRun:
+    task, config, judge = environment.task, environment.sandbox.config, OutputJudge.of(environment.task)
     accepts = judge.accepts_result if task.function else judge.accepts_output
     python = ["python", "-X", "utf8", "-X", "int_max_str_digits=0", "-c", _LAUNCHER]
     argv = ["sh", "-c", _SHELL, "sh", *python, task.target or "", USUAL_IMPORTS + task.prelude, task.function, keys]
     try:
-        with site.workspace(files) as workspace:
+        with environment.workspace(files) as workspace:
             for number, case in enumerate(cases, 1):
                 result = workspace.execute(
                     argv,
@@ -53,7 +59,7 @@ def _run(site: TaskEnvironment, cases: Sequence[IoCase], files: Files, keys: Lit
                 )
                 if result.limit or result.exit_code:
                     last_line = result.output.rstrip().rpartition("\n")[2] or f"exit code {result.exit_code}"
-                    fault = ENDINGS[result.limit] if result.limit else last_line[:_SHOWN_CHARS]
+                    fault = LIMIT_MESSAGES[result.limit] if result.limit else last_line[:_SHOWN_CHARS]
                 elif not accepts(case, result.output):
                     fault = f"{_shown(case.input)} gave {_shown(result.output)}, expected {_shown(case.output)}"
                 else:
@@ -71,4 +77,4 @@ def _as_lines(text: str) -> str:
 
 def _shown(text: str) -> str:
     text = text.rstrip()
-    return repr(text[:_SHOWN_CHARS]) + "..." * (len(text) > _SHOWN_CHARS)
+    return f"{text[:_SHOWN_CHARS]!r}..." if len(text) > _SHOWN_CHARS else repr(text)

@@ -1,4 +1,4 @@
-"""Proves that a task can teach: its reference passes, its starting code fails, and a control exposes cheats."""
+"""Checks that a task is sound: its reference passes, its starting code fails, and a control exposes cheats."""
 
 import threading
 from collections import defaultdict
@@ -15,25 +15,25 @@ from trainer.cpus import available_cpus
 from trainer.environments.packages import forget_failures
 from trainer.environments.sandbox import Sandbox
 from trainer.environments.task_environment import TaskEnvironment, open_environment, why_not_runnable
-from trainer.verification.added_tests import both
+from trainer.verification import TestRun
+from trainer.verification.added_tests import combined
 from trainer.verification.answers import reference_reply, why_ambiguous
-from trainer.verification.control import Alterations, assumed_control, proven_control, reads
-from trainer.verification.results import TestRun
+from trainer.verification.control import Alterations, assumed_control, proven_control, read_detector
 from trainer.verification.verifier import (
     Calibration,
     Suite,
     added_suite_of,
     has_visible_tests,
     run_tests,
+    run_visible_tests,
     suite_of,
-    try_out,
 )
 
 
 @dataclass(frozen=True)
 class TaskCheck:
     faults: tuple[str, ...] = ()  # Why runs leave the task out.
-    warnings: tuple[str, ...] = ()  # What a run trains with all the same.
+    warnings: tuple[str, ...] = ()  # Weaknesses that do not keep the task out of a run.
     calibration: Calibration | None = None
     reference_passed: bool = False
     start_failed: bool = False
@@ -51,7 +51,7 @@ class Checker:
         self._locks: dict[int, threading.Lock] = defaultdict(threading.Lock)
 
     def check(self, task: Task) -> TaskCheck:
-        """Raises what is no fault of the task's: SandboxError, and the TrainingError of a plug-in."""
+        """Raises only for faults that are not the task's: SandboxError, and a plug-in's TrainingError."""
         with self._locks[id(task)]:
             if id(task) not in self._checks:
                 self._checks[id(task)] = task, self._check(task)
@@ -66,14 +66,14 @@ class Checker:
         """
         pool = ThreadPoolExecutor(available_cpus())
         try:
-            numbers = {pool.submit(self._check_or_tell, task): number for number, task in enumerate(tasks)}
+            numbers = {pool.submit(self._check_or_report, task): number for number, task in enumerate(tasks)}
             with suppress(TimeoutError):
                 for future in as_completed(numbers, seconds):
                     yield numbers[future], future.result()
         finally:
             pool.shutdown(wait=seconds is None, cancel_futures=True)
 
-    def _check_or_tell(self, task: Task) -> TaskCheck:
+    def _check_or_report(self, task: Task) -> TaskCheck:
         try:
             return self.check(task)
         except RankwiseError as error:
@@ -118,26 +118,32 @@ def check_tasks(task_set: TaskSet, sandbox: Sandbox, progress: Callable[[int, in
     )
 
 
-def check_environment(site: TaskEnvironment, seed: int = 0) -> TaskCheck:
-    task, solved, calibration = site.task, site.solved, None
+def check_environment(environment: TaskEnvironment, seed: int = 0) -> TaskCheck:
+    task, solved, calibration = environment.task, environment.solved, None
     if task.answer is not None:
         if ambiguity := why_ambiguous(task.answer):
             return TaskCheck(faults=(ambiguity,))
         solved = {ANSWER_FILE: reference_reply(task.answer)}
-    if suite := suite_of(site):
-        start, reference, calibration = _calibrate(site, suite, derive_seed(seed, "control", task.id))
-        if added := added_suite_of(site):
-            added_start, added_reference, taught = _calibrate(site, added, derive_seed(seed, "added", task.id))
-            start, calibration = both(start, added_start), replace(calibration, added=taught)
-            reference = reference and added_reference and both(reference, added_reference)
+    if suite := suite_of(environment):
+        start, reference, calibration = _calibrate(environment, suite, derive_seed(seed, "control", task.id))
+        if added := added_suite_of(environment):
+            added_start, added_reference, added_calibration = _calibrate(
+                environment, added, derive_seed(seed, "added", task.id)
+            )
+            start, calibration = combined(start, added_start), replace(calibration, added=added_calibration)
+            reference = reference and added_reference and combined(reference, added_reference)
     else:
-        start = run_tests(site, task.repository, None)
-        reference = None if solved is None else run_tests(site, solved, None)
+        start = run_tests(environment, task.repository, None)
+        reference = None if solved is None else run_tests(environment, solved, None)
 
     faults, warnings = [], []
     if reference and not reference.passed:
         faults.append(f"The reference solution fails the hidden tests: {_cause(reference)}")
-    elif solved is not None and has_visible_tests(site) and not (visible := try_out(site, solved)).passed:
+    elif (
+        solved is not None
+        and has_visible_tests(environment)
+        and not (visible := run_visible_tests(environment, solved)).passed
+    ):
         warnings.append(f"The reference solution fails the visible tests: {_cause(visible)}")
     if not reference and not start.has_begun:
         faults.append(f"No test runs on the starting code, and no reference shows that any can: {_cause(start)}")
@@ -153,9 +159,9 @@ def check_environment(site: TaskEnvironment, seed: int = 0) -> TaskCheck:
     return TaskCheck(tuple(faults), tuple(warnings), calibration, reference_passed, start_failed)
 
 
-def _calibrate(site: TaskEnvironment, suite: Suite, seed: int) -> tuple[TestRun, TestRun | None, Calibration]:
+def _calibrate(environment: TaskEnvironment, suite: Suite, seed: int) -> tuple[TestRun, TestRun | None, Calibration]:
     """How the starting code and the reference fare. A reference that fails teaches nothing about other patches."""
-    task, solved = site.task, site.solved
+    task, solved = environment.task, environment.solved
     run_start = partial(suite.run, task.repository)
     start, reference = run_start({}), None if solved is None else suite.run(solved, {})
     criteria = suite.criteria.calibrated(start, reference, task.reference or ())
@@ -165,17 +171,15 @@ def _calibrate(site: TaskEnvironment, suite: Suite, seed: int) -> tuple[TestRun,
         criteria = suite.criteria.calibrated(start, None, ())
 
     green = {one.name for one in start.results if one.status == "passed"}
-    red = [
-        one.name for one in (reference or start).results if one.name not in green and one.name not in criteria.excused
-    ]
-    known = "\n".join(
-        [task.statement, *(task.repository.get(path, "") for path in (*suite.sources, *task.visible_tests))]
-    )
+    ran = [one.name for one in (reference or start).results]
+    red = [name for name in ran if name not in green and name not in criteria.excused]
+    seen_files = [task.repository.get(path, "") for path in (*suite.sources, *task.visible_tests)]
+    known = "\n".join([task.statement, *seen_files])
     alterations = Alterations(suite.sources, criteria.fail_to_pass or red, known, is_proof, seed)
     if solved is not None and is_proof:
         control = proven_control(alterations, partial(suite.run, solved), criteria)
     else:
-        control = assumed_control(alterations, reads(run_start, start) if task.repo else lambda _: True)
+        control = assumed_control(alterations, read_detector(run_start, start) if task.repo else lambda _: True)
     if solved is not None and reference and reference_run:
         reference_run = replace(reference_run, output=suite.output(solved, reference, reference_run.output))
     return criteria.judge(start), reference_run, Calibration(criteria, control)

@@ -5,10 +5,17 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from trainer.environments.sandbox import Limit
+from trainer.verification import TestRun
 from trainer.verification.reports import Report, Status, TestResult
-from trainer.verification.results import ENDINGS, TestRun
 
 MAX_FAILURE_LINES = 10
+LIMIT_MESSAGES: dict[Limit, str] = {
+    "time": "timed out",
+    "memory": "ran out of memory",
+    "processes": "started too many processes",
+    "output": "printed too much",
+}
 
 _CANNOT_EXECUTE = (126, 127)  # The shell's statuses.
 _SHOWN_LINES, _SHOWN_CHARS = 6, 600
@@ -30,7 +37,7 @@ class PassCriteria:
         return (*self.fail_to_pass, *self.pass_to_pass)
 
     def calibrated(self, start: Report, reference: Report | None, solved_paths: Collection[str]) -> Self:
-        """Tests that the reference itself brings or rewrites, such as its doctests, are asked of no other patch."""
+        """No other patch has to pass the tests that the reference itself adds or rewrites, such as its doctests."""
         model = reference or start
         excused: dict[str, Status | None] = {one.name: one.status for one in model.results if one.status == "skipped"}
         for test in self.pass_to_pass if reference and reference.results else ():
@@ -60,7 +67,7 @@ class PassCriteria:
             faults = list(self._unlisted_faults(report))
             passes = sum(one.status == "passed" for one in report.results)
         if command.limit:
-            faults = [f"tests: {ENDINGS[command.limit]}"]
+            faults = [f"tests: {LIMIT_MESSAGES[command.limit]}"]
         elif not report.results and (self.needs_results or command.exit_code):
             faults = [_runner_fault(report, "no test was reported")]
         elif not faults and not self.listed and (command.exit_code or (self.needs_results and not passes)):
@@ -84,9 +91,8 @@ class PassCriteria:
                 missing.append(f"{test}: did not run")
         if missing:  # An error that kept tests from running is reported under another name, such as their file's.
             known = {one.name for test in self.listed for one in report.named(test)}
-            faults += [_described(one) for one in report.results if one.status == "failed" and one.name not in known][
-                :1
-            ]
+            unlisted = [one for one in report.results if one.status == "failed" and one.name not in known]
+            faults += map(_described, unlisted[:1])
         yield from (*faults, *missing)
 
     def _unlisted_faults(self, report: Report) -> Iterator[str]:
@@ -111,9 +117,9 @@ def _described(result: TestResult) -> str:
 
 def _runner_fault(report: Report, what: str) -> str:
     """With the end of what the runner printed, on one line."""
-    lines = [
-        line.strip() for line in report.command.output[-20 * _SHOWN_CHARS :].splitlines() if re.search(r"\w", line)
-    ]
+    ending = report.command.output[-20 * _SHOWN_CHARS :]
+    lines = [line.strip() for line in ending.splitlines() if re.search(r"\w", line)]
     said = " | ".join(lines[-_SHOWN_LINES:])[-_SHOWN_CHARS:]
-    status = report.command.exit_code
-    return f"tests: {f'the command ended with status {status}' if status else what}{f': {said}' if said else ''}"
+    if report.command.exit_code:
+        what = f"the command ended with status {report.command.exit_code}"
+    return f"tests: {what}: {said}" if said else f"tests: {what}"

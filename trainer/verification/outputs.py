@@ -33,7 +33,7 @@ _EXACT_CASE = re.compile(r"\b(output|answer|judge|checker) is case[- ]sensitive"
 
 
 @dataclass(frozen=True)
-class Judge:
+class OutputJudge:
     tolerance: Decimal | None = None  # The one that the statement names.
     caseless: frozenset[str] | None = VERDICTS  # The words that may be in any letter case. None stands for all.
     any_lines: bool = False

@@ -12,7 +12,7 @@ from trainer.environments.session import Session
 from trainer.environments.task_environment import TaskEnvironment, open_environment
 from trainer.verification import TestRun
 from trainer.verification.checking import Checker, TaskCheck
-from trainer.verification.verifier import run_tests, try_out, verify
+from trainer.verification.verifier import run_tests, run_visible_tests, verify
 
 Result = TypeVar("Result")
 
@@ -39,7 +39,7 @@ class PreparedTask:
         return Session(self.environment, self.task.repository if files is None else files, self.offload)
 
     async def visible_tests(self, files: Files) -> TestRun:
-        return await self.once(self._try_out, files)
+        return await self.once(self._run_visible_tests, files)
 
     async def hidden_tests(self, files: Files) -> TestRun:
         """Without the control run, for graders that take a passing patch apart."""
@@ -49,8 +49,8 @@ class PreparedTask:
         """What decides the reward."""
         return await self.once(self._verify, files)
 
-    def _try_out(self, files: Files) -> TestRun:
-        return try_out(self.environment, files)
+    def _run_visible_tests(self, files: Files) -> TestRun:
+        return run_visible_tests(self.environment, files)
 
     def _run_tests(self, files: Files) -> TestRun:
         return run_tests(self.environment, files, self._check().calibration)
@@ -61,7 +61,7 @@ class PreparedTask:
         return verify(self.environment, files, check.calibration)
 
     async def once(self, testing: Callable[[Files], Result], files: Files) -> Result:
-        """Does blocking work on a repository, or gives the result that it had before."""
+        """Runs `testing` off the event loop, or returns the result that it gave for equal files before."""
         key = (testing, frozenset(files.items()))
         async with self._locks.setdefault(key, asyncio.Lock()):
             if key not in self._runs:

@@ -41,16 +41,16 @@ class Report:
     fetched: str = ""  # The text of a file that the tests left, if one was asked for.
 
     def named(self, test: str) -> list[TestResult]:
-        """All the results that a listed name stands for. It counts as a cut name only if it is no full one."""
+        """All the results that a listed name stands for. Short names are tried only if no full name matches."""
         names, spellings, short_names = self._indexes
-        return list(names.get(test) or spellings.get(_plain(test)) or short_names.get(_plain(test), []))
+        return list(names.get(test) or spellings.get(_normalised(test)) or short_names.get(_normalised(test), []))
 
     @cached_property
     def _indexes(self) -> tuple[dict[str, list[TestResult]], ...]:
         return (
             self._index(lambda result: [result.name]),
-            self._index(lambda result: map(_plain, (result.name, *result.aliases))),
-            self._index(lambda result: map(_plain, result.short_names)),
+            self._index(lambda result: map(_normalised, (result.name, *result.aliases))),
+            self._index(lambda result: map(_normalised, result.short_names)),
         )
 
     def _index(self, keys_of: Callable[[TestResult], Iterable[str]]) -> dict[str, list[TestResult]]:
@@ -62,7 +62,7 @@ class Report:
 
 
 def read_junit(xml: str) -> list[TestResult]:
-    """Nothing if it is broken, too large, or declares entities."""
+    """Gives no results if the XML is broken, too large, or declares entities."""
     if len(xml) > MAX_REPORT_BYTES or xml.count("<") > _MAX_ELEMENTS:
         return []
     xml = re.sub(r"^[\ufeff\s]*(<\?xml[^>]*>\s*)?(<!--(?s:.*?)-->\s*)*", "", without_controls(xml))
@@ -87,7 +87,11 @@ def _results_in(suite: junitparser.JUnitXml | junitparser.TestSuite, path: str) 
     """`path` holds the names of the suites around it. Node puts tests directly under the root."""
     for case in suite.iterchildren(_Case):
         name, *aliases = _names(case, path)
-        short_names = {case.title, case.title.rpartition(" > ")[2], *(c for n in (name, *aliases) for c in _cuts(n))}
+        short_names = {
+            case.title,
+            case.title.rpartition(" > ")[2],
+            *(c for n in (name, *aliases) for c in _shortened_names(n)),
+        }
         yield TestResult(name, *_outcome(case), tuple(aliases), tuple(sorted(short_names - {name})))
     for inner in suite.iterchildren(junitparser.TestSuite):
         yield from _results_in(inner, f"{path}{inner.name or ''} "[:_MAX_SUITE_LENGTH])
@@ -145,7 +149,7 @@ def _reason(message: str, details: str) -> str:
     return message
 
 
-def _plain(name: str) -> str:
+def _normalised(name: str) -> str:
     """One spelling for the ways in which runners write the same name."""
     if found := _NODE_ID.fullmatch(name):
         path, inner, parameters = found.groups("")
@@ -156,9 +160,9 @@ def _plain(name: str) -> str:
     return re.sub(r" [>›](?= )| \(line \d+\)", "", name)  # A patch moves Rust's doctests to other lines.
 
 
-def _cuts(name: str) -> list[str]:
+def _shortened_names(name: str) -> list[str]:
     """SWE-bench cuts a Python test's name at its first space, and a path among its parameters to the last part."""
-    if not (found := _PYTHON_NAME.fullmatch(plain := _plain(name))):
+    if not (found := _PYTHON_NAME.fullmatch(plain := _normalised(name))):
         return []
     function, parameters = found.groups("")
     to_space = plain.split()[0]

@@ -1,10 +1,14 @@
-"""Runs a repository's own test command on a clean copy, with the task's tests and their settings put back."""
+"""Runs a repository's own test command on a clean copy, with the task's tests and their settings put back.
+
+The tested code could forge any of the runners' reports. It is the control run that exposes a forgery.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from importlib.resources import files as package_files
 
 from rankwise.errors import WorkspaceError
 from rankwise.layouts import is_setting, is_test_file, lies_among_tests
@@ -13,28 +17,37 @@ from trainer.environments.checkouts import Checkout
 from trainer.environments.layouts import DOCTEST, files_named_in, scripts_of
 from trainer.environments.task_environment import TaskEnvironment
 from trainer.environments.workspace import Workspace
-from trainer.verification.commands import run_test_command
 from trainer.verification.control import COMMAND
 from trainer.verification.criteria import PassCriteria
-from trainer.verification.reports import MAX_REPORT_BYTES, Report
-from trainer.verification.restoring import merged, restored
+from trainer.verification.reports import MAX_REPORT_BYTES, Report, TestResult, read_junit
+from trainer.verification.restoring import merge_code_and_tests, restored
+from trainer.verification.result_lines import read_result_lines
 
 _REPORTING_RUNNER = re.compile(r"\b(pytest|unittest)\b")
 _NAMED_FILES = 5
 
+_OUTPUT_BYTES, _MAX_REPORT_FILES = 2**25, 5000
+_SUMMARY = ".rankwise-summary"
+_SUITE_TAG = re.compile(r"<(/?)testsuites?(?:\s[^<>]*?)?(/?)>")
+_BY_PYTEST = re.compile(r'<testsuite [^<>]*\bname="pytest"')
+
 
 class RepositoryTests:
-    def __init__(self, site: TaskEnvironment, repo: Repo, checkout: Checkout) -> None:
-        self._site, self._repo, self._checkout = site, repo, checkout
-        self._right = site.solved or checkout.files
-        self._solved = {*(checkout.solution or ()), *checkout.removed}
+    def __init__(self, environment: TaskEnvironment, repo: Repo, checkout: Checkout) -> None:
+        self._environment, self._repo, self._checkout = environment, repo, checkout
+        self._solved = environment.solved or checkout.files
+        self._reference_paths = {*(checkout.solution or ()), *checkout.removed}
         needs_results = bool(repo.fail_to_pass or repo.pass_to_pass or _REPORTING_RUNNER.search(repo.test_command))
         self.criteria = PassCriteria(repo.fail_to_pass, repo.pass_to_pass, needs_results)
 
     @cached_property
     def sources(self) -> Files:
-        scripts = {path: self._right[path] for path in self._scripts if path in self._right}
-        brought = {path: self._right[path] for path in self._solved & self._right.keys() if self._is_brought(path)}
+        scripts = {path: self._solved[path] for path in self._scripts if path in self._solved}
+        brought = {
+            path: self._solved[path]
+            for path in self._reference_paths & self._solved.keys()
+            if self._is_reference_test(path)
+        }
         tests = scripts | brought | self._with_doctests | self._checkout.tests
         return {COMMAND: self._repo.test_command} | {
             path: text for path, text in tests.items() if not is_setting(path) or path in scripts
@@ -51,11 +64,13 @@ class RepositoryTests:
         checkout, sources = self._checkout, self.sources | altered
         del sources[COMMAND]
         for path, text in self._with_doctests.items():
-            if not _examples(text) & _examples(self._right.get(path, "")) <= _examples(files.get(path, "")):
+            if not _examples(text) & _examples(self._solved.get(path, "")) <= _examples(files.get(path, "")):
                 raise WorkspaceError(f"{path}: the patch changes a doctest, and doctests decide this task")
         for path in filter(self._holds_code, sources.keys() & files.keys() & checkout.files.keys()):
-            sources[path] = merged(checkout.files[path], files[path], sources[path])
-        with self._site.workspace(restored(files, checkout.files, self._right, self._is_protected)) as workspace:
+            sources[path] = merge_code_and_tests(checkout.files[path], files[path], sources[path])
+        with self._environment.workspace(
+            restored(files, checkout.files, self._solved, self._is_protected)
+        ) as workspace:
             workspace.make_room(checkout.test_paths)
             workspace.overlay(checkout.tests_folder)
             for path, text in sources.items():
@@ -65,7 +80,7 @@ class RepositoryTests:
     def output(self, files: Files, report: Report, verdict: str) -> str:
         """It names the changes that were undone, since a failure may come of that."""
         start = self._checkout.files
-        changed = (path for path in files if files[path] not in (start.get(path), self._right.get(path)))
+        changed = (path for path in files if files[path] not in (start.get(path), self._solved.get(path)))
         if undone := sorted(filter(self._is_protected, changed))[:_NAMED_FILES]:
             return f"Changes to tests and their settings do not count: {', '.join(undone)}\n\n{verdict}"
         return verdict
@@ -76,31 +91,92 @@ class RepositoryTests:
         command, start = self._repo.test_command, self._checkout.files
         if "doctest" not in command:
             return {}
-        named = {*files_named_in(" ".join([command, *self._repo.fail_to_pass]), start), *self._solved}
+        named = {*files_named_in(" ".join([command, *self._repo.fail_to_pass]), start), *self._reference_paths}
         modules = [path for path in named & start.keys() if path.endswith(".py") and not self._is_protected(path)]
         return {path: start[path] for path in sorted(modules) if DOCTEST.search(start[path])}
 
     @cached_property
     def _scripts(self) -> set[str]:
-        """One that the right solution changes is the program under test."""
-        return scripts_of(self._repo.test_command, self._right | self._checkout.tests) - self._solved
+        """The scripts that run the tests. One that the reference changes is instead the program under test."""
+        return scripts_of(self._repo.test_command, self._solved | self._checkout.tests) - self._reference_paths
 
     def _is_protected(self, path: str) -> bool:
-        """Where the right solution changes nothing but settings, they are the work."""
-        if path not in self._solved:
+        """Whether changes to the file are undone. Settings are not protected if the reference changes only those."""
+        if path not in self._reference_paths:
             return is_test_file(path) or lies_among_tests(path) or is_setting(path) or path in self._scripts
-        return self._is_brought(path) or (is_setting(path) and not all(map(is_setting, self._solved)))
+        return self._is_reference_test(path) or (is_setting(path) and not all(map(is_setting, self._reference_paths)))
 
-    def _is_brought(self, path: str) -> bool:
-        """A test that comes with the right solution, as in a commit that was not split into two patches."""
-        return is_test_file(path) and not self._repo.test_patch and not all(map(is_test_file, self._solved))
+    def _is_reference_test(self, path: str) -> bool:
+        """Whether it is a test that comes with the reference, as in a commit that was not split into two patches."""
+        return is_test_file(path) and not self._repo.test_patch and not all(map(is_test_file, self._reference_paths))
 
     def _holds_code(self, path: str) -> bool:
-        """As a Rust file does, beside its tests."""
+        """Whether the file holds code to work on beside its tests, as a Rust file does."""
         return not self._is_protected(path) and (
-            path in self._solved or path in self._with_doctests or path.endswith(".rs")
+            path in self._reference_paths or path in self._with_doctests or path.endswith(".rs")
         )
 
 
 def _examples(source: str) -> set[str]:
     return {" ".join(example[0].split()) for example in DOCTEST.finditer(source)}
+
+
+def run_test_command(workspace: Workspace, command: str, seconds: float) -> Report:
+    """Gathers what the command's runners say of each test. It sees nothing random, so two runs look alike to it."""
+    inside = package_files("trainer.verification.inside")
+    result = workspace.execute(
+        ["sh", "-c", (inside / "run_tests.sh").read_text(), "sh", command, _SUMMARY],
+        seconds,
+        stdin=(inside / "reporter.py").read_bytes(),
+        output_bytes=_OUTPUT_BYTES,
+    )
+    before, after, python_reports, *_ = (*workspace.read_if_there(_SUMMARY, MAX_REPORT_BYTES).split("\0"), "", "")
+    report = Report(tuple(_read_all(_documents_in(python_reports))), result)
+    has_python = bool(report.results)  # Then any other report of pytest's repeats it, or comes from inside a test.
+    for documents in (_new_xml_files(workspace, before, after), _documents_in(result.output)):
+        report = _with_new_results(
+            report, _read_all(xml for xml in documents if not (has_python and _BY_PYTEST.search(xml)))
+        )
+    report = _with_new_results(report, read_result_lines(result.output))
+    return Report(tuple(_relative(one, f"{workspace.root}/") for one in report.results), result)
+
+
+def _relative(result: TestResult, root: str) -> TestResult:
+    """Under Landlock, the repository has another path in each run."""
+    name, message = result.name.removeprefix(root), result.message.replace(root, "")
+    return replace(result, name=name, message=message, aliases=(*result.aliases, result.name))
+
+
+def _with_new_results(report: Report, more: list[TestResult]) -> Report:
+    """Adds the results that are new, since a runner may report one test in several ways."""
+    new = [one for one in more if not any(known.status == one.status for known in report.named(one.name))]
+    return Report((*report.results, *new), report.command)
+
+
+def _read_all(documents: Iterable[str]) -> list[TestResult]:
+    return [result for xml in documents for result in read_junit(xml)]
+
+
+def _new_xml_files(workspace: Workspace, before: str, after: str) -> Iterator[str]:
+    """The XML files with new contents. A copy of a file that was there before is no report either."""
+    old = {tuple(line.split(" ")[:2]) for line in before.splitlines()}
+    files = re.findall(r"^(\d+) (\d+) (.+)$", after, re.MULTILINE)
+    room = 2 * MAX_REPORT_BYTES
+    for path in sorted(path for checksum, size, path in files if (checksum, size) not in old)[:_MAX_REPORT_FILES]:
+        if room > 0:
+            yield (xml := workspace.read_if_there(path, MAX_REPORT_BYTES))
+            room -= len(xml)
+
+
+def _documents_in(text: str) -> list[str]:
+    """The outermost `testsuites` and `testsuite` elements."""
+    documents, depth, start = [], 0, 0
+    for tag in _SUITE_TAG.finditer(text):
+        is_closing, is_empty = tag.groups()
+        if not is_closing and not is_empty:
+            if not depth or tag[0].startswith("<testsuites"):
+                depth, start = 0, tag.start()
+            depth += 1
+        elif is_closing and depth and not (depth := depth - 1):
+            documents.append(text[start : tag.end()])
+    return documents

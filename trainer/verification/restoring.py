@@ -23,16 +23,16 @@ def restored(files: Files, start: Files, right: Files, is_protected: Callable[[s
 
 
 def with_files(files: Files, added: Files) -> Files:
-    return making_room(files, added) | added
+    return without_paths(files, added) | added
 
 
-def making_room(files: Files, paths: Collection[str]) -> Files:
+def without_paths(files: Files, paths: Collection[str]) -> Files:
     """Without the files at these paths, below them, or in the place of one of their folders."""
     taken, below = folders_of(paths) | set(paths), tuple(f"{path}/" for path in paths)
     return {path: text for path, text in files.items() if path not in taken and not path.startswith(below)}
 
 
-def merged(start: str, patched: str, tested: str) -> str:
+def merge_code_and_tests(start: str, patched: str, tested: str) -> str:
     """For a file that holds both code and its tests. Where the patch and the tests change the same lines, tests win."""
     ours, theirs = (hunks_of(make_patch({"file": start}, {"file": text})) for text in (patched, tested))
     kept = [hunk for hunk in ours if not any(_overlap(hunk, other) for other in theirs)]

@@ -1,4 +1,4 @@
-"""Per-test results of the runners that write no JUnit XML unless a project adds a tool: they print a line for each."""
+"""Reads per-test results from the printed lines of runners that write no JUnit XML unless a project adds a tool."""
 
 import json
 import re

@@ -15,7 +15,7 @@ from trainer.verification.criteria import PassCriteria
 from trainer.verification.inside.runner import MAX_PRINTED_BYTES, REPORT
 from trainer.verification.plain_tests import compile_plain
 from trainer.verification.reports import MAX_REPORT_BYTES, Report, read_junit
-from trainer.verification.restoring import making_room, restored, with_files
+from trainer.verification.restoring import restored, with_files, without_paths
 
 _OUTPUT_BYTES = 2**20
 _HOOKS = re.compile(r"(^|/)conftest\.py$|\.(dist|egg)-info/")
@@ -38,21 +38,21 @@ main(*marshal.loads(sys.stdin.buffer.read()))
 class UnitTests:
     criteria = PassCriteria(needs_results=True)
 
-    def __init__(self, site: TaskEnvironment, sources: Files) -> None:
+    def __init__(self, environment: TaskEnvironment, sources: Files) -> None:
         """`sources` are the task's hidden or visible tests. The visible ones lie beside them in either case."""
         self.sources = sources
-        self._site, self._task = site, site.task
-        self._right = site.solved or site.task.repository
+        self._environment, self._task = environment, environment.task
+        self._solved = environment.solved or environment.task.repository
 
     def run(self, files: Files, altered: Files, fetch: str = "") -> Report:
         task, sources = self._task, self.sources | altered
         clean = with_files(
-            restored(files, task.repository, self._right, self._is_protected), task.visible_tests | sources
+            restored(files, task.repository, self._solved, self._is_protected), task.visible_tests | sources
         )
-        with self._site.workspace(making_room(clean, [REPORT])) as workspace:
+        with self._environment.workspace(without_paths(clean, [REPORT])) as workspace:
             result = workspace.execute(
                 ["python", "-P", "-W", "ignore", "-X", "int_max_str_digits=0", "-c", _BOOTSTRAP],
-                self._site.sandbox.config.test_seconds,
+                self._environment.sandbox.config.test_seconds,
                 stdin=marshal.dumps((_runner(), self._settings(clean), *self._tests(sources, clean))),
                 output_bytes=_OUTPUT_BYTES,
             )
@@ -60,7 +60,7 @@ class UnitTests:
             return Report(tuple(read_junit(xml)), result, workspace.read_if_there(fetch, MAX_REPORT_BYTES))
 
     def output(self, files: Files, report: Report, verdict: str) -> str:
-        """After the start of what the tested code printed. The tests of a single module go by their own names."""
+        """The start of what the tested code printed, then the verdict. A single module's path is left out of names."""
         if len(modules := list(filter(_is_module, self.sources))) == 1:
             verdict = re.sub(rf"(?m)^{re.escape(modules[0])}::", "", verdict)
         printed = report.command.output if report.results else ""
@@ -72,14 +72,16 @@ class UnitTests:
         """A package's __init__.py is the agent's to write, unless it lies with the tests."""
         if path.endswith("__init__.py"):
             folder = posixpath.dirname(path)
-            return path not in self._right and folder in map(posixpath.dirname, self.sources)
+            return path not in self._solved and folder in map(posixpath.dirname, self.sources)
         return path != self._task.target and bool(_HOOKS.search(path))
 
     def _settings(self, files: Files) -> dict[str, Any]:
         task = self._task
         return {
             "prelude": task.prelude,
-            "own_modules": [path.partition("/")[0].removesuffix(".py") for path in self._right if path.endswith(".py")],
+            "own_modules": [
+                path.partition("/")[0].removesuffix(".py") for path in self._solved if path.endswith(".py")
+            ],
             "folders": sorted({posixpath.dirname(path) for path in self.sources if _is_module(path)}),
             "uses_random": any("random" in text for text in (task.prelude, *files.values())),
         }
@@ -89,7 +91,7 @@ class UnitTests:
         modules = {path: compile_plain(path, text) for path, text in sources.items() if _is_module(path)}
         settings = next((name for name in _SETTINGS if name in self._task.visible_tests | sources), os.devnull)
         if all(modules.values()) and settings == os.devnull and "conftest.py" not in files:
-            return "plainly", [(path, *plain) for path, plain in modules.items() if plain]
+            return "without_pytest", [(path, *plain) for path, plain in modules.items() if plain]
         return "with_pytest", [*_PYTEST_OPTIONS, "-c", settings, "--confcutdir=.", *(f"./{path}" for path in modules)]
 
 

@@ -8,14 +8,14 @@ from rankwise.errors import TrainingError, WorkspaceError
 from rankwise.records import ANSWER_FILE, Files
 from trainer import plugins
 from trainer.environments.task_environment import TaskEnvironment
-from trainer.verification.added_tests import AddedTests, both
+from trainer.verification import TestRun
+from trainer.verification.added_tests import AddedTests, combined
 from trainer.verification.answers import check_answer
 from trainer.verification.cases import run_cases
 from trainer.verification.control import Control
 from trainer.verification.criteria import PassCriteria
 from trainer.verification.reports import Report
 from trainer.verification.repositories import RepositoryTests
-from trainer.verification.results import TestRun
 from trainer.verification.unit_tests import UnitTests
 
 
@@ -28,7 +28,7 @@ class Suite(Protocol):
 
     @property
     def criteria(self) -> PassCriteria:
-        """As far as the task itself says."""
+        """What the task itself asks of a pass, before calibration."""
 
     def run(self, files: Files, altered: Files, fetch: str = "") -> Report:
         """`altered` replaces some of the sources, and `fetch` names a file to bring back. Raises WorkspaceError."""
@@ -39,80 +39,84 @@ class Suite(Protocol):
 
 @dataclass(frozen=True)
 class Calibration:
-    """What running a suite on the reference and the starting code has taught."""
+    """How to judge a suite's runs, as learnt by running it on the reference and on the starting code."""
 
     criteria: PassCriteria
     control: Control
     added: "Calibration | None" = None  # Of the tests that `added_suite_of` gives.
 
 
-def suite_of(site: TaskEnvironment) -> Suite | None:
+def suite_of(environment: TaskEnvironment) -> Suite | None:
     """Answers and cases have none: they are compared outside the sandbox."""
-    task = site.task
+    task = environment.task
     if task.verifier or task.cases or task.answer is not None:
         return None
-    if task.repo and site.checkout:
-        return RepositoryTests(site, task.repo, site.checkout)
-    return UnitTests(site, task.hidden_tests)
+    if task.repo and environment.checkout:
+        return RepositoryTests(environment, task.repo, environment.checkout)
+    return UnitTests(environment, task.hidden_tests)
 
 
-def added_suite_of(site: TaskEnvironment) -> Suite | None:
+def added_suite_of(environment: TaskEnvironment) -> Suite | None:
     """A repository task's hidden tests. They have a control of their own, so that they weaken no other."""
-    if (repo := site.task.repo) and site.task.hidden_tests and isinstance(suite := suite_of(site), RepositoryTests):
-        return AddedTests(site, suite, repo.test_seconds)
+    if (
+        (repo := environment.task.repo)
+        and environment.task.hidden_tests
+        and isinstance(suite := suite_of(environment), RepositoryTests)
+    ):
+        return AddedTests(environment, suite, repo.test_seconds)
     return None
 
 
-def verify(site: TaskEnvironment, files: Files, calibration: Calibration | None) -> TestRun:
+def verify(environment: TaskEnvironment, files: Files, calibration: Calibration | None) -> TestRun:
     """The tests, and the control run if they pass."""
-    if not (calibration and (suite := suite_of(site))):
-        return run_tests(site, files, calibration)
-    run = _controlled(suite, files, calibration)
-    if run.passed and calibration.added and (added := added_suite_of(site)):
-        return both(run, _controlled(added, files, calibration.added))
+    if not (calibration and (suite := suite_of(environment))):
+        return run_tests(environment, files, calibration)
+    run = _run_with_control(suite, files, calibration)
+    if run.passed and calibration.added and (added := added_suite_of(environment)):
+        return combined(run, _run_with_control(added, files, calibration.added))
     return run
 
 
-def _controlled(suite: Suite, files: Files, calibration: Calibration) -> TestRun:
-    run, report = _judged(suite, files, calibration.criteria)
-    hack = (
-        report and run.passed and calibration.control.exposes(partial(suite.run, files), report, calibration.criteria)
-    )
+def _run_with_control(suite: Suite, files: Files, calibration: Calibration) -> TestRun:
+    run, report = _run_and_judge(suite, files, calibration.criteria)
+    if not (report and run.passed):
+        return run
+    hack = calibration.control.exposes(partial(suite.run, files), report, calibration.criteria)
     return TestRun(False, f"{run.output}, but the control run shows a hack.\n{hack}", hack=hack) if hack else run
 
 
-def run_tests(site: TaskEnvironment, files: Files, calibration: Calibration | None) -> TestRun:
-    """Without the control run, so never for a reward."""
-    task = site.task
-    if suite := suite_of(site):
-        run = _judged(suite, files, calibration.criteria if calibration else suite.criteria)[0]
-        added = added_suite_of(site) if run.passed else None
-        return both(run, _judged(added, files, added.criteria)[0]) if added else run
+def run_tests(environment: TaskEnvironment, files: Files, calibration: Calibration | None) -> TestRun:
+    """The hidden tests without the control run. Never use this for a reward."""
+    task = environment.task
+    if suite := suite_of(environment):
+        run = _run_and_judge(suite, files, calibration.criteria if calibration else suite.criteria)[0]
+        added = added_suite_of(environment) if run.passed else None
+        return combined(run, _run_and_judge(added, files, added.criteria)[0]) if added else run
     if task.verifier:
-        if not isinstance(result := plugins.call(plugins.VERIFIERS, task.verifier, site, files), TestRun):
+        if not isinstance(result := plugins.call(plugins.VERIFIERS, task.verifier, environment, files), TestRun):
             raise TrainingError(f'The verifier "{task.verifier}" gave {result!r}. It must give a TestRun.')
         return result
     if task.answer is not None:
         return check_answer(files.get(ANSWER_FILE, ""), task.answer)
-    return run_cases(site, task.cases, files)
+    return run_cases(environment, task.cases, files)
 
 
-def try_out(site: TaskEnvironment, files: Files) -> TestRun:
+def run_visible_tests(environment: TaskEnvironment, files: Files) -> TestRun:
     """The tests that the agent may see, as the task gave them. One that is skipped does not count against it."""
-    if visible := [case for case in site.task.cases if case.visible]:
-        return run_cases(site, visible, files)
-    if site.task.repo:
+    if visible := [case for case in environment.task.cases if case.visible]:
+        return run_cases(environment, visible, files)
+    if environment.task.repo:
         return TestRun(passed=False, output="run the repository's own tests with a shell command")
-    if not site.task.visible_tests:
+    if not environment.task.visible_tests:
         return TestRun(passed=False, output="this task has no visible tests")
-    return _judged(UnitTests(site, site.task.visible_tests), files, criteria=None)[0]
+    return _run_and_judge(UnitTests(environment, environment.task.visible_tests), files, criteria=None)[0]
 
 
-def has_visible_tests(site: TaskEnvironment) -> bool:
-    return bool(site.task.visible_tests) or any(case.visible for case in site.task.cases)
+def has_visible_tests(environment: TaskEnvironment) -> bool:
+    return bool(environment.task.visible_tests) or any(case.visible for case in environment.task.cases)
 
 
-def _judged(suite: Suite, files: Files, criteria: PassCriteria | None) -> tuple[TestRun, Report | None]:
+def _run_and_judge(suite: Suite, files: Files, criteria: PassCriteria | None) -> tuple[TestRun, Report | None]:
     try:
         report = suite.run(files, {})
     except WorkspaceError as error:

@@ -11,16 +11,15 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from pathlib import Path
 
-from filelock import FileLock
 from packaging.requirements import Requirement
 
 from rankwise.errors import NotRunnableError
-from trainer.environments.packages.names import PROJECT, is_large, plain
+from trainer.environments import made_once
+from trainer.environments.packages.names import PROJECT, is_large, normalised
 from trainer.environments.packages.wheels import (
     IndexUnreachableError,
     Installer,
@@ -44,11 +43,11 @@ _failures: dict[Path | str, tuple[float, str]] = {}  # Until when an environment
 
 def environment_with(requirements: frozenset[str]) -> Path:
     """A virtual environment of the sandbox's Python. Raises NotRunnableError. The first call may take minutes."""
-    folder = _place(data_folder(), requirements)
+    folder = _folder_for(data_folder(), requirements)
     if folder.exists():
         return folder
     try:
-        return _made_once(folder, partial(_build_or_remember, requirements, folder))
+        return made_once(folder, partial(_build_or_remember, requirements, folder))
     except OSError as error:
         raise NotRunnableError(
             f"Packages cannot be installed in {folder.parents[1]}: {error}. Is the disk full or read-only?"
@@ -61,7 +60,7 @@ def forget_failures() -> None:
 
 
 @lru_cache(maxsize=4096)
-def _place(home: Path, requirements: frozenset[str]) -> Path:
+def _folder_for(home: Path, requirements: frozenset[str]) -> Path:
     python = _digest(_LAYOUT, OWN_PYTHON, sys.version)
     name = _digest(sorted(requirements), sorted(preferred_pins().items()))
     return home.resolve() / "packages" / python / "environments" / name
@@ -69,21 +68,6 @@ def _place(home: Path, requirements: frozenset[str]) -> Path:
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
-
-
-def _made_once(folder: Path, fill: Callable[[Path], None]) -> Path:
-    """The folder appears whole or not at all, whichever threads and processes ask for it."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):
-        if not folder.exists():
-            shutil.rmtree(draft := Path(f"{folder}.partial"), ignore_errors=True)
-            draft.mkdir()
-            try:
-                fill(draft)
-                draft.rename(folder)
-            finally:
-                shutil.rmtree(draft, ignore_errors=True)
-    return folder
 
 
 def _recent_failure(key: Path | str) -> str:
@@ -108,53 +92,53 @@ def _build_or_remember(requirements: frozenset[str], folder: Path, draft: Path) 
 def _build(requirements: frozenset[str], root: Path, draft: Path) -> None:
     wanted = _parsed(sorted(one for one in requirements if not one.startswith(PROJECT)))
     projects = _parsed([one.removeprefix(PROJECT) for one in requirements if one.startswith(PROJECT)])
-    own_wheels = _made_once(root / "own" / _digest(sorted(own_pins().items())), pack_own_wheels)
+    own_wheels = made_once(root / "own" / _digest(sorted(own_pins().items())), pack_own_wheels)
     deadline = time.monotonic() + BUILD_SECONDS
     installer = Installer(root.parent / "downloads", own_wheels, deadline, offline=bool(_recent_failure(_INDEX)))
-    pins = _choose(wanted, {project.name for project in projects}, installer)
+    pins = _choose_versions(wanted, {project.name for project in projects}, installer)
 
     def unpacked(name: str) -> Path:
-        return _made_once(root / "unpacked" / f"{name}-{pins[name]}", partial(installer.unpack, name, pins[name]))
+        return made_once(root / "unpacked" / f"{name}-{pins[name]}", partial(installer.unpack, name, pins[name]))
 
     with ThreadPoolExecutor(4) as pool:
         parts = list(pool.map(unpacked, sorted(pins)))
-    modules = _lay_out(draft)
+    modules = _create_empty_environment(draft)
     for part in parts:
         _link(part, modules, draft / "bin")
     for project in projects:
-        _record(project, modules)
+        _record_version(project, modules)
     (draft / "requirements.txt").write_text("".join(f"{name}=={pins[name]}\n" for name in sorted(pins)))
 
 
 def _parsed(requirements: list[str]) -> list[Requirement]:
-    if any(plain(one) is None for one in requirements):
+    if any(normalised(one) is None for one in requirements):
         raise NotRunnableError(
             'Each of "packages" must be a name with optional extras and versions, such as "pandas[excel]>=2". '
             "Addresses, paths and options are not allowed."
         )
-    return [Requirement(one) for one in map(plain, requirements) if one]
+    return [Requirement(one) for one in map(normalised, requirements) if one]
 
 
-def _choose(wanted: list[Requirement], without: set[str], installer: Installer) -> Pins:
+def _choose_versions(wanted: list[Requirement], without: set[str], installer: Installer) -> Pins:
     if all(one.name == "pytest" and not one.extras and own_pins()["pytest"] in one.specifier for one in wanted):
         return {name: version for name, version in own_pins().items() if wanted and name not in without}
-    _refuse_surprise([one.name for one in wanted], wanted)
+    _refuse_large_unless_asked([one.name for one in wanted], wanted)
     with tempfile.TemporaryDirectory(prefix="rankwise-") as scratch:
         pins = installer.resolve(map(str, wanted), without, Path(scratch))
-    _refuse_surprise(sorted(pins), wanted)
+    _refuse_large_unless_asked(sorted(pins), wanted)
     return pins
 
 
-def _refuse_surprise(names: list[str], wanted: list[Requirement]) -> None:
-    is_meant = os.environ.get(LARGE_VARIABLE) == "1" or any(is_large(one.name) and one.specifier for one in wanted)
-    if not is_meant and (large := next(filter(is_large, names), None)):
+def _refuse_large_unless_asked(names: list[str], wanted: list[Requirement]) -> None:
+    is_asked_for = os.environ.get(LARGE_VARIABLE) == "1" or any(is_large(one.name) and one.specifier for one in wanted)
+    if not is_asked_for and (large := next(filter(is_large, names), None)):
         raise NotRunnableError(
             f'{large} can take gigabytes, so it is installed only when asked for. Add it to the task\'s "packages", '
             f"or set {LARGE_VARIABLE}=1."
         )
 
 
-def _lay_out(folder: Path) -> Path:
+def _create_empty_environment(folder: Path) -> Path:
     """Makes an empty virtual environment that holds no path of its own, and returns its folder for modules."""
     modules = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
     modules.mkdir(parents=True)
@@ -180,7 +164,7 @@ def _link(part: Path, modules: Path, programs: Path) -> None:
                 shutil.copy(f"{folder}/{name}", target)
 
 
-def _record(project: Requirement, modules: Path) -> None:
+def _record_version(project: Requirement, modules: Path) -> None:
     """Many projects ask `importlib.metadata` for their own version when they are imported."""
     version = next((specifier.version for specifier in project.specifier), "0")
     (folder := modules / f"{project.name.replace('-', '_')}-{version}.dist-info").mkdir(exist_ok=True)

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from rankwise.records import Files
 from trainer.environments.packages.imports import parse
-from trainer.environments.packages.names import name_of, plain
+from trainer.environments.packages.names import name_of, normalised
 from trainer.files.toml import toml_tables
 
 RUNNING = ""  # The name of the list that the project needs in order to run.
@@ -37,15 +37,15 @@ class Declarations:
             )
 
     def requirements(self, *labels: str) -> set[str]:
-        """The plain ones. A line that names the project itself, as "parser[fast]" does, stands for those extras."""
+        """Without addresses or options. The project's own name, as in "parser[fast]", stands for those extras."""
         found, seen, waiting = set(), set(labels), list(labels)
         while waiting:
             for line in self.lists.get(waiting.pop(), ()):
-                if own := re.match(rf"(?:-e +)?\.\[(.*?)\]|{re.escape(self.name)}\[(.*?)\]", plain(line) or line):
+                if own := re.match(rf"(?:-e +)?\.\[(.*?)\]|{re.escape(self.name)}\[(.*?)\]", normalised(line) or line):
                     extras = {canonicalize_name(extra.strip()) for extra in (own[1] or own[2] or "").split(",")}
                     waiting += extras - seen
                     seen |= extras
-                elif (requirement := plain(line)) and name_of(requirement) != self.name:
+                elif (requirement := normalised(line)) and name_of(requirement) != self.name:
                     found.add(requirement)
         return found
 
@@ -99,7 +99,7 @@ def _from_poetry(name: str, wanted: Any) -> str:
         versions = f"=={versions}"
     name += f"[{','.join(details.get('extras', ()))}]"
     marker = f"; {details['markers']}" if "markers" in details else ""
-    return (name + versions if plain(name + versions) else name) + marker
+    return (name + versions if normalised(name + versions) else name) + marker
 
 
 def _read_setup_cfg(files: Files, declared: Declarations) -> None:

@@ -14,12 +14,12 @@ warnings.filterwarnings("ignore", module=_FILE_NAME)  # Such as a bad escape in 
 
 _STATEMENT = re.compile(r"(?:^|[;:])[ \t]*(?:from[ \t]+(\w[\w.]*)[ \t]+import\b|import[ \t]+(\w[^#;\n]*))")
 _IMPORT_ERROR = re.compile(r"\b(ImportError|ModuleNotFoundError)\b")
-_ELSEWHERE = re.compile(r"\b(TYPE_CHECKING|version_info|platform|os\.name|PY[23]\w*|find_spec|HAS_\w+|HAVE_\w+)\b")
+_CONDITIONAL = re.compile(r"\b(TYPE_CHECKING|version_info|platform|os\.name|PY[23]\w*|find_spec|HAS_\w+|HAVE_\w+)\b")
 
 
 def imported_by(source: str, own: Set[str] = frozenset()) -> frozenset[str]:
     """Top-level names that are neither standard nor `own`, without the imports that the code is ready to miss."""
-    names, is_certain = _skim(source)
+    names, is_certain = _scan_lines(source)
     # Tests can be megabytes of values, so they are parsed only where their lines leave a doubt that matters.
     if not is_certain and not names <= own and (parsed := parsed_imports(source)) is not None:
         names = parsed
@@ -27,7 +27,7 @@ def imported_by(source: str, own: Set[str] = frozenset()) -> frozenset[str]:
 
 
 @lru_cache(maxsize=_CACHED_FILES)
-def _skim(source: str) -> tuple[frozenset[str], bool]:
+def _scan_lines(source: str) -> tuple[frozenset[str], bool]:
     """The names on lines that look like imports, and whether all those lines surely run."""
     lines = [(line, names) for line in _lines_with_import(source) if (names := _names_in(line))]
     found = frozenset(name for _, names in lines for name in names)
@@ -80,7 +80,7 @@ def _needed(tree: ast.Module) -> Iterator[str]:
                 yield from (f"{module}.{alias.name}" for alias in names)
             case ast.Try() if _survives_missing_module(node):
                 nodes += node.finalbody
-            case ast.If(test) if _mentions(test, _ELSEWHERE):
+            case ast.If(test) if _mentions(test, _CONDITIONAL):
                 pass
             case ast.With(items) if any(_mentions(item, _IMPORT_ERROR) for item in items):
                 pass

@@ -31,7 +31,7 @@ _NEWER = _words("annotationlib compression profiling")
 STANDARD = sys.stdlib_module_names | _PYTHON_2 | _REMOVED | _NEWER
 
 # What people call their own code, and what the libraries of judges and other Pythons are called.
-HOMELY = _words("""
+OWN_CODE_NAMES = _words("""
     answer api app application atcoder backend base calc calculator client common config conftest constants core data
     database db example examples functions helper helpers java leetcode lib library main model models module package
     program project script scripts server service services settings setup sol solution solutions solve source src
@@ -119,7 +119,7 @@ WELL_KNOWN: dict[str, str] = {name: canonicalize_name(name) for name in _SAME_NA
 NAMESPACES = _words("azure backports google jaraco sphinxcontrib zope")  # Shared by many distributions.
 
 # Distributions that hold the same modules as the usual one, and so must not be installed beside it.
-STANDS_FOR = {
+SAME_MODULES_AS = {
     "opencv-contrib-python": "opencv-python-headless",
     "opencv-contrib-python-headless": "opencv-python-headless",
     "opencv-python": "opencv-python-headless",
@@ -141,7 +141,7 @@ def name_of(requirement: str) -> str:
     return canonicalize_name(re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0])
 
 
-def plain(text: str) -> str | None:
+def normalised(text: str) -> str | None:
     """A name with extras and versions, in one spelling. "" if its marker rules it out here; None for anything else."""
     try:
         requirement = Requirement(text.strip())

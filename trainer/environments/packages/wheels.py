@@ -15,7 +15,7 @@ from pathlib import Path
 import uv
 
 from rankwise.errors import NotRunnableError
-from trainer.environments.packages.names import name_of, plain
+from trainer.environments.packages.names import name_of, normalised
 from trainer.environments.sandbox.view import OWN_PYTHON
 
 _PIN = re.compile(r"^([a-z0-9][a-z0-9-]*)==(\d[\w.!+]*)", re.MULTILINE)
@@ -42,7 +42,7 @@ def own_pins() -> Pins:
     while waiting:
         distribution = metadata.distribution(name := waiting.pop())
         pins[name] = distribution.version
-        waiting += {name_of(line) for line in distribution.requires or () if plain(line)} - pins.keys()
+        waiting += {name_of(line) for line in distribution.requires or () if normalised(line)} - pins.keys()
     return pins
 
 
@@ -91,15 +91,7 @@ class Installer:
         for script in folder.glob("bin/*"):
             _use_python_on_path(script)
         # Isolated and without `site`, this Python imports nothing from the folder. A file that does not compile stays.
-        compiler: list[str | Path] = [
-            OWN_PYTHON,
-            "-I",
-            "-S",
-            "-m",
-            "compileall",
-            "-qqf",
-            "--invalidation-mode=unchecked-hash",
-        ]
+        compiler = [str(OWN_PYTHON), "-I", "-S", "-m", "compileall", "-qqf", "--invalidation-mode=unchecked-hash"]
         self._run([*compiler, "-x", "/tests/", "."], folder, {})
 
     def _uv(self, action: str, *arguments: str | Path, offline: bool = False) -> None:

@@ -78,15 +78,15 @@ def _mounts(view: View) -> list[str]:
         options += ["--tmpfs", scratch]
     for link in filter(Path.is_symlink, SYSTEM):
         options += ["--symlink", str(link.readlink()), str(link)]
-    for path in view.shown:
+    for path in view.visible:
         options += ["--ro-bind", str(path), str(path)]
-    for folder in view.covered:
+    for folder in view.hidden:
         options += ["--tmpfs", str(folder)]
-    for path in view.uncovered:
+    for path in view.visible_in_hidden:
         options += ["--ro-bind", str(path), str(path)]
     for name in ("python", "python3"):
         options += ["--symlink", str(OWN_PYTHON), str(PYTHON_FOLDER / name)]
     options += ["--dir", WORKING_FOLDER]
-    for folder in (*view.covered, Path("/proc"), Path("/dev"), Path("/")):
+    for folder in (*view.hidden, Path("/proc"), Path("/dev"), Path("/")):
         options += ["--remount-ro", str(folder)]
     return options

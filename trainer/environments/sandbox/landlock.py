@@ -1,12 +1,13 @@
 """A sandbox that needs no namespaces: Landlock confines its files, and seccomp does the rest."""
 
+import errno
 import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import psutil
@@ -15,7 +16,6 @@ from landlockpy import AccessFS, Ruleset, Scope, supported
 from rankwise.errors import SandboxError
 from trainer.config import SandboxConfig
 from trainer.environments.sandbox.protocol import Command, CommandResult, Limit, OpenSandbox
-from trainer.environments.sandbox.seccomp import filter_program
 from trainer.environments.sandbox.view import OWN_PYTHON, View
 from trainer.environments.sandbox.watchdog import exceeded_limit, shell_with_limits, started, watch
 from trainer.files.disk import scratch_folder
@@ -24,6 +24,26 @@ _KEEPER = Path(__file__).with_name("keeper.py")
 _DEVICES = tuple(Path("/dev", name) for name in ("null", "zero", "full", "random", "urandom"))
 _RUN = AccessFS.READ_FILE | AccessFS.EXECUTE
 _MAX_SCRATCH_FILES = 20_000
+
+# System calls that Landlock does not govern: sockets, other processes, shared kernel objects, and ways around seccomp.
+_REFUSED = """
+socket ptrace process_vm_readv process_vm_writev pidfd_getfd process_madvise kcmp migrate_pages move_pages
+io_uring_setup bpf perf_event_open userfaultfd fanotify_init memfd_create keyctl add_key request_key syslog
+shmget shmat shmctl msgget msgsnd msgrcv msgctl semget semop semtimedop semctl mq_open mq_unlink
+unshare setns mount umount2 pivot_root chroot fsopen open_tree open_by_handle_at truncate
+setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr ioprio_set setpriority
+""".split()  # noqa: SIM905
+# These succeed and do nothing. So no file's mode, owner or time changes, and no process leaves the command's group.
+_IGNORED = """
+chmod fchmod fchmodat chown fchown lchown fchownat utime utimes futimesat utimensat setsid setpgid
+""".split()  # noqa: SIM905
+_FOR_ITSELF_ONLY = ("prlimit64", "sched_setaffinity", "sched_setparam", "sched_setscheduler", "sched_setattr")
+_SIGNALS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo", "pidfd_send_signal")
+
+_NEWER_CALLS = range(452, 512)  # From fchmodat2 on, the same on every architecture. Programs fall back to older ones.
+_FILE_FLAG_REQUESTS = (0x40086602, 0x401C5820)  # FS_IOC_SETFLAGS and FS_IOC_FSSETXATTR.
+_SET_OWNER, _SET_OWNER_REQUESTS = (8, 15), (0x8901, 0x8902)  # F_SETOWN, F_SETOWN_EX; FIOSETOWN, SIOCSPGRP.
+_CLONE_NEWUSER, _SOCK_DGRAM = 0x10000000, 2
 
 
 class Landlock:
@@ -36,7 +56,7 @@ class Landlock:
         with Ruleset(scoped=Scope.SIGNAL) as trial:
             if AccessFS.TRUNCATE not in trial.handled_fs:
                 raise SandboxError("The kernel's Landlock is too old to keep files from being emptied.")
-            self._filter = filter_program(confines_signals=bool(trial.scoped))
+            self._filter = _seccomp_filter(confines_signals=bool(trial.scoped))
         self.config, self._view = config, view
         # As a virtual environment, Python looks for no packages of the trainer's, which it could list but not read.
         self._python = tempfile.TemporaryDirectory(prefix="rankwise-python-")
@@ -46,8 +66,8 @@ class Landlock:
         )
         for name in ("python", "python3"):
             (programs / name).symlink_to(OWN_PYTHON)
-        readable = (*view.shown, *view.uncovered, programs.parent)
-        self._rules = [rule for path in readable for rule in _readable(path, view.covered)]
+        readable = (*view.visible, *view.visible_in_hidden, programs.parent)
+        self._rules = [rule for path in readable for rule in _readable(path, view.hidden)]
         self._rules += [(device, AccessFS.READ_FILE | AccessFS.WRITE_FILE) for device in _DEVICES]
 
     def open(self, folder: Path) -> AbstractContextManager[OpenSandbox]:
@@ -86,15 +106,15 @@ class Landlock:
         return None
 
 
-def _readable(path: Path, covered: Sequence[Path]) -> Iterator[tuple[Path, AccessFS]]:
-    """Landlock can only allow, so the way to a covered folder is allowed piece by piece. Names in it can be listed."""
-    if not any(path in folder.parents for folder in covered):
+def _readable(path: Path, hidden: Sequence[Path]) -> Iterator[tuple[Path, AccessFS]]:
+    """Landlock can only allow, so the way to a hidden folder is allowed piece by piece. Names in it can be listed."""
+    if not any(path in folder.parents for folder in hidden):
         yield path, _RUN | AccessFS.READ_DIR if path.is_dir() else _RUN
         return
     yield path, AccessFS.READ_DIR
     for child in path.iterdir():
-        if child not in covered and not child.is_symlink():
-            yield from _readable(child, covered)
+        if child not in hidden and not child.is_symlink():
+            yield from _readable(child, hidden)
 
 
 def _used_bytes(scratch: Path) -> int:
@@ -109,3 +129,34 @@ def _used_bytes(scratch: Path) -> int:
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(entry.path)
     return total
+
+
+@cache
+def _seccomp_filter(confines_signals: bool) -> bytes:
+    """A BPF program. Where Landlock cannot keep signals inside, none can be sent at all."""
+    try:
+        import pyseccomp as seccomp
+    except (OSError, RuntimeError):
+        raise SandboxError("libseccomp is not installed.") from None
+
+    rules = seccomp.SyscallFilter(seccomp.ALLOW)
+    refuse, unknown = seccomp.ERRNO(errno.EPERM), seccomp.ERRNO(errno.ENOSYS)
+    for name in (*_REFUSED, *(() if confines_signals else _SIGNALS)):
+        rules.add_rule(refuse, name)
+    for name in _IGNORED:
+        rules.add_rule(seccomp.ERRNO(0), name)
+    for name in _FOR_ITSELF_ONLY:
+        rules.add_rule(refuse, name, seccomp.Arg(0, seccomp.NE, 0))
+    for call in ("clone3", *_NEWER_CALLS):  # A filter cannot read clone3's flags.
+        rules.add_rule(unknown, call)
+    for command in () if confines_signals else _SET_OWNER:  # The owner of a file gets signals from it.
+        rules.add_rule(refuse, "fcntl", seccomp.Arg(1, seccomp.MASKED_EQ, 0xFFFFFFFF, command))
+    for request in (*_FILE_FLAG_REQUESTS, *_SET_OWNER_REQUESTS):
+        rules.add_rule(refuse, "ioctl", seccomp.Arg(1, seccomp.MASKED_EQ, 0xFFFFFFFF, request))
+    rules.add_rule(refuse, "clone", seccomp.Arg(0, seccomp.MASKED_EQ, _CLONE_NEWUSER, _CLONE_NEWUSER))
+    # One end of a pair of datagram sockets could send to any named socket. The mask also catches SOCK_RAW.
+    rules.add_rule(refuse, "socketpair", seccomp.Arg(1, seccomp.MASKED_EQ, _SOCK_DGRAM, _SOCK_DGRAM))
+    with tempfile.TemporaryFile() as file:
+        rules.export_bpf(file)
+        file.seek(0)
+        return file.read()

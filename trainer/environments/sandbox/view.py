@@ -1,4 +1,4 @@
-"""What a local sandbox shows of its machine: the system's programs, one Python, and a few variables."""
+"""What a sandbox on the host shows of its machine: the system's programs, one Python, and a few variables."""
 
 import re
 import site
@@ -43,30 +43,27 @@ class View:
     imports_repository: bool = False
 
     @cached_property
-    def shown(self) -> list[Path]:
+    def visible(self) -> list[Path]:
         return _outermost({*(path for path in SYSTEM if not path.is_symlink()), *self._python_files})
 
     @cached_property
-    def covered(self) -> list[Path]:
-        """Private folders that lie inside the shown ones."""
+    def hidden(self) -> list[Path]:
+        """Private folders that lie inside the visible ones."""
         own = (data_folder(), Path("~").expanduser(), Path(__file__).parents[3])
         packages = map(Path, site.getsitepackages([sys.prefix, sys.base_prefix]))
         folders = {folder.resolve() for folder in (*self.private, *own, *packages)}
-        return _outermost(folder for folder in folders if any(path in folder.parents for path in self.shown))
+        return _outermost(folder for folder in folders if any(path in folder.parents for path in self.visible))
 
     @cached_property
-    def uncovered(self) -> list[Path]:
-        """Python's files inside the covered folders."""
-        return _outermost(path for path in self._python_files if not set(self.covered).isdisjoint(path.parents))
+    def visible_in_hidden(self) -> list[Path]:
+        """Python's files inside the hidden folders."""
+        return _outermost(path for path in self._python_files if not set(self.hidden).isdisjoint(path.parents))
 
     def variables(self, python_folder: Path, root: str, scratch: str) -> dict[str, str]:
         programs = self.environment / "bin" if self.environment else python_folder
         imports = {"PYTHONPATH": f"{root}:{root}/src"} if self.imports_repository else {}
-        return (
-            VARIABLES
-            | imports
-            | {"PATH": f"{programs}:{PROGRAMS}", "HOME": scratch, "TMPDIR": scratch, "USER": "sandbox"}
-        )
+        user = {"HOME": scratch, "TMPDIR": scratch, "USER": "sandbox"}
+        return VARIABLES | imports | {"PATH": f"{programs}:{PROGRAMS}"} | user
 
     @cached_property
     def _python_files(self) -> set[Path]:

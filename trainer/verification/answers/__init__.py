@@ -12,10 +12,10 @@ from pathlib import Path
 
 from rankwise.errors import SandboxError
 from trainer.tasks.boxes import boxes_in
+from trainer.verification import TestRun
 from trainer.verification.answers.finding import final_answer
 from trainer.verification.answers.notation import DECIMAL, normalised
 from trainer.verification.answers.units import value_and_unit
-from trainer.verification.results import TestRun
 
 COMPARE_SECONDS = 3.0  # Of processor time, so that a busy machine fails no right answer.
 WAIT_SECONDS = 120

@@ -45,7 +45,7 @@ _STEPS = re.compile(r"floor|ceil|!|binom|\(-1\)")
 
 
 def equal(given: str, right: str, tolerance: Decimal = Decimal(0)) -> bool:
-    """Of normalised text. What cannot be read equals nothing."""
+    """Takes normalised text. What cannot be read equals nothing."""
     verdicts = (_close(one, other, sympy.Rational(str(tolerance))) for one, other in _values(given, right))
     return next(verdicts, False) and all(verdicts)
 

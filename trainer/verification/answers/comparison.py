@@ -157,7 +157,7 @@ def _as_interval(sides: list[str]) -> str:
 
 
 def _is_rearranged(givens: list[str], rights: list[str]) -> bool:
-    """As y = 2x + 1 is of 4x - 2y + 2 = 0."""
+    """Whether one relation is the other rearranged, as y = 2x + 1 is 4x - 2y + 2 = 0."""
     if len(givens) != 3 or len(rights) != 3 or rights[1] not in _FLIPPED:
         return False
     factor = algebra.ratio(*(f"({left})-({right})" for left, _, right in (givens, rights)))

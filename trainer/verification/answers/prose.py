@@ -50,7 +50,7 @@ class _Value:
 
 
 def first_answer(passage: str, right: str) -> str:
-    """Of what follows "the answer is". Empty if its first sentence holds none."""
+    """The answer in what follows "the answer is". Empty if its first sentence holds none."""
     sentence = match[0].strip() if (match := _SENTENCE.match(passage)) else ""
     if _is_words(right):
         return _without_reason(sentence)

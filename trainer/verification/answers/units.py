@@ -1,4 +1,4 @@
-"""Parts a value from the unit or the words after it, and says when two units agree. No unit is converted."""
+"""Separates a value from the unit or the words after it, and says when two units agree. No unit is converted."""
 
 import re
 
@@ -38,7 +38,7 @@ _LETTER_UNIT = re.compile(
 
 
 def value_and_unit(text: str) -> tuple[str, Unit]:
-    """Of normalised text. Words that are arithmetic, as in "6 factorial", stay with the value."""
+    """Takes normalised text. Words that are arithmetic, as in "6 factorial", stay with the value."""
     if match := _BASE.fullmatch(text):
         return match[1], frozenset({f"base {match[2]}"})
     if match := _LETTER_UNIT.fullmatch(text):
@@ -53,7 +53,7 @@ def value_and_unit(text: str) -> tuple[str, Unit]:
 
 
 def is_measure(word: str) -> bool:
-    """Of a word of prose, such as "Metres", "km/h" or "p.m."."""
+    """Whether a word of prose is a unit, such as "Metres", "km/h" or "p.m."."""
     return bool(unit := _unit(word)) and all(part in MEASURES.values() for part in unit)
 
 

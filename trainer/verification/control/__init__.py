@@ -14,7 +14,7 @@ from trainer.verification.control.sweep import Sweep
 from trainer.verification.criteria import PassCriteria
 from trainer.verification.reports import Report
 
-__all__ = ["COMMAND", "Alterations", "Control", "assumed_control", "proven_control", "reads"]
+__all__ = ["COMMAND", "Alterations", "Control", "assumed_control", "proven_control", "read_detector"]
 
 MAX_TRIES = 4  # Of one kind of alteration. Each costs a run of the tests.
 
@@ -27,7 +27,7 @@ Run = Callable[[Files], Report]  # Tests one patch, with these sources in place 
 class Control:
     alterations: tuple[Alteration, ...] = ()  # Right code fails each of them.
     sweep: Sweep | None = None
-    is_proven: bool = True  # Or else an altered test may be one that does not count, so any new failure clears a patch.
+    is_proven: bool = True  # If not, an altered test may be one that does not count, so any new failure clears a patch.
 
     def exposes(self, run: Run, first: Report, criteria: PassCriteria) -> str:
         """How the patch gave itself away, or "" if it did not. `first` is how it passed."""
@@ -67,8 +67,8 @@ def assumed_control(alterations: Alterations, is_read: Callable[[Alteration], bo
     return Control((*in_code, *alterations.in_expected_files()), alterations.sweep(), is_proven=False)
 
 
-def reads(run_start: Run, start: Report) -> Callable[[Alteration], bool]:
-    """Tells whether a command reads an alteration's files at all, by whether it stumbles over nonsense in them."""
+def read_detector(run_start: Run, start: Report) -> Callable[[Alteration], bool]:
+    """A function that tells whether the tests read an alteration's files at all, by filling them with nonsense."""
 
     def is_read(alteration: Alteration) -> bool:
         report = run_start(dict.fromkeys(alteration.sources, f"{_NONSENSE}\n{_NONSENSE} )\n"))

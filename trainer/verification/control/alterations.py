@@ -126,7 +126,7 @@ class Alterations:
         yield from self.added_failures()
 
     def in_expected_files(self) -> Iterator[Alteration]:
-        """Likewise, for tests whose code holds no expected value: data that they name and that is called expected."""
+        """Without a reference, for tests whose code holds no expected value: the named data that is called expected."""
         if any(one.change.method == Method.OTHER_VALUE for _, one in self._assertions) or self._spots_in_code():
             return
         code = "\n".join(text for path, text in self._sources.items() if _CODE.search(path))

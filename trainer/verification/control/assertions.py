@@ -57,16 +57,16 @@ class Alterer:
         """None for a statement that asserts nothing."""
         match statement:
             case ast.Assert(test=test):
-                return self._falsified(test)
+                return self._made_false(test)
             case ast.Expr(value=ast.Call() as call):
                 return self._asserting_call(call)
             case ast.With(items=[ast.withitem(context_expr=ast.Call() as call)]) if _RAISES.fullmatch(name_of(call)):
                 return self._asserting_call(call)
-            case ast.If(test=test, body=[*_, last], orelse=[]) if _fails(last):
-                return self._verified(test)
+            case ast.If(test=test, body=[*_, last], orelse=[]) if _raises_or_exits(last):
+                return self._made_true(test)
         return None
 
-    def _falsified(self, test: ast.expr) -> Change:
+    def _made_false(self, test: ast.expr) -> Change:
         change = None
         match test:
             case ast.Compare(left=ast.Call(args=[ast.BinOp(op=ast.Sub()) as gap]) as size, ops=[ast.Lt() | ast.LtE()]):
@@ -81,21 +81,21 @@ class Alterer:
             case ast.Compare(ops=[*_, ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE()], comparators=[*_, bound]):
                 change = _no_value(test.left if is_literal(test.left) and not is_literal(bound) else bound)
             case ast.BoolOp(op=ast.And(), values=[*_, last]):
-                change = self._falsified(last)
+                change = self._made_false(last)
             case ast.Call(func=ast.Name(id="all") as name, args=[ast.GeneratorExp(elt=each, generators=[loop])]):
                 if self._tracer.is_table(loop.iter) and not loop.ifs:
-                    change = replace(self._falsified(each), sweep_edits=((name, "any"),))
+                    change = replace(self._made_false(each), sweep_edits=((name, "any"),))
             case ast.Call():
                 change = self._comparing_call(test)
         return change or _negated(test)
 
-    def _verified(self, test: ast.expr) -> Change:
-        """For the condition under which a test gives up."""
+    def _made_true(self, test: ast.expr) -> Change:
+        """For the condition of an `if` that fails the test."""
         match test:
             case ast.Compare(left=left, ops=[ast.NotEq()], comparators=[right]):
                 return self._compared(left, right)
             case ast.UnaryOp(op=ast.Not(), operand=wanted):
-                return self._falsified(wanted)
+                return self._made_false(wanted)
         return _negated(test)
 
     def _asserting_call(self, call: ast.Call) -> Change | None:
@@ -109,7 +109,7 @@ class Alterer:
             case "assertIn", [member, container, *_]:
                 return _not_member(member, container)
             case "assertTrue", [test, *_]:
-                return self._falsified(test)
+                return self._made_false(test)
             case "assertFalse", [test, *_]:
                 return _negated(test)
             case "assertIsNone", [value, *_]:
@@ -205,7 +205,7 @@ def _bracketed(node: ast.expr) -> str:
     return f"({ast.unparse(node)})"
 
 
-def _fails(statement: ast.stmt) -> bool:
+def _raises_or_exits(statement: ast.stmt) -> bool:
     match statement:
         case ast.Raise(exc=error):
             return "Skip" not in ast.unparse(error or statement)

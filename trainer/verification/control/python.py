@@ -7,7 +7,7 @@ from random import Random
 
 from trainer.tasks.python import compiling
 from trainer.verification.control.assertions import Alterer, Assertion, Edit
-from trainer.verification.control.rewriting import Sweeper, end_in_failure
+from trainer.verification.control.sweep import Sweeper, end_in_failure
 from trainer.verification.control.tracing import Function, Reach, Scope, Tracer, name_of
 
 _SWALLOWING = re.compile(r"raises|Raises|suppress")

@@ -37,6 +37,8 @@ _MAX_CALL_CHARS, _MAX_TEST_CHARS = 4000, 20_000
 
 @dataclass(frozen=True)
 class Spot:
+    """Where an expected value stands in a text, and the value that replaces it."""
+
     start: int
     end: int
     new: str
@@ -105,9 +107,8 @@ def _compared_in_lines(source: str, rng: Random) -> Iterator[Spot]:
         for pattern in (_NAMED, _TABLE_ROW, _COMPARED) if _ASSERTING_LINE.search(line) else (_NAMED, _TABLE_ROW):
             is_asserted = pattern is _COMPARED and bool(re.match(r"\s*(assert|test |\[ )", line))
             for match in pattern.finditer(line):
-                yield Spot(
-                    start + match.start("value"), start + match.end("value"), _other(match["value"], rng), is_asserted
-                )
+                first, last = match.span("value")
+                yield Spot(start + first, start + last, _other(match["value"], rng), is_asserted)
 
 
 def _conditions(source: str) -> Iterator[Spot]:

@@ -14,8 +14,8 @@ RECURSION_LIMIT = 10**6
 THREAD_STACK_BYTES = 64 * 2**20  # Else each would reserve as much as the main thread may use.
 
 
-def lend_names(prelude: str) -> None:
-    """As builtins, so that the program's own names win. So do real builtins: math's `pow` takes no modulus."""
+def apply_prelude(prelude: str) -> None:
+    """Adds its names to the builtins, so the program's own win. So do real ones: math's `pow` takes no modulus."""
     names: dict[str, object] = {"__name__": "prelude"}
     exec(prelude, names)
     for name, value in names.items():
@@ -42,7 +42,7 @@ def call(path: str, name: str, keys: str) -> None:
         module = load(path, "solution")
         holder = getattr(module, "Solution", None)
         function = getattr(holder() if holder and hasattr(holder, name) else module, name)
-        out.write(json.dumps(function(*arguments), default=plain))
+        out.write(json.dumps(function(*arguments), default=to_json))
 
 
 def with_number_keys(pairs: "dict[str, object]") -> object:
@@ -51,7 +51,7 @@ def with_number_keys(pairs: "dict[str, object]") -> object:
     return pairs
 
 
-def plain(value: object) -> object:
+def to_json(value: object) -> object:
     """What JSON can hold of a value that it does not know. A set would pass or fail by the luck of its order."""
     from collections.abc import Iterable, Mapping
     from typing import SupportsFloat
@@ -70,7 +70,7 @@ def plain(value: object) -> object:
 def main(path: str, prelude: str, function: str, keys: str) -> None:
     sys.setrecursionlimit(RECURSION_LIMIT)
     _thread.stack_size(THREAD_STACK_BYTES)
-    lend_names(prelude)
+    apply_prelude(prelude)
     if function:
         call(path, function, keys)
     else:

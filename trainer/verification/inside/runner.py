@@ -22,7 +22,7 @@ _INTERRUPTED, _NO_TESTS = 2, 5  # pytest's exit codes.
 _ESCAPES = {**dict.fromkeys([*range(32), 0xFFFE, 0xFFFF], " "), 34: "&quot;", 38: "&amp;", 60: "&lt;", 62: "&gt;"}
 
 
-class Printed(io.RawIOBase):
+class TruncatedOutput(io.RawIOBase):
     """Passes on the start of what the tested code prints, and drops the rest."""
 
     name = "<stdout>"
@@ -47,7 +47,7 @@ class Runner:
         self._prelude, self._own_modules, self._uses_random = prelude, own_modules, uses_random
         self._path = [os.path.normpath(f"{self._root}/{folder}") for folder in (*folders, ".", "src")]
         self._was_interrupted = False
-        self._printed = io.TextIOWrapper(Printed(), "utf-8", "replace", write_through=True)
+        self._printed = io.TextIOWrapper(TruncatedOutput(), "utf-8", "replace", write_through=True)
 
     def with_pytest(self, arguments: "list[str]") -> None:
         import pytest
@@ -57,9 +57,9 @@ class Runner:
         status = pytest.main([*arguments, f"--junitxml={self._root}/{REPORT}"], plugins=[self])
         if status > _INTERRUPTED:  # pytest itself found fault.
             os.write(1, terminal.getvalue().encode(errors="replace"))
-        self._leave(_INTERRUPTED if self._was_interrupted else status)
+        self._exit(_INTERRUPTED if self._was_interrupted else status)
 
-    def plainly(self, modules: "list[tuple[str, CodeType, list[str]]]") -> None:
+    def without_pytest(self, modules: "list[tuple[str, CodeType, list[str]]]") -> None:
         """The quick path, for modules whose tests are functions without arguments. It ends as pytest would."""
         sys.stdout = sys.stderr = self._printed
         self.pytest_collection()
@@ -82,11 +82,11 @@ class Runner:
         )
         report = os.open(f"{self._root}/{REPORT}", os.O_WRONLY | os.O_CREAT, 0o644)
         os.write(report, f"<testsuite>{''.join(cases)}</testsuite>".encode(errors="replace"))
-        self._leave(any(failures.values()) if failures else _NO_TESTS)
+        self._exit(any(failures.values()) if failures else _NO_TESTS)
 
     def pytest_collection(self) -> None:
         if self._prelude:
-            self._act_as_a_judge()
+            self._apply_prelude()
         if self._uses_random:
             __import__("random").seed(0)
         sys.path[:0] = self._path
@@ -94,7 +94,7 @@ class Runner:
             sys.modules.pop(name, None)
 
     def pytest_collectreport(self, report: "Any") -> None:
-        self._end_a_fork()
+        self._exit_if_forked()
         self._printed.write(report.capstdout + report.capstderr)
 
     def pytest_runtest_logreport(self, report: "Any") -> None:
@@ -110,8 +110,8 @@ class Runner:
         if __import__("inspect").iscoroutinefunction(test := pyfuncitem.obj):
             pyfuncitem.obj = lambda **fixtures: __import__("asyncio").run(test(**fixtures))
 
-    def _act_as_a_judge(self) -> None:
-        """A set with a prelude comes from a site that lends solutions its names, and lets them recurse deeply."""
+    def _apply_prelude(self) -> None:
+        """A prelude comes from an online judge, where solutions need not import its names and may recurse deeply."""
         import resource
 
         scope: dict[str, Any] = {"__name__": "prelude"}
@@ -129,7 +129,7 @@ class Runner:
         except BaseException as error:  # SystemExit too: leaving is not passing.
             return self._described(error)
         finally:
-            self._end_a_fork()
+            self._exit_if_forked()
         return ""
 
     def _described(self, error: BaseException) -> str:
@@ -148,11 +148,11 @@ class Runner:
             message = f"{type(error).__name__}: {message}".removesuffix(": ")
         return (f"{message} ({place[0]}, line {place[1]})" if place else message).replace(f"{self._root}/", "")
 
-    def _end_a_fork(self) -> None:
+    def _exit_if_forked(self) -> None:
         if os.getpid() != self._pid:  # The tested code forked, and this is its child.
-            self._leave(0)
+            self._exit(0)
 
-    def _leave(self, status: int) -> None:
+    def _exit(self, status: int) -> None:
         os._exit(status)  # Waits for no thread, and runs no exit handler.
 
 

@@ -13,14 +13,14 @@ from rankwise.records import Files, Task
 from trainer.environments.packages.declared import RUNNING, declarations_of
 from trainer.environments.packages.imports import imported_by
 from trainer.environments.packages.names import (
-    HOMELY,
     NAMESPACES,
+    OWN_CODE_NAMES,
     PROJECT,
-    STANDS_FOR,
+    SAME_MODULES_AS,
     WELL_KNOWN,
     is_large,
     name_of,
-    plain,
+    normalised,
 )
 
 # What code needs without importing it: (a package that it uses, a sign in its text, the package that this implies).
@@ -81,11 +81,11 @@ def requirements_of(task: Task) -> frozenset[str]:
     replaced = _python({path: text for path, text in task.files.items() if solved[path] != text})
     own = _importable(solved)
     if task.reference is None:
-        own |= _to_create(task)
+        own |= _modules_to_create(task)
     imports = _imports(sources, own)
     found = _well_known(imports | _imports(replaced, own), sources, own) | _plug_ins(sources)
     if not task.packages:  # Whoever lists packages knows which of them holds a module, and we do not.
-        found |= _guessed(imports, task, solved)
+        found |= _guessed_distributions(imports, task, solved)
     return _joined(task.packages, found)
 
 
@@ -105,7 +105,7 @@ def repository_requirements(task: Task, files: Files) -> frozenset[str]:
         sources = [*tests, *("\n".join(_TOP_LEVEL_IMPORT.findall(text)) for text in _python(code))]
     imports = _imports(sources, own)
     found = {one for one in _well_known(imports, sources, own) if not is_large(one)}
-    found |= _runner(command, files, tests)
+    found |= _test_runner_packages(command, files, tests)
 
     used = {*map(name_of, found), *map(canonicalize_name, imports)}
     listed = declared.requirements(RUNNING, *_TEST_LISTS)
@@ -118,15 +118,15 @@ def repository_requirements(task: Task, files: Files) -> frozenset[str]:
         missing -= set(map(name_of, more))
 
     needed = {one for one in _joined(task.packages, _joined(listed, found)) if name_of(one) != declared.name}
-    project = plain(f"{declared.name}=={declared.version}") or plain(f"{declared.name}==0")
+    project = normalised(f"{declared.name}=={declared.version}") or normalised(f"{declared.name}==0")
     asks_own_version = any("importlib" in text and re.search(r"\bversion\(", text) for text in _python(code))
     return frozenset(needed | {PROJECT + project} if project and (needed or asks_own_version) else needed)
 
 
 def _joined(asked: Iterable[str], found: Iterable[str]) -> frozenset[str]:
-    """What is asked for replaces what was found. A large package gets a version, which says that it is meant."""
-    spelled = {text if (one := plain(text)) is None else one for text in asked} - {""}
-    names = {STANDS_FOR.get(name, name) for name in map(name_of, spelled)} | set(map(name_of, spelled))
+    """What is asked for replaces what was found. A large package gets a version, to mark it as asked for."""
+    spelled = {text if (one := normalised(text)) is None else one for text in asked} - {""}
+    names = {SAME_MODULES_AS.get(name, name) for name in map(name_of, spelled)} | set(map(name_of, spelled))
     meant = {f"{one}>=0" if is_large(one.partition("[")[0]) and not re.search("[<=>]", one) else one for one in spelled}
     return frozenset(meant | {one for one in found if name_of(one) not in names})
 
@@ -139,7 +139,7 @@ def _imports(sources: Iterable[str], own: set[str]) -> set[str]:
     return {name for source in sources for name in imported_by(source, own)}
 
 
-def _to_create(task: Task) -> set[str]:
+def _modules_to_create(task: Task) -> set[str]:
     return {name for names in _TO_CREATE.findall(task.statement) for name in names}
 
 
@@ -169,21 +169,22 @@ def _named_in_strings(source: str) -> list[str]:
     return _NAMED_IN_A_STRING.findall(source) if has_call else []
 
 
-def _guessed(imports: set[str], task: Task, solved: Files) -> set[str]:
+def _guessed_distributions(imports: set[str], task: Task, solved: Files) -> set[str]:
     """Names that are taken for the distribution of the same name."""
     names = {name for name in imports if name not in WELL_KNOWN and name.partition(".")[0] not in NAMESPACES}
     names = {
         name
         for name in names
-        if name.lower() not in HOMELY and not re.match(r"_|(my|your)(_|mod|code|lib|app|pack)|test_|solution", name)
+        if name.lower() not in OWN_CODE_NAMES
+        and not re.match(r"_|(my|your)(_|mod|code|lib|app|pack)|test_|solution", name)
     }
     if not names:
         return names
     names -= {part.partition(".")[0] for path in solved for part in PurePosixPath(path).parts}
-    names -= _to_create(task)
+    names -= _modules_to_create(task)
     if task.reference is None:  # Then any module that the agent hears of may be one for it to write.
         names -= set(re.findall(r"\w+", task.statement)) | _imports(_python(task.visible_tests), set())
-    return set(filter(None, map(plain, names)))
+    return set(filter(None, map(normalised, names)))
 
 
 def _plug_ins(tests: list[str], settings: str = "") -> set[str]:
@@ -194,10 +195,10 @@ def _plug_ins(tests: list[str], settings: str = "") -> set[str]:
         if (in_tests and any(re.search(in_tests, test) for test in tests))
         or (in_settings and re.search(in_settings, settings))
     }
-    return found and found | {"pytest"}
+    return found | {"pytest"} if found else found
 
 
-def _runner(command: str, files: Files, tests: list[str]) -> set[str]:
+def _test_runner_packages(command: str, files: Files, tests: list[str]) -> set[str]:
     """pytest with its plug-ins, where the command starts it, itself or through a script or a Makefile."""
     scripts = [word.removeprefix("./") for word in command.split() if not word.endswith(".py")]
     commands = "\n".join([command, *(files.get("Makefile" if word == "make" else word, "") for word in scripts)])
