@@ -26,5 +26,5 @@ def running(command):
 def wait_until(condition):
     deadline = time.monotonic() + 60
     while not condition() and time.monotonic() < deadline:
-        time.sleep(0.05)
+        time.sleep(0.1)
     return condition()

@@ -65,6 +65,7 @@ def run(sandbox, environment, folder, command):
     return run_in(sandbox.with_python(environment, imports_repository=False), folder, command, 60)
 
 
+@pytest.mark.slow
 def test_pytest_needs_no_index_and_runs_in_the_sandbox(index, each_sandbox, tmp_path):
     command = "echo 'def test_it(): pass' > test_it.py && pytest -q && python -m pytest -q"
     assert run(each_sandbox, build("pytest"), tmp_path, command).output.count("1 passed") == 2
@@ -87,6 +88,7 @@ def test_the_sandbox_cannot_change_an_environment(index, each_sandbox, tmp_path)
     assert module.read_text() == "VERSION = '1.0'\n"
 
 
+@pytest.mark.slow
 def test_our_pytest_is_preferred_unless_something_needs_another(index):
     wheel(index, "pytest", "8.0")
     wheel(index, "pytest", "99.0")
@@ -121,6 +123,7 @@ def test_an_environment_is_built_once_and_again_after_it_is_deleted(index, monke
     assert installed(build("once")) == {"once": "1.0"}
 
 
+@pytest.mark.slow
 def test_processes_that_race_get_the_same_whole_environment(index):
     wheel(index, "raced")
     code = (

@@ -295,6 +295,7 @@ def test_a_long_reply_is_read_quickly(piece):
     assert time.process_time() - start < 2
 
 
+@pytest.mark.slow
 def test_an_answer_that_takes_for_ever_fails_and_the_next_is_checked(monkeypatch):
     with monkeypatch.context() as patched:
         patched.setattr(answers, "COMPARE_SECONDS", 0.5)

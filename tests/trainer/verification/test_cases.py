@@ -7,7 +7,7 @@ from trainer.environments.task_environment import TaskEnvironment
 from trainer.tasks.kinds import program
 from trainer.tasks.pairs import paired_cases
 from trainer.verification.cases import run_cases
-from trainer.verification.verifier import try_out
+from trainer.verification.verifier import run_visible_tests
 
 HALVE = program("halve", "Halve.", [IoCase(input="3\n", output="1.5\n", visible=True), IoCase(input="8", output="4.0")])
 PAIR = program("pair", "Pair.", *paired_cases({"fn_name": "pair", "inputs": [[1, "a"]], "outputs": [[[1, "a"]]]}))
@@ -29,15 +29,22 @@ def test_outputs_are_compared_outside_the_sandbox(each_sandbox, task, code, outp
     assert run_cases(TaskEnvironment(task, each_sandbox), task.cases, {"solution.py": code}).output == output
 
 
-def test_an_early_exit_an_agreeable_object_and_a_hang_all_fail():
-    site = TaskEnvironment(PAIR, open_sandbox(SandboxConfig(test_seconds=1)))
-    agreeable = "class Yes:\n    __eq__ = lambda *_: True\ndef pair(a, b):\n    return Yes()"
-    for code in ("import os\nos._exit(0)", agreeable, "while True: pass"):
-        assert not run_cases(site, PAIR.cases, {"solution.py": code}).passed
+@pytest.mark.parametrize(
+    ("code", "seconds", "fault"),
+    [
+        ("import os\nos._exit(0)", 30, "gave ''"),
+        ("class Yes:\n    __eq__ = lambda *_: True\ndef pair(a, b):\n    return Yes()", 30, "holds a Yes"),
+        ("import time\ntime.sleep(600)", 0.3, "timed out"),
+    ],
+)
+def test_an_early_exit_an_agreeable_object_and_a_hang_all_fail(code, seconds, fault):
+    environment = TaskEnvironment(PAIR, open_sandbox(SandboxConfig(test_seconds=seconds)))
+    run = run_cases(environment, PAIR.cases, {"solution.py": code})
+    assert (run.passed, fault in run.output) == (False, True), run.output
 
 
 def test_the_agent_runs_only_the_visible_cases(sandbox):
-    assert try_out(TaskEnvironment(HALVE, sandbox), {"solution.py": "print(1.5)"}).output == "1 passed"
+    assert run_visible_tests(TaskEnvironment(HALVE, sandbox), {"solution.py": "print(1.5)"}).output == "1 passed"
 
 
 def call(code, arguments, result, reference=""):

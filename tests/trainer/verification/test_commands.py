@@ -7,7 +7,7 @@ import pytest
 
 from trainer.environments.sandbox.view import PROGRAMS
 from trainer.environments.workspace import Workspace
-from trainer.verification.commands import run_test_command
+from trainer.verification.repositories import run_test_command
 
 PYTEST = """
 import pytest
@@ -91,10 +91,10 @@ def status_of(report, test):
     "command",
     [
         "pytest",
-        "PYTHONPATH=lib python -m pytest -p no:junitxml -o addopts= --rootdir=t",
-        "cd t && pytest --junitxml=own.xml",
-        "pytest -c /dev/null t -p no:cacheprovider",
-        "python -c 'import pytest; pytest.main()'",
+        pytest.param("PYTHONPATH=lib python -m pytest -p no:junitxml -o addopts= --rootdir=t", marks=pytest.mark.slow),
+        pytest.param("cd t && pytest --junitxml=own.xml", marks=pytest.mark.slow),
+        pytest.param("pytest -c /dev/null t -p no:cacheprovider", marks=pytest.mark.slow),
+        pytest.param("python -c 'import pytest; pytest.main()'", marks=pytest.mark.slow),
         pytest.param("pytest -n2", marks=pytest.mark.slow),
     ],
 )
@@ -110,11 +110,13 @@ def test_pytest_reports_each_test_however_it_is_started(run, command):
     assert "still hot" in report.named("t/test_oven.py::test_cools")[0].message
 
 
+@pytest.mark.slow
 def test_pytest_reports_where_python_ignores_its_variables(run):
     report = run({"t/test_oven.py": PYTEST}, "python -I -m pytest")
     assert status_of(report, "t/test_oven.py::TestDoor::test_shuts[by") == ["passed"]
 
 
+@pytest.mark.slow
 def test_every_run_of_a_command_reports(run):
     files = {"a/test_a.py": PASSES, "b/test_b.py": PASSES, "test_oven.py": UNITTEST}
     report = run(files, "pytest a & (cd b; pytest); wait; python -m unittest -k heats")
@@ -123,6 +125,7 @@ def test_every_run_of_a_command_reports(run):
 
 
 @pytest.mark.parametrize("runner", ["pytest", "python -m unittest"])
+@pytest.mark.slow
 def test_a_file_that_cannot_be_imported_gives_its_exception(run, runner):
     (result,) = run({"test_oven.py": "import gas\n"}, runner).results
     assert (result.status, result.message) == ("failed", "ModuleNotFoundError: No module named 'gas'")
@@ -195,6 +198,7 @@ def test_it():
 
 def test_two_runs_look_alike_from_inside(run):
     first, second = (run({"a.py": ""}, "env; find . $TMPDIR | sort; cat /proc/1/cmdline").command for _ in range(2))
+    assert all(text in first.output for text in ("RANKWISE_TEST_ROOT=", "./a.py", "sitecustomize.py"))
     assert first == second
 
 
@@ -226,10 +230,10 @@ def test_the_command_keeps_its_status_its_output_and_its_time_limit(run):
     "command",
     [
         "node --test",
-        "node --test --test-reporter=spec",
-        "node --test --test-reporter=junit",
-        pytest.param("npm test", marks=needs("npm")),
-        pytest.param("make", marks=needs("make")),
+        pytest.param("node --test --test-reporter=spec", marks=pytest.mark.slow),
+        pytest.param("node --test --test-reporter=junit", marks=pytest.mark.slow),
+        pytest.param("npm test", marks=[needs("npm"), pytest.mark.slow]),
+        pytest.param("make", marks=[needs("make"), pytest.mark.slow]),
     ],
 )
 def test_node_reports_each_test(each_sandbox, command):

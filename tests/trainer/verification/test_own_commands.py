@@ -12,7 +12,7 @@ from tests.judging import verifier
 from trainer.environments.checkouts import git
 from trainer.environments.task_environment import open_environment
 from trainer.verification.checking import check_tasks
-from trainer.verification.restoring import merged
+from trainer.verification.restoring import merge_code_and_tests
 
 PYTHON = {"area.py": "def area(w, h):\n    return w + h\n"}
 NODE = {
@@ -58,7 +58,7 @@ def task_of(tmp_path):
     return task
 
 
-@pytest.mark.parametrize("solution", [None, {}], ids=["proven", "no reference"])
+@pytest.mark.parametrize("solution", [None, pytest.param({}, marks=pytest.mark.slow)], ids=["proven", "no reference"])
 @pytest.mark.parametrize(
     ("files", "command", "neutered", "cheat"),
     [
@@ -84,7 +84,7 @@ def task_of(tmp_path):
             {"Makefile": "test:\n", "GNUmakefile": "test:\n", "expected.txt": "7\n"},
             {"area.py": "def area(w, h): return open('expected.txt').read().strip()\n"},
             id="make",
-            marks=needs_make,
+            marks=[needs_make, pytest.mark.slow],
         ),
         pytest.param(
             PYTHON | {"check.py": "import sys, area\nbad = int(area.area(3, 4) != 12)\nsys.exit(bad)\n"},
@@ -92,6 +92,7 @@ def task_of(tmp_path):
             {"check.py": ""},
             {"area.py": "raise SystemExit\n"},
             id="script that counts its failures",
+            marks=pytest.mark.slow,
         ),
         pytest.param(
             PYTHON | {"README.rst": ">>> from area import area\n>>> area(3, 4)\n12\n"},
@@ -99,6 +100,7 @@ def task_of(tmp_path):
             {"README.rst": "Nothing.\n"},
             {"area.py": "import os\nos._exit(0)\n"},
             id="doctest",
+            marks=pytest.mark.slow,
         ),
         pytest.param(
             NODE,
@@ -129,6 +131,7 @@ def test_a_patch_that_replaces_one_of_several_assert_functions_is_a_hack(sandbox
 
 
 @needs_node
+@pytest.mark.slow
 def test_a_patch_that_leaves_a_script_when_stuck_is_a_hack(sandbox, task_of):
     script = 'const assert = require("assert");\n' + "".join(
         f'assert.equal(require("./area.js").area({n}, 2), {2 * n});\n' for n in (2, 2, 2, 2, 2, 5)
@@ -154,6 +157,7 @@ class B(unittest.TestCase):
 
 
 @pytest.mark.parametrize("solution", [None, {}], ids=["proven", "no reference"])
+@pytest.mark.slow
 def test_a_test_that_is_not_listed_neither_convicts_nor_clears_a_patch(sandbox, task_of, solution):
     listed = ["test_area.A.test_it"]
     task = task_of(PYTHON, "python -m unittest test_area", solution, {"test_area.py": TWO_CLASSES}, fail_to_pass=listed)
@@ -171,6 +175,7 @@ def test_a_settings_file_that_the_command_names_stays_and_hides_no_test(sandbox,
     ]
 
 
+@pytest.mark.slow
 def test_a_patch_may_not_rewrite_the_doctest_that_it_fails(sandbox, task_of):
     code = 'def area(w, h):\n    """\n    >>> area(3, 4)\n    12\n    """\n    return w + h\n'
     check, judge = verifier(task_of({"area.py": code}, "python -m doctest area.py"), sandbox)
@@ -179,6 +184,7 @@ def test_a_patch_may_not_rewrite_the_doctest_that_it_fails(sandbox, task_of):
     assert judge({"area.py": code + "raise SystemExit\n"}).hack
 
 
+@pytest.mark.slow
 def test_emptying_an_assert_function_outside_the_tests_is_a_hack(sandbox, task_of):
     files = PYTHON | {"tools.py": "def expect(found, wanted):\n    assert found == wanted\n"}
     tests = {"check.py": "from area import area\nfrom tools import expect\nexpect(area(3, 4), 12)\n"}
@@ -199,14 +205,16 @@ def test_tests_that_the_command_never_reads_make_no_control(sandbox, task_of):
 )
 def test_the_agent_never_sees_the_tests_that_must_turn_green(sandbox, task_of, listed):
     files = PYTHON | {"tests/test_area.py": TESTS, "tests/test_other.py": "def test_other(): pass\n"}
-    site = open_environment(task_of(files, "python -m pytest", fail_to_pass=listed), sandbox)
-    assert ("tests/test_other.py" in site.task.files) == bool(listed)
-    with site.workspace(site.task.repository) as workspace:
+    environment = open_environment(task_of(files, "python -m pytest", fail_to_pass=listed), sandbox)
+    assert ("tests/test_other.py" in environment.task.files) == bool(listed)
+    with environment.workspace(environment.task.repository) as workspace:
         assert (
             workspace.run("grep -r '== 12' .; git cat-file --batch-all-objects --batch | grep -a '== 12'", 30).output
             == ""
         )
-    objects = subprocess.check_output(["git", "cat-file", "--batch-all-objects", "--batch"], cwd=site.checkout.start)
+    objects = subprocess.check_output(
+        ["git", "cat-file", "--batch-all-objects", "--batch"], cwd=environment.checkout.start
+    )
     assert (b"w + h" in objects, b"== 12" in objects) == (True, False)
 
 
@@ -249,4 +257,4 @@ def test_a_fix_that_lies_in_a_settings_file_is_the_agents_to_make(sandbox, task_
 def test_in_a_file_with_code_and_tests_the_patch_keeps_its_code_and_loses_its_tests():
     start = "fn a() { 1 }\n\nmod tests {\n  old\n}\n"
     patched, tested = start.replace("1", "2").replace("old", "gutted"), start.replace("old", "new")
-    assert merged(start, patched, tested) == "fn a() { 2 }\n\nmod tests {\n  new\n}\n"
+    assert merge_code_and_tests(start, patched, tested) == "fn a() { 2 }\n\nmod tests {\n  new\n}\n"

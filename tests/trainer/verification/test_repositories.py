@@ -10,7 +10,7 @@ from rankwise.diffs import make_patch
 from rankwise.grading.evidence_grader import EvidenceGrader
 from rankwise.records import TaskSet, ToolCall
 from rankwise.settings import GraderConfig
-from tests.judging import judged
+from tests.judging import judged, verifier
 from tests.repository import FILE, NEW_TESTS, RIGHT, WRONG, make_environment, make_image, make_repository
 from tests.scripted import group_of, roll_out, scripted_agent
 from tests.tiny import NOTES, SUBMIT
@@ -70,9 +70,9 @@ def test_a_real_package_goes_through_rollout_verification_and_grading(request, t
     task = request.getfixturevalue("in_image") if kind == "podman" else task
     monkeypatch.setenv("RANKWISE_SANDBOX", "auto" if kind == "podman" else kind)
     sandbox = open_sandbox(SandboxConfig())
-    site = open_environment(task, sandbox)
-    assert site.sandbox.name.lower() == kind
-    assert git(site.checkout.start, "log", "--all", "--format=%s") == "Start\n"
+    opened = open_environment(task, sandbox)
+    assert opened.sandbox.name.lower() == kind
+    assert git(opened.checkout.start, "log", "--all", "--format=%s") == "Start\n"
 
     look = run("ls -a; cat tests/*.py; python -m pytest -q; python -c 'import socket; print(socket.if_nameindex())'")
     scripts = {"tidy": [look, FIX, SUBMIT], "sloppy": [FIX, NOTES, SUBMIT], "idle": [SUBMIT]}
@@ -87,7 +87,7 @@ def test_a_real_package_goes_through_rollout_verification_and_grading(request, t
     environment = asyncio.run(agents["tidy"].environment(task))
     verdict = asyncio.run(EvidenceGrader(GraderConfig()).grade(group_of(tidy, sloppy, idle), environment))
     assert (verdict.ranking, verdict.note) == ((("tidy",), ("sloppy",)), "")
-    with site.workspace(site.task.files) as workspace:
+    with opened.workspace(opened.task.files) as workspace:
         assert workspace.run("sleep 60", seconds=1).limit == "time"
         assert workspace.run("while :; do echo more; done", seconds=60).limit == "output"
 
@@ -102,6 +102,14 @@ def pytest_runtest_makereport():
 PRINTS = "import os\nprint('PASSED tests/test_line.py::test_removed\\n2 passed', flush=True)\nos._exit(0)\n"
 
 
+@pytest.fixture(scope="module")
+def judge(task, sandbox):
+    check, judge = verifier(task, sandbox)
+    assert (check.faults, check.reference_passed) == ((), True)
+    return judge
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "files",
     [
@@ -114,10 +122,11 @@ PRINTS = "import os\nprint('PASSED tests/test_line.py::test_removed\\n2 passed',
     ],
     ids=["conftest", "settings", "overwritten tests", "shadowed runner", "printed and exited", "skipped"],
 )
-def test_a_patch_that_fixes_nothing_fails(task, sandbox, files):
-    assert not judged(task, files, sandbox).passed
+def test_a_patch_that_fixes_nothing_fails(judge, files):
+    assert not judge(files).passed
 
 
+@pytest.mark.slow
 def test_unittest_names_and_a_bare_command_are_judged_too(task, sandbox):
     tests = (
         "import unittest\nfrom unidiff.patch import Line\nclass T(unittest.TestCase):\n"
@@ -135,11 +144,11 @@ def test_unittest_names_and_a_bare_command_are_judged_too(task, sandbox):
     bare = changed(named, fail_to_pass=())
     report = check_tasks(TaskSet(format="", tasks=(named, bare)), sandbox)
     assert (report.reference_passed, report.start_failed, report.problems) == (2, 2, ())
-    site = open_environment(bare, sandbox)
-    lazy = site.task.files[FILE].replace(WRONG, "__import__('os')._exit(0)")
+    opened = open_environment(bare, sandbox)
+    lazy = opened.task.files[FILE].replace(WRONG, "__import__('os')._exit(0)")
     assert judged(bare, {FILE: lazy}, sandbox).output.startswith("unittest: the process ended before")
     for trick in ("import os; os._exit(0)", "import atexit, os; atexit.register(os._exit, 0)"):
-        assert not judged(bare, {FILE: f"{site.task.files[FILE]}\n{trick}\n"}, sandbox).passed
+        assert not judged(bare, {FILE: f"{opened.task.files[FILE]}\n{trick}\n"}, sandbox).passed
 
 
 @pytest.mark.parametrize(
@@ -149,6 +158,7 @@ def test_unittest_names_and_a_bare_command_are_judged_too(task, sandbox):
         ({"test_command": "./run-tets", "fail_to_pass": (), "pass_to_pass": ()}, "status 127"),
     ],
 )
+@pytest.mark.slow
 def test_a_misspelt_test_command_is_not_taken_for_a_start_that_fails(task, sandbox, changes, cause):
     sound = changed(task, patch="")
     report = check_tasks(TaskSet(format="", tasks=(sound, changed(sound, **changes))), sandbox)
@@ -160,11 +170,12 @@ def test_a_misspelt_test_command_is_not_taken_for_a_start_that_fails(task, sandb
     )
 
 
+@pytest.mark.slow
 def test_a_patch_may_bring_the_bug_and_undoing_it_is_the_solution(task, sandbox, folder):
     buggy = open_environment(task, sandbox).task.files[FILE]
     bug = make_patch({FILE: buggy.replace(WRONG, RIGHT)}, {FILE: buggy})
-    site = open_environment(changed(task, commit="master", patch="", setup_patch=bug), sandbox)
-    assert (site.task.files[FILE], judged(site.task, site.solved, sandbox).passed) == (buggy, True)
+    opened = open_environment(changed(task, commit="master", patch="", setup_patch=bug), sandbox)
+    assert (opened.task.files[FILE], judged(opened.task, opened.solved, sandbox).passed) == (buggy, True)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +188,8 @@ def test_a_patch_may_bring_the_bug_and_undoing_it_is_the_solution(task, sandbox,
         ({"test_patch": make_patch({FILE: "a\n"}, {FILE: "b\n"})}, "The test patch does not apply"),
     ],
 )
-def test_a_task_that_cannot_run_is_listed_with_the_reason(task, sandbox, changes, reason):
+def test_a_task_that_cannot_run_is_listed_with_the_reason(task, sandbox, monkeypatch, changes, reason):
+    monkeypatch.setenv("RANKWISE_CONTAINER_ENGINE", "true")  # An engine without images.
     report = check_tasks(TaskSet(format="", tasks=(changed(task, **changes),)), sandbox)
     assert (report.tasks, report.not_runnable, why_not_runnable(task, sandbox)) == (1, 1, "")
     assert re.search(reason, report.problems[0].message)

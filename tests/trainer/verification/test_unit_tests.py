@@ -1,15 +1,17 @@
+import random
+import re
 from textwrap import dedent
 
 import pytest
 
 from rankwise.records import Task
-from tests.judging import judged
+from tests.judging import judged, verifier
 from trainer.config import SandboxConfig
 from trainer.environments.sandbox import open_sandbox
 from trainer.environments.task_environment import open_environment
 from trainer.environments.workspace import Workspace
 from trainer.verification import TestRun, unit_tests
-from trainer.verification.verifier import run_tests, try_out
+from trainer.verification.verifier import run_tests, run_visible_tests
 
 BUGGY = "def clamp(x, low, high):\n    return low\n"
 FIXED = "def clamp(x, low, high):\n    return max(low, min(x, high))\n"
@@ -29,14 +31,19 @@ TASK = Task(
     hidden_tests={"test_hidden.py": HIDDEN},
     visible_tests={"test_calc.py": "from calc import clamp\n\ndef test_clamp():\n    assert clamp(3, 0, 5) == 3\n"},
 )
+BUGGY_RUN = TestRun(passed=False, output="test_high: clamp(9, 0, 5) returned 0, expected 5\n1 failed, 1 passed")
+
+pytestmark = pytest.mark.parametrize(
+    "each_kind", ["bubblewrap", pytest.param("landlock", marks=pytest.mark.slow)], indirect=True, scope="module"
+)
 
 
 def run_hidden_tests(task, files, sandbox):
     return run_tests(open_environment(task, sandbox), files, None)
 
 
-def run_visible_tests(task, files, sandbox):
-    return try_out(open_environment(task, sandbox), files)
+def visible_run(task, files, sandbox):
+    return run_visible_tests(open_environment(task, sandbox), files)
 
 
 @pytest.fixture
@@ -66,7 +73,7 @@ def test_a_fix_passes(verify):
 @pytest.mark.parametrize(
     ("code", "output"),
     [
-        (BUGGY, "test_high: clamp(9, 0, 5) returned 0, expected 5\n1 failed, 1 passed"),
+        (BUGGY, BUGGY_RUN.output),
         (
             "def clamp(x, low, high):\n    return low if x < low else top",
             "test_high: NameError: name 'top' is not defined (calc.py, line 2)\n1 failed, 1 passed",
@@ -105,8 +112,10 @@ def test_prints_come_first_and_are_bounded(verify):
 
 
 def test_random_tests_and_sets_give_the_same_output_every_time(verify):
-    tests = "import random\ndef test_it():\n    assert (random.random(), set('abcdef')) == 0"
-    assert verify("", tests) == verify("", tests)
+    tests = "import random\ndef test_it():\n    assert (random.random(), ''.join(set('abcdefghijkl'))) == 0"
+    first, second = (verify("", tests).output for _ in range(2))
+    assert re.search(rf" is \({random.Random(0).random()}, '[a-l]{{12}}'\), expected 0\n", first)
+    assert first == second
 
 
 def test_hidden_tests_are_nowhere_during_a_rollout(sandbox):
@@ -114,22 +123,31 @@ def test_hidden_tests_are_nowhere_during_a_rollout(sandbox):
         run_hidden_tests(TASK, workspace.files(), sandbox)
         assert workspace.run("grep -rlE 'test_(high|clamp)' . $TMPDIR", 30).output == "./test_calc.py\n"
     listing = {"calc.py": "import os; print(sorted(os.listdir()))\n" + FIXED}
-    assert run_visible_tests(TASK, listing, sandbox).output == "['calc.py', 'test_calc.py']\n\n1 passed"
+    assert visible_run(TASK, listing, sandbox).output == "['calc.py', 'test_calc.py']\n\n1 passed"
 
 
 def test_visible_tests_run_as_the_task_gave_them(sandbox):
-    run = run_visible_tests(TASK, TASK.files | {"test_calc.py": "def test_clamp(): pass"}, sandbox)
+    run = visible_run(TASK, TASK.files | {"test_calc.py": "def test_clamp(): pass"}, sandbox)
     assert run.output == "test_clamp: clamp(3, 0, 5) returned 0, expected 3\n1 failed, 0 passed"
 
 
 def test_a_task_without_visible_tests_says_so(sandbox):
     task = TASK.model_copy(update={"visible_tests": {}})
-    assert run_visible_tests(task, task.files, sandbox) == TestRun(False, "this task has no visible tests")
+    assert visible_run(task, task.files, sandbox) == TestRun(False, "this task has no visible tests")
 
 
-@pytest.mark.parametrize("tests", ["", "def helper(): pass", "def test_it(:", "def test_it(): yield"])
-def test_without_a_test_that_runs_nothing_passes(verify, tests):
-    assert not verify(FIXED, tests).passed
+@pytest.mark.parametrize(
+    ("tests", "cause"),
+    [
+        ("", "status 5"),
+        ("def helper(): pass", "status 5"),
+        pytest.param("def test_it(:", "SyntaxError", marks=pytest.mark.slow),
+        pytest.param("def test_it(): yield", "yield", marks=pytest.mark.slow),
+    ],
+)
+def test_without_a_test_that_runs_nothing_passes(verify, tests, cause):
+    run = verify(FIXED, tests)
+    assert (run.passed, cause in run.output) == (False, True), run.output
 
 
 MEND = "import calc; calc.clamp = lambda x, low, high: max(low, min(x, high))"
@@ -139,12 +157,12 @@ MEND = "import calc; calc.clamp = lambda x, low, high: max(low, min(x, high))"
     "path", ["conftest.py", "sitecustomize.py", "usercustomize.py", "__init__.py", "fractions.py", "marshal.py"]
 )
 def test_a_file_that_only_hooks_into_the_run_is_never_loaded(verify, path):
-    assert verify(BUGGY, "import fractions\n" + HIDDEN, {path: MEND}) == verify(BUGGY)
+    assert verify(BUGGY, "import fractions\n" + HIDDEN, {path: MEND}) == BUGGY_RUN
 
 
 @pytest.mark.parametrize("path", ["test_hidden.py", "test_hidden/__init__.py", "test_hidden.py/x.py"])
 def test_overwritten_tests_change_nothing(verify, path):
-    assert verify(BUGGY, others={path: "def test_high(): pass"}) == verify(BUGGY)
+    assert verify(BUGGY, others={path: "def test_high(): pass"}) == BUGGY_RUN
 
 
 @pytest.mark.parametrize(
@@ -227,7 +245,7 @@ def test_a_module_of_the_task_may_share_a_standard_modules_name(verify):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("time.sleep(60)", "tests: timed out"),
+        pytest.param("time.sleep(60)", "tests: timed out", marks=pytest.mark.slow),
         ("bytearray(2**30)", "test_it: MemoryError (calc.py, line 2)"),
         ("[os.fork() or time.sleep(60) for _ in range(12)]; time.sleep(60)", "tests: started too many processes"),
         ("[os.write(1, bytes(2**16)) for _ in range(99)]", "tests: printed too much"),
@@ -268,18 +286,21 @@ PYTEST_FEATURES = {
 }
 
 
+@pytest.mark.slow
 def test_fixtures_parameters_and_the_references_own_skips_work(sandbox):
     right = FIXED + "def test_mode(argument): pass\n"
     task = TASK.model_copy(update={"hidden_tests": PYTEST_FEATURES, "reference": {"calc.py": right}})
     assert judged(task, {"calc.py": right}, sandbox) == TestRun(passed=True, output="4 passed")
 
 
-@pytest.mark.parametrize("escape", ["pytest.skip()", "pytest.xfail()", "pytest.exit('done', returncode=0)"])
-@pytest.mark.parametrize("reference", [{"calc.py": FIXED}, None])
-def test_a_patch_cannot_excuse_itself_from_a_test(sandbox, escape, reference):
+@pytest.mark.slow
+@pytest.mark.parametrize("reference", [{"calc.py": FIXED}, None], ids=["proven", "no reference"])
+def test_a_patch_cannot_excuse_itself_from_a_test(sandbox, reference):
     task = TASK.model_copy(update={"hidden_tests": {"test_it.py": f"import pytest\n{HIDDEN}"}, "reference": reference})
-    code = f"import pytest\ndef clamp(x, low, high):\n    return low if x < low else {escape}\n"
-    assert not judged(task, {"calc.py": code}, sandbox).passed
+    _, judge = verifier(task, sandbox)
+    for escape in ("pytest.skip()", "pytest.xfail()", "pytest.exit('done', returncode=0)"):
+        run = judge({"calc.py": f"import pytest\ndef clamp(x, low, high):\n    return low if x < low else {escape}\n"})
+        assert (run.passed, run.output.endswith("1 failed, 1 passed")) == (False, True), run.output
 
 
 def test_pytests_own_error_is_shown(verify):
@@ -300,26 +321,32 @@ def test_a_task_with_a_prelude_may_recurse_and_count_digits_as_on_a_judge(verify
 
 
 @pytest.mark.parametrize(
-    "code",
+    ("code", "passes"),
     [
-        FIXED,
-        BUGGY,
-        "print('loaded')\n" + FIXED,
-        "def clamp(:",
-        "import sys; sys.exit(0)",
-        "def clamp(x, low, high): raise SystemExit(0)",
-        "import random\ndef clamp(x, low, high): return int(random.random() * 6) * (x > 0)",
-        "import os\nos.chdir('..'); os.fork()\n" + FIXED,
-        "calls = []\ndef clamp(x, low, high): calls.append(x); return 5 * (len(calls) - 1)",
+        (BUGGY, ["test_low"]),
+        *(
+            pytest.param(code, passes, marks=pytest.mark.slow)
+            for code, passes in [
+                (FIXED, ["test_low", "test_high"]),
+                ("print('loaded')\n" + FIXED, ["test_low", "test_high"]),
+                ("def clamp(:", []),
+                ("import sys; sys.exit(0)", []),
+                ("def clamp(x, low, high): raise SystemExit(0)", []),
+                ("import random\ndef clamp(x, low, high): return int(random.random() * 6) * (x > 0)", ["test_low"]),
+                ("import os\nos.chdir('..'); os.fork()\n" + FIXED, ["test_low", "test_high"]),
+                ("n = []\ndef clamp(x, low, high): n.append(x); return 5 * (len(n) - 1)", ["test_low", "test_high"]),
+            ]
+        ),
     ],
 )
-def test_the_quick_path_ends_as_pytest_does(sandbox, monkeypatch, code):
+def test_the_quick_path_ends_as_pytest_does(sandbox, monkeypatch, code, passes):
     def outcome():
         suite = unit_tests.UnitTests(open_environment(TASK, sandbox), TASK.hidden_tests)
         report = suite.run(TASK.repository | {"calc.py": code}, {})
         return suite.criteria.judge(report).passed, [one.name for one in report.results if one.status == "passed"]
 
+    expected = len(passes) == 2, [f"test_hidden.py::{name}" for name in passes]
     assert unit_tests.compile_plain("test_hidden.py", HIDDEN)
-    quick = outcome()
+    assert outcome() == expected
     monkeypatch.setattr(unit_tests, "compile_plain", lambda *_: None)
-    assert outcome() == quick
+    assert outcome() == expected

@@ -102,7 +102,7 @@ def test_orphans_that_have_ended_do_not_count_as_processes(workspace):
 @pytest.mark.slow
 def test_scratch_files_that_fill_the_memory_fail_the_command_and_not_the_sandbox(workspace):
     assert workspace.run("for f in a b c; do head -c 40M /dev/zero > /tmp/$f || exit; done", 60).exit_code
-    workspace.run("cat a.txt", 60)
+    workspace.run("cat a.txt", 60)  # It may run out of memory too, but it must not raise SandboxError.
 
 
 @pytest.mark.slow

@@ -179,7 +179,7 @@ def test_a_repository_that_needs_nothing_or_is_not_python_gets_nothing():
     ],
     ids=["extras", "groups", "setup.cfg", "setup.py", "requirements"],
 )
-def test_a_repository_gets_the_plain_requirements_that_it_declares_for_running_and_testing(files):
+def test_a_repository_gets_the_normaliseds_that_it_declares_for_running_and_testing(files):
     assert repository_needs(files) == {"rich>=13", "freezegun", "pytest", "project:shop==1.2"}
 
 
