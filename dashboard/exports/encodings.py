@@ -30,6 +30,7 @@ def parquet(rows: Iterable[Row]) -> Iterator[bytes]:
     types = dict.fromkeys(_INTEGERS, pa.int64()) | dict.fromkeys(_FLOATS, pa.float64())
     message = pa.struct({"role": pa.string(), "content": pa.string()})
     types |= {"superseded": pa.bool_(), "findings": pa.list_(pa.string()), "messages": pa.list_(message)}
+    types["turn_advantages"] = pa.list_(pa.float64())
     batches, sink = _batches(rows), io.BytesIO()
     first = next(batches, [])
     schema = pa.schema({name: types.get(name, pa.string()) for name in (first[0] if first else ["id"])})

@@ -1,3 +1,4 @@
+import functools
 import json
 import socket
 import threading
@@ -18,9 +19,12 @@ from dashboard.asgi import application
 from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
+from dashboard.tasksets import catalog
+from rankwise.records import Task
 from tests.dashboard.flushing import quick_flush  # noqa: F401
 from tests.serving import LocalServer
 from trainer.config import RunConfig
+from trainer.tasks.demo import generate_tasks
 
 
 @pytest.fixture
@@ -122,3 +126,14 @@ def quick_settings(settings) -> None:
     """A real hash takes a third of a second, and WhiteNoise would list every static file for each test client."""
     settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
     settings.WHITENOISE_AUTOREFRESH = True
+
+
+@functools.cache
+def few_demo_tasks() -> dict[str, Task]:
+    return {task.id: task for task in generate_tasks(train=8, held_out=2)}
+
+
+@pytest.fixture(autouse=True)
+def small_demo(monkeypatch: pytest.MonkeyPatch) -> None:
+    """Generating all 1,000 tasks takes seconds."""
+    monkeypatch.setattr(catalog, "demo_tasks", few_demo_tasks)

@@ -151,7 +151,7 @@ def test_a_stored_key_is_kept_for_its_address_and_never_sent_to_another(person, 
 
 @pytest.mark.parametrize("url", ["127.0.0.1:8000", "file:///tmp", "http://127.0.0.1:x", "http://a:b@127.0.0.1/v1"])
 def test_an_address_must_be_whole_and_hold_no_secret(person, url):
-    assert person.post("/endpoints", {"name": "odd", "url": url}).status_code == 200
+    assert person.post("/endpoints", {"name": "odd", "url": url}).context["form"].errors.keys() == {"url"}
     assert not Endpoint.objects.exists()
 
 

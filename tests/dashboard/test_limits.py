@@ -85,7 +85,7 @@ def test_a_chunked_body_is_cut_off_at_its_limit(server, monkeypatch, path, role)
     monkeypatch.setitem(body_limits.LARGER, "api/v1/imports", Limit(2 * MIB))
     chunks, limit = (bytes(MIB // 4) for _ in range(40)), 2 if role else 1
     answer = httpx.post(f"http://{server}{path}", content=chunks, headers=credentials(role, True), trust_env=False)
-    assert (answer.status_code, f"limit of {limit} MiB" in answer.text, sum(written) <= limit * MIB) == (
+    assert (answer.status_code, f"limit of {limit} MiB" in answer.text, 0 < sum(written) <= limit * MIB) == (
         413,
         True,
         True,

@@ -111,7 +111,7 @@ def test_a_change_of_status_arrives_without_an_event(join, run):
     assert browser.last["status"] == "failed"
 
 
-def test_points_arrive_when_every_nudge_is_lost(join, run, monkeypatch):
+def test_points_arrive_when_every_notification_is_lost(join, run, monkeypatch):
     monkeypatch.setattr(live, "POLL_SECONDS", 0.1)
     monkeypatch.setattr("dashboard.ingest.batches.notify", lambda run_id: None)
     browser = join(notified=False)
@@ -120,7 +120,7 @@ def test_points_arrive_when_every_nudge_is_lost(join, run, monkeypatch):
 
 
 @pytest.mark.slow
-def test_nudges_outlive_the_expiry_of_their_group(join, run, monkeypatch):
+def test_notifications_outlive_the_expiry_of_their_group(join, run, monkeypatch):
     monkeypatch.setattr(get_channel_layer(), "group_expiry", 2)
     monkeypatch.setattr(live, "REJOIN_SECONDS", 0.5)
     browser = join()
@@ -130,7 +130,7 @@ def test_nudges_outlive_the_expiry_of_their_group(join, run, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_nudge_arrives_after_a_long_silence(join, run):
+def test_a_notification_arrives_after_a_long_silence(join, run):
     browser = join()
     time.sleep(15)
     report(run, reward(1, 0.5))

@@ -1,11 +1,15 @@
 import math
 
+import pytest
+
+from dashboard.diagnosis.advice import Adviser
 from dashboard.fleet import workers
 from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Pulse, Run
 from tests.dashboard.samples import graded_group, report, reward
 from tests.gpus import gpus
+from trainer.config import RunConfig
 from trainer.records.events import Ended, Measured, Progressed, Saved
 from trainer.run.hardware import Machine
 
@@ -76,3 +80,10 @@ def test_full_weights_wait_to_have_a_running_vllm_server_to_themselves(person, a
     assert "“first” is using" in workers.why_waiting(
         queue_run("full", config.changed(model={"weights": "full"}), admin)
     )
+
+
+@pytest.mark.parametrize(("mode", "grades"), [("binary", False), ("redistribute", True)])
+def test_only_a_credit_method_that_needs_a_verdict_is_said_to_grade_or_advised_rubrics(person, admin, mode, grades):
+    run = queue_run("run", RunConfig(credit={"mode": mode}), admin)
+    assert ("grades nothing" in person.get(f"/runs/{run.pk}/grader").text) != grades
+    assert ("grading.rubrics" in [advice.setting for advice in Adviser(run).everything_passes()]) == grades

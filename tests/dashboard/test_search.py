@@ -55,6 +55,7 @@ def test_a_slow_pattern_is_cut_off_with_a_message(person, api, run, monkeypatch)
     assert "This search is a slow one" in person.get("/search", slow).text
     assert "cut off after 0.2 seconds" in person.get("/search/more", slow).text
     assert "cut off" in api.read("rollouts", **slow)["detail"]
+    monkeypatch.setattr(queries, "MAX_SECONDS", 60)
     assert api.read("rollouts", q="fixed it")["count"] == 1
 
 
@@ -68,6 +69,7 @@ def test_a_search_in_slices_finds_what_one_query_does(run, monkeypatch, size, wa
     while pieces[-1].before:
         pieces.append(queries.scan(search, run, pieces[-1].before, wanted))
     assert [rollout for piece in pieces for rollout, _ in piece.hits] == list(search.rollouts())
+    assert search.rollouts().count() == 12
     assert [piece.share for piece in pieces] == sorted({piece.share for piece in pieces} | {1})
 
 

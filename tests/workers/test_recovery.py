@@ -17,8 +17,10 @@ from rankwise import records
 from tests.workers.harness import TASK
 from trainer.config import RunConfig
 from trainer.records.events import Measured
-from workers import chores, recovery
+from trainer.run.hardware import Machine
+from workers import chores, machine, recovery
 from workers.machine import worker_name
+from workers.management.commands.worker import create_app
 from workers.stack.layout import Layout
 from workers.worker import Worker
 
@@ -140,3 +142,18 @@ def test_a_check_finishes_unless_its_worker_is_stopping(admin, stopping, status)
         event.set()
     chores.run_check(a_task_set(admin).pk, event)
     assert TaskSet.objects.get().check_status == status
+
+
+@pytest.mark.parametrize("job", ["train", "check_tasks", "import_uploads"])
+def test_a_message_reaches_the_worker_by_the_name_that_the_dashboard_sends(tmp_path, monkeypatch, job):
+    def deliver(self, row_id):
+        delivered.append(row_id)
+
+    delivered = []
+    monkeypatch.setattr(machine, "describe", Machine)
+    monkeypatch.setattr(Worker, job, deliver)
+    app = create_app(Worker("here", tmp_path))
+    monkeypatch.setattr(queue.transaction, "on_commit", lambda send: send())
+    monkeypatch.setattr(queue, "_send", lambda name, row_id: app.tasks[name](row_id))
+    getattr(queue, job)(7)
+    assert delivered == [7]

@@ -49,9 +49,9 @@ def create_app(worker: Worker) -> Celery:
         worker_task_log_format="%(asctime)s %(levelname)s %(message)s",
     )
 
-    app.task(worker.train, name="rankwise.train")
-    app.task(worker.check_tasks, name="rankwise.check_tasks")
-    app.task(worker.import_uploads, name="rankwise.import_uploads")
+    app.task(worker.train, name="rankwise.train", shared=False)
+    app.task(worker.check_tasks, name="rankwise.check_tasks", shared=False)
+    app.task(worker.import_uploads, name="rankwise.import_uploads", shared=False)
     return app
 
 
