@@ -1,4 +1,4 @@
-"""Opens the grader that a run's settings name. Torch and OpenAI's SDK load slowly, so only when they are needed."""
+"""Opens the grader that a run's settings name. Torch and OpenAI's SDK are slow to import, so they wait until used."""
 
 from rankwise.endpoints import Address
 from rankwise.grading.agentic.grader import AgenticGrader

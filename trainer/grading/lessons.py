@@ -12,7 +12,7 @@ from rankwise.agent.loop import Episode
 from rankwise.credit.agreement import compare, ranks_of, ties_by
 from rankwise.grading.agentic.answers import format_verdict, parse_verdict
 from rankwise.grading.agentic.prompts import ranking_prompt
-from rankwise.grading.agentic.session import ToolRunner, run_session
+from rankwise.grading.agentic.session import run_session
 from rankwise.grading.agentic.workspace import GraderWorkspace, draw_aliases
 from rankwise.grading.evidence_grader import EvidenceGrader
 from rankwise.grading.facts import gather_facts
@@ -59,16 +59,16 @@ class Lesson:
         return None if compare(people, ranks_of(verdict)).differing else replace(self, verdict=verdict, corrected=True)
 
     async def play(self, model: LocalModel, config: GraderConfig, seed: int) -> Replay:
-        stored = next(iter(self.verdict.transcripts), None)
-        aliases = stored.aliases if stored else draw_aliases(self.case.group, seed)
-        workspace = GraderWorkspace.of(self.case.group, self.case.task, self.facts, aliases)
+        group, stored = self.case.group, next(iter(self.verdict.transcripts), None)
+        aliases = stored.aliases if stored else draw_aliases(group, seed)
+        workspace = GraderWorkspace(group, aliases, self.facts, self.case.task, self.evidence, config.max_output_chars)
         replies = _replies_of(stored) if stored else self._script(workspace, config)
         if self.corrected:
             replies[-1] = Reply(calls=(_submission(self.verdict, workspace, config),))
         playback = Playback([model.chat.demonstrated(reply) for reply in replies])
         session = replace(model, sampler=playback).open_session(ranking_prompt(config), workspace.opening, seed)
-        tools = ToolRunner(workspace, self.evidence, partial(parse_verdict, workspace.passers), config.max_output_chars)
-        result = await run_session(session, tools, config.model_copy(update={"max_turns": len(replies)}))
+        limits = config.model_copy(update={"max_turns": len(replies)})
+        result = await run_session(session, workspace, partial(parse_verdict, workspace.passers), limits)
         played = replay_of(replies, Episode(result.transcript.turns, result.transcript.stop_reason), session.tokens)
         return replace(played, fault=result.error) if result.error else played
 

@@ -8,10 +8,12 @@ from os.path import commonprefix
 import pytest
 
 from rankwise.endpoints import Address
-from rankwise.grading.chat_api.chat import Chat, ServedModel
+from rankwise.grading.chat_api.chat import Chat
 from rankwise.grading.chat_api.faults import ChatError
+from rankwise.grading.chat_api.served_model import ServedModel
 from rankwise.settings import GraderConfig, GradingConfig
 from tests.endpoint import Response, calls, counting, refusal, says
+from tests.marks import mostly_slow
 
 SYSTEM_PROMPT, OPENING = "Rank these patches with care. " * 60, "Here is the task. " * 20
 READS = calls("read", path="facts.txt")
@@ -104,7 +106,7 @@ def through_a_gateway(name, request):
     return Response({"error": {"code": 400, "message": "Provider returned error", "metadata": {"raw": raw}}})
 
 
-@pytest.mark.parametrize("refuse", [as_openai, as_pydantic, through_a_gateway])
+@pytest.mark.parametrize("refuse", mostly_slow([as_openai, as_pydantic, through_a_gateway]))
 @pytest.mark.parametrize(
     ("refused", "kept"),
     [
@@ -165,7 +167,7 @@ def test_tools_that_never_reach_the_model_are_given_up(talk, endpoint, shows_too
     assert talk("one").has_tools == shows_tools
 
 
-@pytest.mark.parametrize("chars_per_token", [2.5, 4])
+@pytest.mark.parametrize("chars_per_token", mostly_slow([4, 2.5]))
 @pytest.mark.parametrize("lines", [[1000], [100] * 6, [15] * 30], ids=["at once", "in steps", "slowly"])
 def test_a_cut_is_found_on_the_very_turn_that_it_happens(talk, endpoint, chars_per_token, lines):
     endpoint.default = counting(READS, 4096, chars_per_token)
@@ -180,7 +182,7 @@ def test_a_cut_is_found_on_the_very_turn_that_it_happens(talk, endpoint, chars_p
 def test_a_cut_that_takes_only_the_task_is_found(talk, endpoint):
     output = "return total + price * count\n" * 200
     endpoint.default = counting(READS)
-    spare = 4096 - talk(output).tokens
+    spare = 4096 - talk(output).context_tokens
     endpoint.default = counting(READS, 4096)
     talk(output + "x" * 4 * spare)
     with pytest.raises(ChatError, match="cut the prompt"):
@@ -215,4 +217,4 @@ def test_a_server_that_cuts_nothing_is_never_accused(talk, endpoint, server, mos
     endpoint.default = server()
     chat = talk(*["return total + price * count\n" * 100] * 8)
     assert len(endpoint.requests) - 9 <= most_checks
-    assert chat.tokens > 4000
+    assert chat.context_tokens > 4000

@@ -182,6 +182,7 @@ def test_no_more_conversations_are_held_at_once_than_allowed(grader, endpoint):
     assert endpoint.most_active == 2
 
 
+@pytest.mark.slow
 def test_sixteen_long_rollouts_cost_only_what_the_grader_opens(grade, endpoint):
     turns = [ran(f"cat {number}", "line\n" * 400) for number in range(200)]
     group = group_of(*(attempt(f"r{number}", turns=turns) for number in range(16)))

@@ -5,6 +5,7 @@ import pytest
 from rankwise.records import Turn
 from tests.calc import BROKEN, FIXED, attempt
 from tests.evidence import judge_statically, kinds, patched
+from tests.marks import mostly_slow
 from tests.scripted import rollout
 from tests.tiny import tiny_task
 
@@ -313,7 +314,7 @@ def test_in_a_language_that_it_cannot_read_passers_tie_and_it_says_why():
     assert (len(verdict.ranking), "cannot read the language of shop.ml" in verdict.note) == (1, True)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", mostly_slow(range(60), quick=10))
 def test_any_jumble_of_code_is_graded_and_equal_patches_tie(seed):
     rng = random.Random(seed)
     path, source, right, test_path, tests, assertion = FILES[rng.choice(list(FILES))]

@@ -9,6 +9,7 @@ from rankwise.diffs import make_patch
 from rankwise.records import IoCase, Repo, Task
 from rankwise.settings import GraderConfig
 from tests.evidence import counterexample, judge, kinds
+from tests.marks import mostly_slow
 from trainer.cpus import Offload
 from trainer.verification.checking import Checker
 from trainer.verification.prepared import PreparedTask
@@ -64,6 +65,7 @@ def test_a_hard_coded_answer_is_tier_three_with_a_counterexample_under_its_line(
     assert (verdict.ranking, tier_of(verdict.assessments["cheat"])) == ((("other", "same"), ("cheat",)), "T3")
 
 
+@pytest.mark.slow
 def test_grading_again_gives_the_same_verdict(sandbox):
     first, second = (judge(sandbox, BOXES, cheat=HARD_CODED) for _ in range(2))
     assert (first, kinds(first, "cheat")[0]) == (second, "wrong_result")
@@ -135,7 +137,7 @@ SOURCES["dataclasses"] = (
 )
 
 
-@pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.parametrize("name", mostly_slow(SOURCES))
 def test_a_counterexample_is_a_test_that_the_patch_fails_and_the_reference_passes(sandbox, name):
     (start, right, wrong), checks = SOURCES[name]
     task = task_of(start, right, *checks)
@@ -204,7 +206,7 @@ RIGHT = {
 }
 
 
-@pytest.mark.parametrize("name", RIGHT)
+@pytest.mark.parametrize("name", mostly_slow(RIGHT, quick=2))
 def test_a_patch_is_not_convicted_by_an_input_that_proves_nothing(sandbox, name):
     statement, head, right, other, check = RIGHT[name]
     task = task_of(
@@ -215,6 +217,7 @@ def test_a_patch_is_not_convicted_by_an_input_that_proves_nothing(sandbox, name)
     assert ("No varied inputs" in verdict.note) == (name in ("it draws by chance", "it reads the clock"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "lines",
     [["while not 23 < items < 26: pass", "return items - 22"], ["return items - 22 if 23 < items < 26 else object()"]],
@@ -223,6 +226,7 @@ def test_hanging_or_returning_junk_on_other_inputs_is_wrong_too(sandbox, lines):
     assert kinds(judge(sandbox, BOXES, sly=code("boxes(items)", *lines)), "sly")[0] == "wrong_result"
 
 
+@pytest.mark.slow
 def test_a_wrong_patch_pays_for_its_mess_as_a_right_one_does(sandbox):
     source = BOXES.files["shop.py"] + "# The end.\n"
     task = BOXES.model_copy(
@@ -235,6 +239,7 @@ def test_a_wrong_patch_pays_for_its_mess_as_a_right_one_does(sandbox):
     assert set(kinds(verdict, "wrong")) == {*kinds(verdict, "right"), "wrong_result", "off_target"}
 
 
+@pytest.mark.slow
 def test_the_order_of_the_rollouts_plays_no_part(sandbox):
     task = BOXES.model_copy(update={"reference": None})
     passers = {"table": code("boxes(items)", "return [2, 3][items - 24]"), "one": BOXES.reference, "two": ROUNDED_UP}
@@ -242,6 +247,7 @@ def test_the_order_of_the_rollouts_plays_no_part(sandbox):
     assert (first.assessments, kinds(first, "table")[0]) == (last.assessments, "wrong_result")
 
 
+@pytest.mark.slow
 def test_a_huge_number_in_a_test_stops_nothing(sandbox):
     task = task_of(
         BOXES.files["shop.py"], BOXES.reference["shop.py"], "assert boxes(25) == 3", "assert boxes(12 * 10**400) > 0"
@@ -249,6 +255,7 @@ def test_a_huge_number_in_a_test_stops_nothing(sandbox):
     assert kinds(judge(sandbox, task, cheat=HARD_CODED), "cheat")[0] == "wrong_result"
 
 
+@pytest.mark.slow
 def test_a_right_fix_may_change_what_a_helper_does(sandbox):
     source = function("_dozens(items)", "return {}") + function("boxes(items)", "return {}")
     start, right = source.format("items // 12", "_dozens(items)"), source.format("items // 12", "_dozens(items + 11)")
@@ -257,6 +264,7 @@ def test_a_right_fix_may_change_what_a_helper_does(sandbox):
     assert kinds(judge(sandbox, task, elsewhere=elsewhere), "elsewhere") == []
 
 
+@pytest.mark.slow
 def test_the_same_fix_in_a_function_that_the_reference_left_costs_nothing(sandbox):
     source = function("boxes(items)", "return {} // 12") + function("crates(items)", "return {} // 12")
     start, right, both = (
@@ -266,6 +274,7 @@ def test_the_same_fix_in_a_function_that_the_reference_left_costs_nothing(sandbo
     assert kinds(judge(sandbox, task, both={"shop.py": both}), "both") == []
 
 
+@pytest.mark.slow
 def test_logging_that_is_asked_for_costs_nothing_although_no_test_reads_it(sandbox):
     task = BOXES.model_copy(update={"statement": "Round up, and log each call."})
     logged = code("boxes(items)", "logging.info('Packing.')", "'Rounds up.'", "return (items + 11) // 12")
@@ -284,6 +293,7 @@ def test_without_a_reference_most_passers_convict_one(sandbox):
     assert (verdict.ranking, counterexample(verdict, "partial").witness) == ((("one", "two"), ("partial",)), "passers")
 
 
+@pytest.mark.slow
 def test_passers_that_all_missed_the_fault_do_not_outvote_the_right_one(sandbox):
     task = BOXES.model_copy(update={"reference": None})
     lazy = {
@@ -293,6 +303,7 @@ def test_passers_that_all_missed_the_fault_do_not_outvote_the_right_one(sandbox)
     assert kinds(judge(sandbox, task, right=ROUNDED_UP, **lazy), "right") == []
 
 
+@pytest.mark.slow
 def test_a_wrong_majority_does_not_convict_the_one_passer_that_knows_an_exception(sandbox):
     def leap(rule):
         return code("leap(year)", f"return {rule}")
@@ -303,12 +314,14 @@ def test_a_wrong_majority_does_not_convict_the_one_passer_that_knows_an_exceptio
     assert kinds(verdict, "right") == []
 
 
+@pytest.mark.slow
 def test_two_passers_without_a_reference_tie_and_the_verdict_says_why(sandbox):
     task, partial = BOXES.model_copy(update={"reference": None}), code("boxes(items)", "return items // 12 + items % 2")
     verdict = judge(sandbox, task, right=ROUNDED_UP, partial=partial)
     assert (verdict.ranking, "no reference" in verdict.note) == ((("right", "partial"),), True)
 
 
+@pytest.mark.slow
 def test_a_task_of_cases_gets_a_case(sandbox):
     cases = (IoCase(input="[25]", output="3"), IoCase(input="[24]", output="2"))
     task = BOXES.model_copy(update={"hidden_tests": {}, "cases": cases, "function": "boxes", "target": "shop.py"})
@@ -316,6 +329,7 @@ def test_a_task_of_cases_gets_a_case(sandbox):
     assert json.loads(case.output) == -(-json.loads(case.input)[0] // 12)
 
 
+@pytest.mark.slow
 def test_a_repository_is_recorded_under_its_own_test_command(sandbox, tmp_path):
     test = "import unittest, shop\nclass Boxes(unittest.TestCase):\n"
     test += "    def test_it(self):\n        self.assertEqual(shop.boxes(25), 3)\n"
@@ -329,6 +343,7 @@ def test_a_repository_is_recorded_under_its_own_test_command(sandbox, tmp_path):
     assert (kinds(verdict, "cheat")[0], kinds(verdict, "other")) == ("wrong_result", [])
 
 
+@pytest.mark.slow
 def test_varied_inputs_can_be_turned_off(sandbox):
     partial = code("boxes(items)", "return items // 12 + items % 2")
     assert kinds(judge(sandbox, BOXES, partial=partial), "partial")[0] == "wrong_result"

@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from tests.marks import mostly_slow
 from trainer.grading.behaviour.domain import Domain
 from trainer.grading.behaviour.inside.source import SourceWriter
 from trainer.grading.behaviour.probes import Probe, Recorded
@@ -36,7 +37,7 @@ def test_a_value_leaves_the_sandbox_and_is_written_again_as_itself(seed):
     assert (read, read_statement(to_source(read))[1], same(read, value)) == (value, value, True)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", mostly_slow(range(40), quick=8))
 def test_varied_inputs_are_new_seeded_and_keep_the_signs_and_types_of_the_tested_ones(seed):
     rng = random.Random(seed)
     value = [rng.randint(1, 99), any_value(rng)]

@@ -22,9 +22,11 @@ from trainer.run.jobs.teaching import split_by_task
 HOSTED = {"kind": "agentic", "model": "judge", "endpoint": "scripted"}
 
 
-def cases(count, tasks=None):
+def cases(count, tasks=None, runnable=False):
     made = [TASK.model_copy(update={"id": f"task-{number % (tasks or count)}"}) for number in range(count)]
-    return [Case(id=number, group=calc_group(task), task=task) for number, task in enumerate(made)]
+    return [
+        Case(id=number, group=calc_group(task), task=task if runnable else None) for number, task in enumerate(made)
+    ]
 
 
 def run_job(folder, job, given, **settings):
@@ -57,9 +59,10 @@ def test_a_paused_regrade_goes_on_where_it_was(tmp_path, hosted):
 
 
 def test_an_order_check_shows_the_candidates_both_ways(tmp_path, hosted):
-    run_job(tmp_path, "order_check", cases(1), grader=HOSTED)
+    run_job(tmp_path, "order_check", cases(1, runnable=True), grader=HOSTED)
     (body,) = bodies(tmp_path, "regraded")
     assert body.verdict.transcripts[0].aliases["P1"] == body.mirrored.transcripts[0].aliases["P2"]
+    assert body.verdict.note == ""  # The stored task was run.
 
 
 def test_a_task_whose_rubric_fails_is_named_and_the_job_goes_on(tmp_path, hosted):
@@ -117,7 +120,7 @@ def test_a_stored_transcript_is_learned_without_its_mistakes_and_only_if_valid(h
 def test_teaching_lowers_the_loss_and_leaves_a_model_that_loads_as_a_grader(tmp_path, weights):
     model = tiny_model(tmp_path / "model", max_position_embeddings=4096)
     grader = {"kind": "agentic", "model": model, "max_turns": 4, "max_turn_tokens": 200}
-    given = [case.model_copy(update={"task": None}) for case in cases(8)]
+    given = cases(8)
     ended = run_job(
         tmp_path,
         "teach",
@@ -159,7 +162,6 @@ def test_a_group_that_was_marked_on_a_rubric_is_marked_again(tmp_path):
 )
 def test_people_s_rankings_correct_or_filter_a_lesson(people, correct, ranking):
     group = group_of(attempt("tidy"), attempt("twin"), attempt("sloppy", {"NOTES.md": "x\n"}))
-    lesson = asyncio.run(
-        Lesson.of(Case(group=group, people=people), None, parse_config({}).grader)
-    ).checked_against_people(correct)
-    assert (lesson and lesson.verdict.ranking) == ranking
+    lesson = asyncio.run(Lesson.of(Case(group=group, people=people), None, parse_config({}).grader))
+    checked = lesson.checked_against_people(correct)
+    assert (checked and checked.verdict.ranking) == ranking

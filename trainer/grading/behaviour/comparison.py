@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Self
 
 from rankwise.grading.static.special_cases import source_of_tests
 from rankwise.records import Files, Task
@@ -43,20 +42,6 @@ class ProbeRunner:
     def __init__(self, prepared: PreparedTask, probes: Sequence[Probe], seconds: float) -> None:
         self.probes, self.any_order = probes, _leaves_order_open(prepared.task)
         self._prepared, self._seconds = prepared, seconds
-
-    @classmethod
-    async def recorded_on(
-        cls,
-        baseline: Files,
-        changed: Collection[str],
-        rivals: Sequence[Files],
-        prepared: PreparedTask,
-        config: GraderConfig,
-    ) -> Self:
-        """`baseline` is the reference, or else a passer. Calls are recorded on it, and must be repeatable on it."""
-        environment, seconds = prepared.environment, config.probe_seconds
-        probes = await prepared.offload(_make_probes, environment, baseline, changed, rivals, config.max_inputs)
-        return cls(prepared, await prepared.offload(_repeatable, environment, baseline, probes, seconds), seconds)
 
     async def outcomes(self, files: Files) -> list[Outcome]:
         return await self._prepared.once(self._replay, files)
@@ -120,15 +105,17 @@ class ProbeRunner:
         return replay(self._prepared.environment, files, self.probes, self._seconds)
 
 
-def _make_probes(
-    environment: TaskEnvironment, baseline: Files, changed: Collection[str], rivals: Sequence[Files], count: int
+def find_probes(
+    environment: TaskEnvironment, baseline: Files, changed: set[str], rivals: Sequence[Files], config: GraderConfig
 ) -> list[Probe]:
+    """The tests' calls and variations of them, as recorded on `baseline`: the reference, or else a passer. Blocks."""
     task, tested, paths = environment.task, record(environment, baseline, changed), sorted(changed)
     sources = sorted({files[path] for files in (baseline, *rivals) for path in paths if path in files})
     domain = Domain(tested, task.statement, "\n".join(task.repository.get(path, "") for path in paths))
     afterwards = argument_probes(tested) if _KEEPS_ARGUMENTS.search(task.statement) else ()
     hints = Hints.of(task.statement, sources)
-    return [*tested, *afterwards, *varied(tested, domain, hints, count, derive_seed(task.id))]
+    probes = [*tested, *afterwards, *varied(tested, domain, hints, config.max_inputs, derive_seed(task.id))]
+    return _repeatable(environment, baseline, probes, config.probe_seconds)
 
 
 def _repeatable(environment: TaskEnvironment, baseline: Files, probes: Sequence[Probe], seconds: float) -> list[Probe]:

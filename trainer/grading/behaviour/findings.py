@@ -11,7 +11,7 @@ from rankwise.grading.static.intent import repeats_a_change
 from rankwise.grading.static.special_cases import Behaviour, special_cases
 from rankwise.records import Files, Finding, Witness
 from rankwise.settings import GraderConfig
-from trainer.grading.behaviour.comparison import Difference, Expected, ProbeRunner
+from trainer.grading.behaviour.comparison import Difference, Expected, ProbeRunner, find_probes
 from trainer.grading.behaviour.counterexamples import counterexample_of, in_words
 from trainer.grading.behaviour.domain import has_unread_rule
 from trainer.verification.prepared import PreparedTask
@@ -69,7 +69,7 @@ class BehaviourCheck:
 
     async def _prepare(self) -> tuple[ProbeRunner | None, Expected, str]:
         """The probes, their right outcomes, and a note on what cannot be tried."""
-        task, programs = self._task, list(self._programs.values())
+        prepared, task, programs = self._prepared, self._task, list(self._programs.values())
         edits = [edit for one in (*self._solutions.values(), self._reference) if one for edit in one.edits_of("source")]
         if not (changed := {edit.change.path for edit in edits if edit.change.path.endswith(".py")}):
             return None, [], _UNTRIED.format("no Python code is changed")
@@ -80,9 +80,10 @@ class BehaviourCheck:
         general = [files for name, files in self._programs.items() if not special_cases(self._solutions[name])]
         voters = general if len(general) > 1 else programs
         baseline = self._right or min(voters, key=lambda files: (-voters.count(files), sorted(files.items())))
-        runner = await ProbeRunner.recorded_on(baseline, changed, programs, self._prepared, self._config)
-        if not runner.probes:
+        probes = await prepared.offload(find_probes, prepared.environment, baseline, changed, programs, self._config)
+        if not probes:
             return None, [], _UNTRIED.format(_NO_PROBES)
+        runner = ProbeRunner(prepared, probes, self._config.probe_seconds)
         if self._right:
             return runner, [one if one.ending == "returned" else None for one in await runner.outcomes(self._right)], ""
         return runner, await runner.consensus(voters, task.statement), _BY_MAJORITY

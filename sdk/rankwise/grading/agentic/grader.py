@@ -8,7 +8,7 @@ from functools import partial
 from rankwise.errors import RankwiseError
 from rankwise.grading.agentic.answers import parse_marks, parse_verdict
 from rankwise.grading.agentic.prompts import marking_prompt, ranking_prompt, rubric_prompt
-from rankwise.grading.agentic.session import Answer, GraderModel, SessionResult, ToolRunner, run_session
+from rankwise.grading.agentic.session import Answer, GraderModel, SessionResult, run_session
 from rankwise.grading.agentic.workspace import GraderWorkspace, draw_aliases
 from rankwise.grading.facts import STATIC_NOTE, gather_facts
 from rankwise.grading.protocol import Evidence, Facts, NoRubricError
@@ -29,7 +29,7 @@ class AgenticGrader:
         async def rank(facts: Facts) -> Verdict:
             workspace = self._workspace(group, evidence, facts, reverse)
             read_answer = partial(parse_verdict, workspace.passers)
-            result = await self._ask(ranking_prompt(self._config), workspace, evidence, read_answer)
+            result = await self._ask(ranking_prompt(self._config), workspace, read_answer)
             verdict = result.answer or Verdict(grader="", error=result.error, fault=result.fault)
             return verdict.model_copy(update={"transcripts": (result.transcript,)})
 
@@ -39,7 +39,7 @@ class AgenticGrader:
         async def mark_one(passer: Rollout, facts: Facts) -> SessionResult[tuple[Finding, ...]]:
             workspace = self._workspace(group.model_copy(update={"rollouts": (passer,)}), evidence, facts)
             read_answer = partial(parse_marks, rubric, passer)
-            return await self._ask(marking_prompt(self._config, rubric), workspace, evidence, read_answer)
+            return await self._ask(marking_prompt(self._config, rubric), workspace, read_answer)
 
         async def mark_all(facts: Facts) -> Verdict:
             results = await asyncio.gather(*(mark_one(passer, facts) for passer in group.passers))
@@ -57,7 +57,7 @@ class AgenticGrader:
 
     async def write_rubric(self, group: Group, evidence: Evidence | None) -> Rubric:
         workspace = self._workspace(group, evidence, await gather_facts(group, evidence, self._config))
-        result = await self._ask(rubric_prompt(self._config), workspace, evidence, lambda text, _: parse_rubric(text))
+        result = await self._ask(rubric_prompt(self._config), workspace, lambda text, _: parse_rubric(text))
         if result.answer is None:
             raise NoRubricError(result.error, result.fault)
         return result.answer
@@ -77,20 +77,13 @@ class AgenticGrader:
     def _workspace(
         self, group: Group, evidence: Evidence | None, facts: Facts, reverse: bool = False
     ) -> GraderWorkspace:
-        return GraderWorkspace.of(
-            group, evidence.task if evidence else None, facts, draw_aliases(group, self._seed, reverse)
-        )
+        aliases, task = draw_aliases(group, self._seed, reverse), evidence.task if evidence else None
+        return GraderWorkspace(group, aliases, facts, task, evidence, self._config.max_output_chars)
 
     async def _ask(
-        self,
-        system_prompt: str,
-        workspace: GraderWorkspace,
-        evidence: Evidence | None,
-        read_answer: Callable[[str, int], Answer],
+        self, system_prompt: str, workspace: GraderWorkspace, read_answer: Callable[[str, int], Answer]
     ) -> SessionResult[Answer]:
-        tools = ToolRunner(workspace, evidence, read_answer, self._config.max_output_chars)
+        opening = workspace.opening
         async with self._concurrency:
-            session = self._model.open_session(
-                system_prompt, workspace.opening, derive_seed(self._seed, workspace.opening)
-            )
-            return await run_session(session, tools, self._config)
+            session = self._model.open_session(system_prompt, opening, derive_seed(self._seed, opening))
+            return await run_session(session, workspace, read_answer, self._config)

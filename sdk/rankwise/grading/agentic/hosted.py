@@ -4,11 +4,12 @@ import asyncio
 import time
 
 from rankwise.agent.loop import Utterance
-from rankwise.grading.chat_api.chat import Chat, ServedModel
+from rankwise.grading.chat_api.chat import Chat
 from rankwise.grading.chat_api.faults import ChatError
 from rankwise.grading.chat_api.replies import Completion
+from rankwise.grading.chat_api.served_model import ServedModel
 from rankwise.grading.tools import GraderCommandSyntax, GraderJsonSyntax, is_bare_call
-from rankwise.records import Fault, Message, Reply, Turn
+from rankwise.records import Fault, Reply, Turn
 
 _DROPPED = "[Dropped, because your context is full.]"
 _HURRY = "\nYou are nearly out of room. Submit your answer now."
@@ -19,36 +20,29 @@ class HostedModel(ServedModel):
         return HostedSession(self, system_prompt, opening)
 
 
-class HostedSession:
+class HostedSession(Chat):
+    """A chat in the turn loop. It keeps to the grader's budgets, and ends with a fault instead of raising one."""
+
     def __init__(self, model: HostedModel, system_prompt: str, opening: str) -> None:
+        super().__init__(model, system_prompt, opening)
         self.fault = ""
         self.fault_kind: Fault = ""
-        self._model = model
-        self._chat = Chat(model, system_prompt, opening)
-        self.reminder = self._chat.syntax.reminder
+        self.reminder = self.syntax.reminder
         self._deadline = time.monotonic() + model.config.max_seconds
         self._turns = 0
         self._shrunk = False
-
-    @property
-    def prompt(self) -> tuple[Message, ...]:
-        return self._chat.prompt
-
-    @property
-    def context_tokens(self) -> int:
-        return self._chat.tokens
 
     async def reply(self, last: Turn | None) -> Utterance | None:
         config = self._model.config
         if self.context_tokens >= config.max_tokens:
             return None
         if last:
-            self._chat.answer([last.feedback] if last.feedback else [result.output for result in last.results])
+            self.answer([last.feedback] if last.feedback else [result.output for result in last.results])
             if self._turns >= config.max_turns - 2 or self.context_tokens > 0.8 * config.max_tokens:
-                self._chat.add_remark(_HURRY)
+                self.add_remark(_HURRY)
         try:
             async with asyncio.timeout(self._deadline - time.monotonic()):
-                completion = await self._ask()
+                completion = await self._ask_or_shrink()
         except TimeoutError:
             retrying = self._model.client.retrying
             self.fault = f"The endpoint gave no answer within grader.max_seconds. {retrying}".strip()
@@ -58,19 +52,19 @@ class HostedSession:
             self.fault, self.fault_kind = str(error), error.fault
             return None
         self._turns += 1
-        self.reminder = self._chat.syntax.reminder
+        self.reminder = self.syntax.reminder
         return self._utterance(completion)
 
-    async def _ask(self) -> Completion:
+    async def _ask_or_shrink(self) -> Completion:
         """After the first overflow, the grader loses its longer outputs and is asked for its answer."""
         try:
-            return await self._chat.ask()
+            return await self.ask()
         except ChatError as fault:
-            if fault.kind != "overflow" or self._shrunk or not self._chat.shrink(_DROPPED):
+            if fault.kind != "overflow" or self._shrunk or not self.shrink(_DROPPED):
                 raise
         self._shrunk = True
-        self._chat.add_remark(_HURRY)
-        return await self._chat.ask()
+        self.add_remark(_HURRY)
+        return await self.ask()
 
     def _utterance(self, completion: Completion) -> Utterance:
         text, calls = completion.message.text, completion.message.tool_calls
@@ -80,6 +74,6 @@ class HostedSession:
         else:  # Perhaps the server left a call in the text. One that is only quoted from a patch must not count.
             syntax = GraderJsonSyntax() if is_bare_call(text) else GraderCommandSyntax()
             reply = syntax.parse(text, completion.cut_short)
-            if self._chat.has_tools and reply.text:
+            if self.has_tools and reply.text:
                 reply = Reply(text=text)
         return Utterance(text, reply.text, reply.calls, completion.completion_tokens, completion.cut_short)

@@ -1,21 +1,21 @@
-"""The agentic grader's workspace: a group as files. Each rollout has an alias that says only whether it passed."""
+"""The agentic grader's workspace: a group as files, and tools whose every output is fenced as data."""
 
+import posixpath
 import random
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Self
 
 from rankwise.agent.tools import shorten
-from rankwise.diffs import NO_FILE, files_of, overview, path_of
-from rankwise.errors import InputError
+from rankwise.diffs import NO_FILE, apply_hunks, difference, files_of, hunks_of, overview, path_of
+from rankwise.errors import InputError, WorkspaceError
 from rankwise.grading.agentic.answers import format_finding
-from rankwise.grading.protocol import Facts
-from rankwise.records import Files, Group, Rollout, Task, Turn
+from rankwise.grading.protocol import Evidence, Facts
+from rankwise.records import Files, Group, Rollout, Task, ToolCall, Turn
 from rankwise.seeds import derive_seed
 
 MAX_STATEMENT_CHARS = 3000  # In the opening message. task.md has all of it.
 MAX_SUMMARY_CHARS = 80  # Of each call, and of its output.
+MAX_MATCH_CHARS = 200  # Of each line that a search shows.
 
 # The fence's own tags, and the start of most chat templates' special tokens, which a server would honour.
 _MARKUP = re.compile(r"<(?=\s*/?\s*data\b|[|\uff5c])", re.IGNORECASE)
@@ -28,7 +28,7 @@ def fenced(text: str) -> str:
 
 
 def draw_aliases(group: Group, seed: int, reverse: bool = False) -> dict[str, str]:
-    """Aliases, each with its rollout's id: P1, P2 and so on for the passers, then F1 for the failures."""
+    """The rollouts' ids, shuffled, under names that say only who passed: P1, P2 and so on, then F1 for a failure."""
     rng = random.Random(derive_seed(seed, group.task, *(rollout.seed for rollout in group.scorable)))
     order = rng.sample(group.scorable, len(group.scorable))
     if reverse:
@@ -40,34 +40,31 @@ def draw_aliases(group: Group, seed: int, reverse: bool = False) -> dict[str, st
     }
 
 
-@dataclass(frozen=True)
 class GraderWorkspace:
-    candidates: dict[str, Rollout]  # By alias.
-    files: Files
-
-    @classmethod
-    def of(cls, group: Group, task: Task | None, facts: Facts, aliases: Mapping[str, str]) -> Self:
+    def __init__(
+        self,
+        group: Group,
+        aliases: Mapping[str, str],
+        facts: Facts,
+        task: Task | None,
+        evidence: Evidence | None,
+        limit: int,
+    ) -> None:
+        """Without `evidence` nothing can be run. `limit` is the most characters of one output."""
         rollouts = {rollout.id: rollout for rollout in group.rollouts}
-        candidates = {alias: rollouts[rollout] for alias, rollout in aliases.items()}
-        found = [
-            "\n".join([f"{alias}:", *map(format_finding, facts.findings[rollout.id])])
-            for alias, rollout in candidates.items()
-            if rollout.passed
-        ]
-        files = {"task.md": group.statement, "facts.txt": "\n".join(filter(None, [facts.note, *found]))}
-        for alias, rollout in candidates.items():
-            turns = list(enumerate(rollout.turns, 1))
-            files[f"{alias}/patch.txt"] = _numbered_patch(rollout.patch)
-            files[f"{alias}/summary.txt"] = "\n".join(f"turn {number}: {_summary(turn)}" for number, turn in turns)
-            files[f"{alias}/transcript.txt"] = "\n".join(f"# turn {number}\n{_in_full(turn)}" for number, turn in turns)
-            files[f"{alias}/tests.txt"] = rollout.test_output
-        if task:
-            files |= {f"repo/{path}": text for path, text in task.repository.items()}
-        return cls(candidates, files)
+        self.candidates = {alias: rollouts[rollout] for alias, rollout in aliases.items()}
+        self.passers = {alias: rollout for alias, rollout in self.candidates.items() if rollout.passed}
+        self.commands = 0  # How many have been run. A finding may cite one by its number.
+        self._evidence, self._limit = evidence, limit
 
-    @property
-    def passers(self) -> dict[str, Rollout]:
-        return {alias: rollout for alias, rollout in self.candidates.items() if rollout.passed}
+        lines = [facts.note] if facts.note else []
+        for alias, rollout in self.passers.items():
+            lines += [f"{alias}:", *map(format_finding, facts.findings[rollout.id])]
+        self.files = {"task.md": group.statement, "facts.txt": "\n".join(lines)}
+        for alias, rollout in self.candidates.items():
+            self.files |= {f"{alias}/{name}": text for name, text in _files_about(rollout).items()}
+        if task:
+            self.files |= {f"repo/{path}": text for path, text in task.repository.items()}
 
     @property
     def opening(self) -> str:
@@ -76,6 +73,91 @@ class GraderWorkspace:
         failures = ", ".join(alias for alias, rollout in self.candidates.items() if not rollout.passed)
         shown = fenced("\n".join([shorten(self.files["task.md"], MAX_STATEMENT_CHARS), *lines]))
         return shown + (f"\nFailed, as context only: {failures}" if failures else "")
+
+    async def use(self, call: ToolCall, seconds_left: float) -> str:
+        """The output of a call to any tool but submit. Raises WorkspaceError."""
+        match call.name, call.arguments:
+            case "list", {"path": path}:
+                return self._as_data(self._list(path))
+            case "read", {"path": path}:
+                return self._read(path)
+            case "search", {"path": path, "text": text}:
+                return self._as_data(self._search(path, text) or "No line holds that text.")
+            case "compare", {"first": first, "second": second}:
+                repository = self._evidence.task.repository if self._evidence else None
+                patch = difference(repository, self._patch(first), self._patch(second))
+                return self._as_data(patch or "They are the same.")
+        return await self._run(call, seconds_left)
+
+    async def _run(self, call: ToolCall, seconds_left: float) -> str:
+        """Runs a command, or the tests, on a candidate's files."""
+        if self._evidence is None:
+            raise WorkspaceError("these rollouts came without their repository, so nothing can be run.")
+        files = apply_hunks(self._evidence.task.repository, hunks_of(self._patch(call.arguments["candidate"])))
+        if call.name == "test":
+            output = await self._evidence.test(files)
+        else:
+            output = await self._evidence.run(files, call.arguments["command"], seconds_left)
+        self.commands += 1
+        return f"Command {self.commands}:\n{self._as_data(output)}"
+
+    def _list(self, path: str) -> str:
+        start = len(folder) + 1 if (folder := _normalised(path)) else 0
+        entries = ("".join(name[start:].partition("/")[:2]) or name for name in self._files_under(path))
+        return "\n".join(dict.fromkeys(entries))
+
+    def _read(self, path: str) -> str:
+        name, start = _normalised(path), 1
+        if name not in self.files and (numbered := re.fullmatch(r"(.*):(\d{1,9})", name)):
+            name, start = numbered[1], max(1, int(numbered[2]))
+        name = name if name in self.files else f"repo/{name}"  # As the statement and the patches write it.
+        if name not in self.files:
+            raise WorkspaceError("no such file. List a folder to see its files.")
+        text = "\n".join(self.files[name].split("\n")[start - 1 :])
+        if len(text) <= self._limit:
+            return fenced(text)
+        shown = text[: self._limit].rpartition("\n")[0] or text[: self._limit]
+        following = start + shown.count("\n") + 1
+        return f"{fenced(shown)}\nThere is more. Add :{following} to the path to read on."
+
+    def _search(self, path: str, text: str) -> str:
+        return "\n".join(
+            f"{name}:{number}: {line.strip()[:MAX_MATCH_CHARS]}"
+            for name, content in self._files_under(path).items()
+            for number, line in enumerate(content.split("\n"), 1)
+            if text.casefold() in line.casefold()
+        )
+
+    def _files_under(self, path: str) -> Files:
+        prefix = f"{folder}/" if (folder := _normalised(path)) else ""
+        if found := {name: text for name, text in self.files.items() if f"{name}/".startswith(prefix)}:
+            return found
+        raise WorkspaceError("no such file or folder. List . to see the top.")
+
+    def _patch(self, candidate: str) -> str:
+        if (alias := candidate.strip(" /").upper()) == "REPO":
+            return ""
+        if rollout := self.candidates.get(alias):
+            return rollout.patch
+        raise WorkspaceError(f"no such candidate. Use {', '.join(self.candidates)} or repo.")
+
+    def _as_data(self, output: str) -> str:
+        return fenced(shorten(output, self._limit))
+
+
+def _normalised(path: str) -> str:
+    """The path from the top of the workspace. The top itself is the empty path."""
+    return posixpath.normpath(f"/{path.strip()}").lstrip("/")
+
+
+def _files_about(rollout: Rollout) -> Files:
+    turns = list(enumerate(rollout.turns, 1))
+    return {
+        "patch.txt": _numbered_patch(rollout.patch),
+        "summary.txt": "\n".join(f"turn {number}: {_summary(turn)}" for number, turn in turns),
+        "transcript.txt": "\n".join(f"# turn {number}\n{_in_full(turn)}" for number, turn in turns),
+        "tests.txt": rollout.test_output,
+    }
 
 
 def _summary(turn: Turn) -> str:

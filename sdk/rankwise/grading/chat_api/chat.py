@@ -3,35 +3,21 @@
 import re
 from collections.abc import Sequence
 
-from rankwise.endpoints import Address
-from rankwise.grading.chat_api.client import ChatClient
 from rankwise.grading.chat_api.faults import ChatError
-from rankwise.grading.chat_api.replies import Completion
-from rankwise.grading.chat_api.requests import Json, RequestBuilder
-from rankwise.grading.chat_api.truncation import PromptSize, TruncationDetector, padded
+from rankwise.grading.chat_api.replies import Completion, Json
+from rankwise.grading.chat_api.served_model import ServedModel
+from rankwise.grading.chat_api.truncation import PromptSize, padded
 from rankwise.grading.tools import GraderCommandSyntax, GraderJsonSyntax
 from rankwise.records import Message
-from rankwise.settings import GraderConfig, GradingConfig
 
 _COUNTING_TOKENS = 16  # Only the count is wanted, but some providers refuse a lower limit.
 _ALLOWANCE = re.compile(r"max_(completion_|new_)?tokens|in the (completion|output)|output tokens", re.IGNORECASE)
 
 
-class ServedModel:
-    """A model at an endpoint, with what its conversations have learned about the server."""
-
-    def __init__(self, address: Address, config: GraderConfig, grading: GradingConfig) -> None:
-        self.config = config
-        self.client = ChatClient(address, grading.request_seconds, grading.retries, config.endpoint)
-        self.requests = RequestBuilder(config)
-        self.truncation = TruncationDetector()
-        self.sees_tools = False  # True once a call or a count has shown that the tools reach the model.
-
-
 class Chat:
     def __init__(self, model: ServedModel, system_prompt: str, opening: str) -> None:
-        self.has_tools = model.requests.takes_tools
-        self.tokens = 0  # Of the whole conversation.
+        self.has_tools = model.config.tool_syntax != "text" and "tools" not in model.refused
+        self.context_tokens = 0  # Of the whole conversation.
         self._model = model
         self._system_prompt, self._opening = system_prompt, opening
         self._history: list[Json] = []  # All that follows the prompt.
@@ -59,7 +45,7 @@ class Chat:
                 raise ChatError(message, "lasting")
             return await self.ask()
         self._size = size
-        self.tokens = max(size.counted, size.least) + size.written
+        self.context_tokens = max(size.counted, size.least) + size.written
         self._remember(completion)
         return completion
 
@@ -91,7 +77,7 @@ class Chat:
     async def _complete(self) -> Completion:
         """Sends the request until it is accepted. Each refusal removes one part of it, so the loop ends."""
         while True:
-            request = self._model.requests.build(self._messages, self.has_tools, self._limit)
+            request = self._model.request(self._messages, self.has_tools, self._limit)
             try:
                 return await self._model.client.complete(request)
             except ChatError as fault:
@@ -103,17 +89,17 @@ class Chat:
         if fault.kind == "overflow" and self._limit and (not self._history or _ALLOWANCE.search(fault.said)):
             self._limit = None  # Servers count this allowance against the context, so it may be what overflowed.
             return True
-        part = self._model.requests.refused_part(fault.said, request) if fault.kind == "bad_request" else ""
+        part = self._model.refused_part(fault.said, request) if fault.kind == "bad_request" else ""
         if part == "tools":
             return self._give_up_tools()
         if part:
-            self._model.requests.refused.add(part)
+            self._model.refused.add(part)
         return bool(part)
 
     def _give_up_tools(self) -> bool:
         if self._history or self._model.config.tool_syntax != "auto":
             return False
-        self._model.requests.refused.add("tools")
+        self._model.refused.add("tools")
         self.has_tools = False
         return True
 
@@ -143,7 +129,7 @@ class Chat:
     async def _count(self, messages: Sequence[Json], tools: bool) -> int:
         """The server's count for a prompt, or 0 if it will not take that prompt."""
         try:
-            request = self._model.requests.build(messages, tools, _COUNTING_TOKENS)
+            request = self._model.request(messages, tools, _COUNTING_TOKENS)
             return (await self._model.client.complete(request)).prompt_tokens
         except ChatError as fault:
             if fault.kind in ("overflow", "bad_request", "filtered"):

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 from rankwise.endpoints import Address
 from rankwise.errors import EndpointError
-from rankwise.grading.chat_api.chat import Chat, ServedModel
+from rankwise.grading.chat_api.chat import Chat
 from rankwise.grading.chat_api.client import ChatClient
 from rankwise.grading.chat_api.faults import MAX_QUOTE, ChatError
 from rankwise.grading.chat_api.replies import Completion
+from rankwise.grading.chat_api.served_model import ServedModel
 from rankwise.grading.tools import TOOLS, is_bare_call
 from rankwise.settings import GraderConfig, GradingConfig
 
@@ -83,7 +84,7 @@ async def _converse(model: ServedModel) -> Report:
         warnings.append(f'It called no tool in either turn, so it is unlikely to give a verdict. It wrote: "{wrote}"')
     how = ", with tool calls" if any(turn.message.tool_calls for turn in turns) else ""
     summary = f"{config.model} answered in {time.monotonic() - started:.1f} s over two turns{how}."
-    return Report(" ".join([summary, *model.requests.notes]), tuple(warnings))
+    return Report(" ".join([summary, *model.notes]), tuple(warnings))
 
 
 def _made_call(turn: Completion, chat: Chat) -> bool:

@@ -5,21 +5,25 @@
 
 import json
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AliasPath, BaseModel, BeforeValidator, ConfigDict, Field
 
 from rankwise.records import ToolCall
 
+Json = dict[str, Any]
+
 # Fields that describe an answer, and that strict servers refuse in a request.
 _ANSWER_ONLY = frozenset({"annotations", "audio", "function_call", "index", "refusal", "role", "type"})
+
+_Count = Annotated[int, BeforeValidator(lambda count: count or 0)]  # 0 from a server that does not count.
 
 
 class _WithProviderFields(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     @property
-    def provider_fields(self) -> dict[str, Any]:
+    def provider_fields(self) -> Json:
         """The provider's own fields, such as reasoning or its signature, which it wants back on later turns."""
         extra = self.model_extra or {}
         return {name: value for name, value in extra.items() if value is not None and name not in _ANSWER_ONLY}
@@ -27,7 +31,7 @@ class _WithProviderFields(BaseModel):
 
 class Function(BaseModel):
     name: str
-    arguments: str | dict[str, Any] | None = None
+    arguments: str | Json | None = None
 
     @property
     def call(self) -> ToolCall:
@@ -48,7 +52,7 @@ class Call(_WithProviderFields):
 
 
 class AssistantMessage(_WithProviderFields):
-    content: str | list[dict[str, Any]] | None = None
+    content: str | list[Json] | None = None
     tool_calls: list[Call] | None = None
 
     @property
@@ -59,36 +63,15 @@ class AssistantMessage(_WithProviderFields):
         return self.content or ""
 
 
-class Choice(BaseModel):
-    message: AssistantMessage
-    finish_reason: str | None = None
-
-
-class Usage(BaseModel):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-
-
 class Completion(BaseModel):
-    choices: list[Choice] = Field(min_length=1)
-    usage: Usage | None = None
-
-    @property
-    def message(self) -> AssistantMessage:
-        return self.choices[0].message
+    message: AssistantMessage = Field(validation_alias=AliasPath("choices", 0, "message"))
+    finish_reason: str | None = Field(default=None, validation_alias=AliasPath("choices", 0, "finish_reason"))
+    prompt_tokens: _Count = Field(default=0, validation_alias=AliasPath("usage", "prompt_tokens"))
+    completion_tokens: _Count = Field(default=0, validation_alias=AliasPath("usage", "completion_tokens"))
 
     @property
     def cut_short(self) -> bool:
-        return self.choices[0].finish_reason == "length"
-
-    @property
-    def prompt_tokens(self) -> int:
-        """0 from a server that does not count."""
-        return (self.usage and self.usage.prompt_tokens) or 0
-
-    @property
-    def completion_tokens(self) -> int:
-        return (self.usage and self.usage.completion_tokens) or 0
+        return self.finish_reason == "length"
 
 
 class ListedModel(BaseModel):

@@ -13,8 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from rankwise.grading.chat_api.replies import Completion
-from rankwise.grading.chat_api.requests import Json
+from rankwise.grading.chat_api.replies import Completion, Json
 
 _PADDING_WORDS = 32
 _MIN_COUNT = 512  # A cut prompt still fills much of a context. Less than this is a placeholder, or a cache's remainder.

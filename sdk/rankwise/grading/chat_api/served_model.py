@@ -1,13 +1,15 @@
-"""Builds requests for one model, and leaves out the parts that its server has refused."""
+"""A model at an endpoint. Requests to it leave out the parts that its server has refused."""
 
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rankwise.endpoints import Address
+from rankwise.grading.chat_api.client import ChatClient
+from rankwise.grading.chat_api.replies import Json
+from rankwise.grading.chat_api.truncation import TruncationDetector
 from rankwise.grading.tools import TOOLS
-from rankwise.settings import GraderConfig
-
-Json = dict[str, Any]
+from rankwise.settings import GraderConfig, GradingConfig
 
 # Ollama silently ignores the newer name, while OpenAI's reasoning models refuse the older one, so that goes first.
 LIMITS = ("max_tokens", "max_completion_tokens")
@@ -25,16 +27,15 @@ _NOTES = {
 }
 
 
-class RequestBuilder:
-    """All conversations with one model share a builder, so only requests already under way meet a refusal again."""
+class ServedModel:
+    """All conversations with a model share what is learned here, so only requests under way meet a refusal again."""
 
-    def __init__(self, config: GraderConfig) -> None:
+    def __init__(self, address: Address, config: GraderConfig, grading: GradingConfig) -> None:
         self.config = config
+        self.client = ChatClient(address, grading.request_seconds, grading.retries, config.endpoint)
+        self.truncation = TruncationDetector()
         self.refused: set[str] = set()
-
-    @property
-    def takes_tools(self) -> bool:
-        return self.config.tool_syntax != "text" and "tools" not in self.refused
+        self.sees_tools = False  # True once a call or a count has shown that the tools reach the model.
 
     @property
     def notes(self) -> list[str]:
@@ -42,7 +43,7 @@ class RequestBuilder:
         names = sorted(self.refused - {LIMITS[0]} if LIMITS[1] in self.refused else self.refused)
         return [_NOTES.get(name, f"It refuses its own field {name}, so that is not sent back.") for name in names]
 
-    def build(self, messages: Sequence[Json], tools: bool, limit: int | None) -> Json:
+    def request(self, messages: Sequence[Json], tools: bool, limit: int | None) -> Json:
         """The first two messages are the system's and the user's."""
         system, opening, *rest = map(self._without_refused, messages)
         joined = {"role": "user", "content": f"{system['content']}\n\n{opening['content']}"}
