@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from rankwise.credit.penalties import token_advantages
-from rankwise.records import Graded
+from rankwise.records import Graded, Tokens
 from rankwise.settings import PenaltiesConfig
 from trainer.config import UpdateConfig
 from trainer.model.trees import TokenTree
@@ -14,6 +14,8 @@ OVERSHOOT = 1.25  # An example longer than the budget may take this many times i
 
 @dataclass(frozen=True)
 class Example:
+    """One sequence to train on: a segment of a rollout, or a demonstration."""
+
     ids: tuple[int, ...]
     trained: tuple[int, ...]  # The positions in `ids` that carry loss. Never the first.
     sampler_logprobs: tuple[float, ...] = ()  # One for each trained position. A demonstration has none.
@@ -31,18 +33,14 @@ class MicroBatch:
 
 
 def examples_of(graded: Sequence[Graded], version: int, penalties: PenaltiesConfig) -> list[list[Example]]:
-    """Of each group that teaches. Advantage goes on every token that the model sampled, and on no other."""
+    """For each group that teaches, one example for each segment of each of its scored rollouts."""
     teaching = [item for item in graded if item.credit.teaches]
-    rollouts = [(one, item.credit.shares[one.id]) for item in teaching for one in item.group.scorable]
-    examples = iter(
-        Example(
-            tokens.ids, tuple(tokens.sampled_positions), tokens.logprobs, advantages, version - rollout.policy_version
-        )
-        if (tokens := rollout.tokens)
-        else Example((), ())
-        for (rollout, _), advantages in zip(rollouts, token_advantages(rollouts, penalties), strict=True)
+    credited = [(rollout, item.credit.shares[rollout.id]) for item in teaching for rollout in item.group.scorable]
+    by_rollout = (
+        _segment_examples(rollout.tokens, advantages, version - rollout.policy_version) if rollout.tokens else []
+        for (rollout, _), advantages in zip(credited, token_advantages(credited, penalties), strict=True)
     )
-    return [[next(examples) for _ in item.group.scorable] for item in teaching]
+    return [[example for _ in item.group.scorable for example in next(by_rollout)] for item in teaching]
 
 
 def minibatches(groups: Sequence[Sequence[Example]], config: UpdateConfig) -> list[list[Example]]:
@@ -56,6 +54,7 @@ def minibatches(groups: Sequence[Sequence[Example]], config: UpdateConfig) -> li
 
 
 def evenly(examples: Sequence[Example], total: float = 1.0) -> list[Example]:
+    """Gives every trained token the same weight, so that the weights add up to `total`."""
     tokens = sum(len(example.trained) for example in examples)
     return [replace(example, weight=total / tokens) for example in examples if example.trained]
 
@@ -67,10 +66,8 @@ def pack(examples: Sequence[Example], budget: int) -> list[MicroBatch]:
     all of that prompt's examples fit, so that few prompts are computed twice.
     """
     batches: list[MicroBatch] = []
-    for family in _families(
-        sorted((example for example in examples if example.trained), key=lambda example: example.ids)
-    ):
-        if batches and budget / 2 < len(batches[-1].tree) > budget - _nodes(family):
+    for family in _by_prompt(examples):
+        if batches and budget / 2 < len(batches[-1].tree) > budget - _tree_size(family):
             batches.append(MicroBatch())
         for example in family:
             inputs = example.ids[: example.trained[-1]]
@@ -82,20 +79,31 @@ def pack(examples: Sequence[Example], budget: int) -> list[MicroBatch]:
 
 
 def share_of(batches: Sequence[MicroBatch], process: int, processes: int) -> list[MicroBatch]:
-    """Every process gets as many, of like sizes, since their passes run in step."""
+    """Every process gets the same number of micro-batches, of similar sizes, because their passes run in step."""
     by_size = sorted(batches, key=lambda batch: -len(batch.tree))
     fillers = [replace(by_size[-1], is_filler=True)] * (-len(batches) % processes)
     return [*by_size, *fillers][process::processes]
 
 
-def _families(examples: Sequence[Example]) -> list[list[Example]]:
+def _segment_examples(tokens: Tokens, advantages: Sequence[float], age: int) -> list[Example]:
+    """A token carries loss in the segment where it was sampled, and not where a later prompt repeats it."""
+    sampled = list(zip(tokens.sampled_positions, tokens.logprobs, advantages, strict=True))
+    examples = []
+    for start, end in tokens.segments:
+        if own := [(position - start, *values) for position, *values in sampled if start <= position < end]:
+            trained, logprobs, own_advantages = zip(*own, strict=True)
+            examples.append(Example(tokens.ids[start:end], trained, logprobs, own_advantages, age))
+    return examples
+
+
+def _by_prompt(examples: Sequence[Example]) -> list[list[Example]]:
     families: dict[tuple[int, ...], list[Example]] = {}
-    for example in examples:
+    for example in sorted((example for example in examples if example.trained), key=lambda example: example.ids):
         families.setdefault(example.ids[: example.trained[0]], []).append(example)
     return list(families.values())
 
 
-def _nodes(examples: Sequence[Example]) -> int:
+def _tree_size(examples: Sequence[Example]) -> int:
     tree = TokenTree()
     for example in examples:
         tree.extend([], example.ids[: example.trained[-1]])
@@ -103,7 +111,9 @@ def _nodes(examples: Sequence[Example]) -> int:
 
 
 def _fits(batch: MicroBatch, inputs: Sequence[int], budget: int) -> bool:
-    if not (batch.examples and budget):
-        return not batch.examples
+    if not batch.examples:
+        return True
+    if not budget:
+        return False
     longest = max(len(inputs), *map(len, batch.paths))
     return len(batch.tree) + batch.tree.missing(inputs) <= (budget if longest <= budget else OVERSHOOT * longest)

@@ -1,5 +1,7 @@
-"""An agent's go at a task, and groups of them."""
+"""A rollout, which is one attempt by an agent at a task, and groups of rollouts."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Literal, Self
 
 from pydantic import FiniteFloat
@@ -47,17 +49,57 @@ class Finding(Record):
 
 
 class Tokens(Record):
-    """The training record: the ids that the model saw and sampled, never made again from text."""
+    """The training record: the ids that the model saw and sampled, never made again from text.
 
-    ids: tuple[int, ...]
-    spans: tuple[tuple[int, int], ...]  # For each turn, the slice of `ids` that was sampled.
-    logprobs: tuple[float, ...]  # One for each sampled token, at the sampling temperature.
-    entropies: tuple[float, ...]  # Likewise, in nats. Empty when vLLM sampled them.
+    A segment is one sequence as the model saw it, from its first token on. A conversation that only grows has one. A
+    retry, a compaction or a sub-agent forks the rollout into more. Each turn was sampled in exactly one segment, though
+    others may repeat it as part of their prompts.
+    """
+
+    ids: tuple[int, ...] = ()  # The segments, one after another.
+    forks: tuple[int, ...] = ()  # Where in `ids` each segment but the first starts.
+    spans: tuple[tuple[int, int], ...] = ()  # For each turn, in the order of the turns, the slice of `ids` it sampled.
+    logprobs: tuple[float, ...] = ()  # One for each sampled token, in the same order, at the sampling temperature.
+    entropies: tuple[float, ...] = ()  # Likewise, in nats. Empty when vLLM sampled them.
     texts: tuple[Text, ...] = ()  # Likewise, each token decoded alone. Only for people to read.
+
+    @property
+    def segments(self) -> list[tuple[int, int]]:
+        """The slice of `ids` that each segment takes."""
+        return list(pairwise((0, *self.forks, len(self.ids))))
 
     @property
     def sampled_positions(self) -> list[int]:
         return [position for start, end in self.spans for position in range(start, end)]
+
+    def with_turn(
+        self,
+        prompt: Sequence[int],
+        sampled: Sequence[int],
+        logprobs: Sequence[float],
+        entropies: Sequence[float] = (),
+        texts: Sequence[str] = (),
+    ) -> Self:
+        """The turn extends the longest segment that its prompt starts with, or else starts a new segment."""
+        prompt = tuple(prompt)
+        prefixes = [(start, end) for start, end in self.segments if self.ids[start:end] == prompt[: end - start]]
+        if prefixes:
+            start, end = max(prefixes, key=lambda segment: segment[1] - segment[0])
+        else:
+            start = end = len(self.ids)
+
+        new_end = start + len(prompt) + len(sampled)
+        growth = new_end - end  # Whatever lies after the segment moves by this much.
+        forks = tuple(fork + growth if fork >= end else fork for fork in self.forks)
+        spans = [(first + growth, last + growth) if first >= end else (first, last) for first, last in self.spans]
+        return type(self)(
+            ids=(*self.ids[:start], *prompt, *sampled, *self.ids[end:]),
+            forks=forks if prefixes else (*forks, start),
+            spans=(*spans, (new_end - len(sampled), new_end)),
+            logprobs=(*self.logprobs, *logprobs),
+            entropies=(*self.entropies, *entropies),
+            texts=(*self.texts, *texts),
+        )
 
 
 class Rollout(Record):
