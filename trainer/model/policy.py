@@ -1,7 +1,7 @@
 """A language model with its tokenizer: the learner's, which is trained, or a frozen one to sample from."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,20 +9,27 @@ from typing import Any
 import torch
 from peft import PeftConfig, PeftModel
 from torch import Tensor
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerBase, logging
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    GenerationConfig,
+    PreTrainedTokenizerBase,
+    logging,
+)
 
 from rankwise.errors import ModelError
 from trainer.config import ModelConfig
 from trainer.cpus import available_cpus
 from trainer.model.adapters import freeze_routers, with_adapter
-from trainer.model.norms import use_lean_norms
-from trainer.model.tree_attention import TREE_ATTENTION, why_no_trees
+from trainer.model.tree_attention import TREE_ATTENTION, use_lean_norms, why_no_trees
 
 
 @dataclass(frozen=True)
 class Policy:
     model: Any  # A transformers model, or a peft model around one.
     tokenizer: PreTrainedTokenizerBase
+    eos_ids: frozenset[int]
     device: torch.device
     dtype: torch.dtype  # Of the arithmetic. Trained weights are float32.
     why_plain: str  # Why it does not share prefixes, or "" if it does.
@@ -45,12 +52,6 @@ class Policy:
     def context_length(self) -> int | None:
         return getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
 
-    @property
-    def eos_ids(self) -> frozenset[int]:
-        """A model may name several, and its tokenizer yet another."""
-        named = (self.model.generation_config.eos_token_id, self.tokenizer.eos_token_id)
-        return frozenset(i for ids in named for i in (ids if isinstance(ids, list) else [ids]) if i is not None)
-
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
@@ -59,6 +60,12 @@ class Policy:
         adapter_only = {"save_embedding_layers": False} if self.is_adapted else {}
         self.model.save_pretrained(folder, state_dict=dict(weights), **adapter_only)
         self.tokenizer.save_pretrained(folder)
+
+
+def load_tokenizer(name: str, setting: str = "model.name") -> tuple[PreTrainedTokenizerBase, frozenset[int]]:
+    """A model's tokenizer and eos ids, without its weights. `setting` is where an error says to name another."""
+    with _explaining(setting, name):
+        return _tokenizer(_located(_base_of(name) or name))
 
 
 def load_policy(config: ModelConfig, checkpoint: Path | None = None) -> Policy:
@@ -73,14 +80,12 @@ def load_policy(config: ModelConfig, checkpoint: Path | None = None) -> Policy:
 
 def load_frozen(name: str, hardware: ModelConfig) -> Policy:
     """A model to sample from, on the device and in the precision of `hardware`. An adapter is merged into its base."""
-    folder = Path(name).expanduser()
     with _explaining("grader.model", name):
-        if not (folder / "adapter_config.json").is_file():
+        if not (base := _base_of(name)):
             policy = _load(name, None, hardware, in_float32=False)
             return _placed(policy, policy.model)
-        base = str(PeftConfig.from_pretrained(str(folder)).base_model_name_or_path)
         policy = _load(base, None, hardware, in_float32=True)
-        merged = PeftModel.from_pretrained(policy.model, folder).merge_and_unload()
+        merged = PeftModel.from_pretrained(policy.model, _located(name)).merge_and_unload()
         return _placed(policy, merged.to(policy.dtype))
 
 
@@ -89,7 +94,7 @@ def _load(name: str, weights: Path | None, config: ModelConfig, in_float32: bool
     torch.set_num_threads(config.cpu_threads or available_cpus())
     device = device_of(config)
     dtype = _dtype(config, device)
-    name = str(folder.resolve()) if (folder := Path(name).expanduser()).is_dir() else name
+    name = _located(name)
     why_plain = why_no_trees(AutoConfig.from_pretrained(name)) if config.share_prefixes else "the setting is off"
     model = AutoModelForCausalLM.from_pretrained(
         weights or name,
@@ -98,7 +103,29 @@ def _load(name: str, weights: Path | None, config: ModelConfig, in_float32: bool
     )
     if not why_plain:
         use_lean_norms(model)
-    return Policy(model, AutoTokenizer.from_pretrained(name), device, dtype, why_plain)
+    return Policy(model, *_tokenizer(name), device, dtype, why_plain)
+
+
+def _tokenizer(name: str) -> tuple[PreTrainedTokenizerBase, frozenset[int]]:
+    """A model may name several eos ids, and its tokenizer yet another."""
+    settings = GenerationConfig.from_model_config(AutoConfig.from_pretrained(name))
+    with suppress(OSError):  # Not every model has a generation_config.json.
+        settings = GenerationConfig.from_pretrained(name)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    named = settings.eos_token_id if isinstance(settings.eos_token_id, list) else [settings.eos_token_id]
+    return tokenizer, frozenset(token for token in (*named, tokenizer.eos_token_id) if token is not None)
+
+
+def _located(name: str) -> str:
+    folder = Path(name).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else name
+
+
+def _base_of(name: str) -> str:
+    """The model that an adapter's folder was trained on, or "" if this is no such folder."""
+    if not (Path(name).expanduser() / "adapter_config.json").is_file():
+        return ""
+    return str(PeftConfig.from_pretrained(_located(name)).base_model_name_or_path)
 
 
 def _placed(policy: Policy, model: Any) -> Policy:
@@ -109,7 +136,7 @@ def _placed(policy: Policy, model: Any) -> Policy:
 def _explaining(setting: str, name: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, ImportError) as error:  # The last is for a package that the model needs.
         raise ModelError(
             f'The model "{name}" cannot be loaded. Set {setting} to a causal language model on Hugging Face '
             f"or to a folder on the worker. The loader said: {str(error).partition(chr(10))[0]}"

@@ -1,10 +1,11 @@
 """Runs a stock transformers model on token trees, through an attention function registered for it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedConfig
@@ -107,3 +108,41 @@ def _causal_attention(queries: Tensor, seen: Tensor, block: Block, window: int |
 
 
 AttentionInterface.register(TREE_ATTENTION, _attend)
+
+
+def use_lean_norms(model: nn.Module) -> None:
+    """RMSNorm as transformers computes it, with a backward pass that keeps a fifth as much and takes fewer steps.
+
+    It is only for the architectures that run on token trees, whose norms are all Llama's.
+    """
+    for module in model.modules():
+        if type(module).__name__.endswith("RMSNorm"):
+            module.forward = partial(_norm_forward, module)
+
+
+def _norm_forward(norm: Any, states: Tensor) -> Tensor:
+    epsilon = norm.variance_epsilon
+    normalised = _Normalise.apply(states, epsilon) if states.requires_grad else _normalised(states, epsilon)[0]
+    outputs: Tensor = norm.weight * normalised
+    return outputs
+
+
+def _normalised(states: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+    wide = states.float()
+    scales = torch.linalg.vector_norm(wide, dim=-1, keepdim=True).square_().div_(wide.shape[-1]).add_(epsilon).rsqrt_()
+    return (wide * scales).to(states.dtype), scales
+
+
+class _Normalise(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, states: Tensor, epsilon: float) -> Tensor:
+        outputs, scales = _normalised(states, epsilon)
+        context.save_for_backward(outputs, scales)
+        return outputs
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        outputs, scales = context.saved_tensors
+        gradient, wide = gradients[0].float(), outputs.float()
+        along = (gradient * wide).mean(-1, keepdim=True)
+        return torch.addcmul(gradient, wide, along, value=-1).mul_(scales).to(outputs.dtype), None

@@ -1,4 +1,4 @@
-"""The policy's side of a rollout, kept as token ids that only ever grow."""
+"""The policy's side of a rollout with the built-in agent. Its token ids only ever grow, so they are one segment."""
 
 from collections.abc import Sequence
 
@@ -38,29 +38,20 @@ class SampledConversation:
         self._limits = limits
         self._seed = seed
         self._family = family
-        self.tokens = Tokens(ids=tuple(chat.opening(prompt)), spans=(), logprobs=(), entropies=())
+        self.tokens = Tokens(ids=tuple(chat.opening(prompt)))
 
     @property
     def context_tokens(self) -> int:
         return len(self.tokens.ids)
 
     async def reply(self, last: Turn | None) -> Utterance | None:
-        so_far = self.tokens
-        prompt = (*so_far.ids, *(self._chat.after(last) if last else ()))
+        prompt = (*self.tokens.ids, *(self._chat.after(last) if last else ()))
         room = min(self._limits.max_turn_tokens, self._limits.max_tokens - len(prompt))
         if room < 1:
             return None
 
-        seed = derive_seed(self._seed, len(so_far.spans))
-        completion = await self._sampler.sample(Request(prompt, room, self._chat.stop_ids, seed, self._family))
-        self.tokens = Tokens(
-            ids=prompt + completion.ids,
-            spans=(*so_far.spans, (len(prompt), len(prompt) + len(completion.ids))),
-            logprobs=so_far.logprobs + completion.logprobs,
-            entropies=so_far.entropies + completion.entropies,
-            texts=(*so_far.texts, *(self._chat.decode([token]) for token in completion.ids)),
-        )
-        cut_short = completion.ids[-1] not in self._chat.stop_ids
-        text = self._chat.decode(completion.ids if cut_short else completion.ids[:-1])
-        meant = self._chat.syntax.parse(text, cut_short)
-        return Utterance(text, meant.text, meant.calls, len(completion.ids), cut_short)
+        seed = derive_seed(self._seed, len(self.tokens.spans))
+        sampled = await self._sampler.sample(Request(prompt, room, self._chat.stop_ids, seed, self._family))
+        texts = [self._chat.decode([token]) for token in sampled.ids]
+        self.tokens = self.tokens.with_turn(prompt, sampled.ids, sampled.logprobs, sampled.entropies, texts)
+        return self._chat.read(prompt, sampled.ids)

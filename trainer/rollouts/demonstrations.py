@@ -47,6 +47,7 @@ async def replay(demonstration: Demonstration, prepared: PreparedTask, chat: Cha
 
 
 def replay_of(replies: Sequence[Reply], episode: Episode, tokens: Tokens) -> Replay:
+    """`tokens` has one segment, because a replayed conversation only grows."""
     played = zip(replies, episode.turns, tokens.spans, strict=False)
     taught = [(turn, span) for reply, turn, span in played if reply.train]
     faults = [

@@ -14,17 +14,17 @@ class Utterance:
     """What a model wrote in one turn, and what it meant."""
 
     text: str
-    prose: str
+    prose: str  # The part of `text` that is not a tool call.
     calls: tuple[ToolCall, ...]
     tokens: int
-    cut_short: bool
+    cut_short: bool  # It met a token limit before its stop token.
 
 
 class Conversation(Protocol):
     reminder: str  # What to tell a model that called no tool.
 
     async def reply(self, last: Turn | None) -> Utterance | None:
-        """Show the model what came of its last turn, and get its next. None when its context is full."""
+        """Shows the model the results of its last turn, and returns its next turn. None when its context is full."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ async def run_agent(
     max_seconds: float,
     final_tries: float = math.inf,
 ) -> Episode:
-    """Take turns until `final_tool` is called well, or `final_tries` times, or until a limit.
+    """Take turns until `final_tool` is called successfully, or `final_tries` times, or until a limit.
 
     `use_tool` is told how many seconds are left.
     """

@@ -1,20 +1,55 @@
-"""How a model's text becomes tool calls: as plain commands, JSON, a code block, or the answer to a question."""
+"""How a model's text becomes tool calls: as plain commands, its template's JSON or XML, a code block, or an answer."""
 
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import NamedTuple, Protocol
 
 from rankwise.agent.tools import ANSWER, MULTI_TURN_TOOLS, SUBMIT, Tool
 from rankwise.diffs import lines_of
 from rankwise.records import Reply, ToolCall
 
+# The tags that open and close a model's reasoning.
+REASONING_TAGS = {
+    "<think>": "</think>",
+    "<seed:think>": "</seed:think>",  # Seed-OSS
+    "<mm:think>": "</mm:think>",  # MiniMax-M3
+    "[THINK]": "[/THINK]",  # Mistral
+    "<|channel>thought": "<channel|>",  # Gemma 4
+    "<|START_THINKING|>": "<|END_THINKING|>",  # Cohere
+}
+OPENING_TAG = f"(?:{'|'.join(map(re.escape, REASONING_TAGS))})"
+CLOSING_TAG = f"(?:{'|'.join(map(re.escape, REASONING_TAGS.values()))})"
+
+_REASONING = re.compile(rf"(?:.*?{CLOSING_TAG})?(?:\s*{OPENING_TAG}.*?(?:{CLOSING_TAG}|\Z))*", re.DOTALL)
 _FENCED = re.compile(
     r"^[ \t]*(?P<fence>`{3,})(?P<language>[^\n`]*)\n(?P<code>.*?)^[ \t]*(?P=fence)[ \t]*$", re.MULTILINE | re.DOTALL
 )
 _DEFINITION = re.compile(r"(?m)^[ \t]*((async|export|pub|public) )*(def|class|function|func|fn) ")
-_COMMAND = re.compile(r"(?:^|(?<=</think>)) */([a-z]+)(?![\w/])[ \t]*(.*)\n?", re.MULTILINE)
+_COMMAND = re.compile(r"^ */([a-z]+)(?![\w/])[ \t]*(.*)\n?", re.MULTILINE)
 _DIFF_LINES = re.compile(r"^[-+ ].*\n(?:[-+ ].*\n|\n)*", re.MULTILINE)
+_TAGS_BEFORE_CALL = re.compile(r"(<[^<>\s]+>|\[[A-Z_]*\]?|\s)+$")
+
+
+class _XmlForm(NamedTuple):
+    """Patterns for the tags of a call. Values are not escaped, so no XML parser can read them."""
+
+    call: str  # It captures the tool's name.
+    value: str  # It captures the argument's name.
+    value_end: str
+    call_end: str
+
+    @property
+    def next_tag(self) -> str:
+        return rf"(?=\s*(?:{self.value}|{self.call_end}))"
+
+
+_XML_FORMS = (  # Those of Qwen, GLM and MiniMax-M2.
+    _XmlForm(r"<function=([^\s<>]+)>", r"<parameter=([^\s<>]+)>\n?", r"\n?</parameter>", "</function>"),
+    _XmlForm(r"<tool_call>\s*([\w.-]+)", r"<arg_key>([^<>]+)</arg_key>\s*<arg_value>", "</arg_value>", "</tool_call>"),
+    _XmlForm(r'<invoke name="([^"]+)">', r'<parameter name="([^"]+)">', "</parameter>", "</invoke>"),
+)
+_CALL_START = re.compile("|".join([r'\{\s*"', *(form.call + form.next_tag for form in _XML_FORMS)]))
 
 
 class Syntax(Protocol):
@@ -41,13 +76,14 @@ class CommandSyntax:
     reminder = "Reply with a command, such as /submit."
 
     def parse(self, text: str, cut_short: bool) -> Reply:
-        command = _COMMAND.search(text, _end_of_reasoning(text))
+        reasoning, rest = split_reasoning(text)
+        command = _COMMAND.search(rest)
         if command is None or cut_short:
             return Reply(text=text)
-        name, argument, body = command[1], command[2].strip(), text[command.end() :]
-        content = fenced["code"] if (fenced := _FENCED.match(body.lstrip("\n"))) else _ended(body)
+        name, argument, body = command[1], command[2].strip(), rest[command.end() :]
+        content = fenced["code"] if (fenced := _FENCED.match(body.lstrip("\n"))) else _with_newline(body)
         call = ToolCall(name=name, arguments=self._arguments(name, argument, content))
-        return Reply(text=text[: command.start()].strip(), calls=(call,))
+        return Reply(text=(reasoning + rest[: command.start()]).strip(), calls=(call,))
 
     def format(self, reply: Reply) -> str:
         return "\n".join(filter(None, [reply.text, *map(self._format_call, reply.calls)]))
@@ -71,13 +107,15 @@ class CommandSyntax:
             case "write", {"path": path, "content": content}:
                 return f"/write {path}\n{fence(content) if '```' in content else content}".removesuffix("\n")
             case "edit", {"path": path, "old": old, "new": new}:
-                signed = [sign + line for sign, text in (("-", old), ("+", new)) for line in lines_of(_ended(text))]
+                signed = [
+                    sign + line for sign, text in (("-", old), ("+", new)) for line in lines_of(_with_newline(text))
+                ]
                 return f"/edit {path}\n{''.join(signed)}".removesuffix("\n")
         return " ".join([f"/{call.name}", *call.arguments.values()])
 
 
-class JsonSyntax:
-    """Objects with a `name` and `arguments`, in whatever tags the model's chat template puts around them."""
+class TemplateSyntax:
+    """Calls as chat templates write them: in XML, or as JSON objects with a `name` and `arguments` inside any tags."""
 
     tools: tuple[Tool, ...] = MULTI_TURN_TOOLS
     final_tool = SUBMIT
@@ -86,23 +124,36 @@ class JsonSyntax:
     reminder = "Call a tool, or submit when you are done."
 
     def parse(self, text: str, cut_short: bool) -> Reply:
-        found = list(self._calls(text))
-        prose = re.sub(r"(<[^<>\s]+>|\[[A-Z_]*\]?|\s)+$", "", text[: found[0][0]]) if found else text
-        return Reply(text=prose, calls=tuple(call for _, call in found))
+        reasoning, rest = split_reasoning(text)
+        if not (found := list(self._calls(rest))):
+            return Reply(text=text)
+        prose = _TAGS_BEFORE_CALL.sub("", rest[: found[0][0]])
+        return Reply(text=reasoning + prose, calls=tuple(call for _, call in found))
 
     def _calls(self, text: str) -> Iterator[tuple[int, ToolCall]]:
-        end = _end_of_reasoning(text)
-        for brace in re.finditer(r'\{\s*"', text):
-            if brace.start() < end:
-                continue
-            try:
-                value, end = json.JSONDecoder(strict=False).raw_decode(text, brace.start())
-            except (ValueError, RecursionError):
-                continue
-            bare = any(tool.name == value.get("name") for tool in self.tools)
-            arguments: Any = value.get("arguments", value.get("parameters", {} if bare else None))
-            if isinstance(value.get("name"), str) and isinstance(arguments, dict):
-                yield brace.start(), ToolCall.of(value["name"], arguments)
+        """Each call, with where it starts. What looks like a call inside another's arguments is not one."""
+        end = 0
+        while found := _CALL_START.search(text, end):
+            call, end = (self._json_call if found[0].startswith("{") else _xml_call)(text, found.start())
+            if call:
+                yield found.start(), call
+
+    def _json_call(self, text: str, start: int) -> tuple[ToolCall | None, int]:
+        """The call at `start`, if it is one, and where to read on."""
+        try:
+            value, end = json.JSONDecoder(strict=False).raw_decode(text, start)
+        except (ValueError, RecursionError):
+            return None, start + 1
+        name = value.get("name")
+        is_tool = any(tool.name == name for tool in self.tools)
+        arguments = value.get("arguments", value.get("parameters", {} if is_tool else None))
+        is_json_string = isinstance(arguments, str) and (is_tool or arguments.startswith("{"))  # As Granite may write.
+        if isinstance(name, str) and (isinstance(arguments, dict) or is_json_string):
+            return ToolCall.parse(name, arguments), end
+        return None, end
+
+
+JsonSyntax = TemplateSyntax
 
 
 class CodeBlockSyntax:
@@ -117,8 +168,9 @@ class CodeBlockSyntax:
     def parse(self, text: str, cut_short: bool) -> Reply:
         if not (block := answer_block(text)):
             return Reply(text=text)
+        reasoning, rest = split_reasoning(text)
         return Reply(
-            text=(text[: block.start()] + text[block.end() :]).strip(),
+            text=(reasoning + rest[: block.start()] + rest[block.end() :]).strip(),
             calls=(ToolCall(name=ANSWER.name, arguments={"content": block["code"]}),),
         )
 
@@ -137,32 +189,46 @@ class AnswerSyntax:
     reminder = instructions
 
     def parse(self, text: str, cut_short: bool) -> Reply:
-        start = _end_of_reasoning(text)
-        calls = () if cut_short else (ToolCall(name=ANSWER.name, arguments={"content": text[start:].strip() + "\n"}),)
-        return Reply(text=text if cut_short else text[:start], calls=calls)
+        if cut_short:
+            return Reply(text=text)
+        reasoning, answer = split_reasoning(text)
+        return Reply(text=reasoning, calls=(ToolCall(name=ANSWER.name, arguments={"content": answer.strip() + "\n"}),))
 
     def format(self, reply: Reply) -> str:
         return "\n".join(filter(None, [reply.text, *(call.arguments.get("content", "") for call in reply.calls)]))
 
 
 def answer_block(text: str) -> re.Match[str] | None:
-    """The last fenced block that defines something, since models like to add an example of its use."""
-    blocks = list(_FENCED.finditer(text, _end_of_reasoning(text)))
+    """The last fenced block after the reasoning that defines something, since models like to add an example."""
+    blocks = list(_FENCED.finditer(split_reasoning(text)[1]))
     defining = [block for block in blocks if _DEFINITION.search(block["code"])]
     return (defining or blocks)[-1] if blocks else None
 
 
 def fence(code: str, language: str = "") -> str:
     ticks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
-    return f"{ticks}{language}\n{_ended(code)}{ticks}"
+    return f"{ticks}{language}\n{_with_newline(code)}{ticks}"
 
 
-def _end_of_reasoning(text: str) -> int:
-    """A call that the model only considers is not made. Reasoning that was never closed takes up the whole text."""
-    if closing := re.match(r".*?</think>", text, re.DOTALL):
-        return closing.end()
-    return len(text) if text.lstrip().startswith("<think>") else 0
+def split_reasoning(text: str) -> tuple[str, str]:
+    """The reasoning with its tags, and the rest. Only a call in the rest counts. Unclosed reasoning takes it all."""
+    reasoning = _REASONING.match(text)
+    end = reasoning.end() if reasoning else 0
+    return text[:end], text[end:]
 
 
-def _ended(text: str) -> str:
+def _xml_call(text: str, start: int) -> tuple[ToolCall | None, int]:
+    """The call at `start`, and where to read on. An unfinished call is none, and takes the rest of the text."""
+    form, opening = next((form, tag) for form in _XML_FORMS if (tag := re.compile(form.call).match(text, start)))
+    # A value may hold its own closing tag, so only one that is followed by the call's next tag ends it.
+    argument = re.compile(rf"\s*{form.value}(.*?){form.value_end}{form.next_tag}", re.DOTALL)
+    arguments, end = {}, opening.end()
+    while found := argument.match(text, end):
+        arguments[found[1]], end = found[2], found.end()
+    if closing := re.compile(rf"\s*{form.call_end}").match(text, end):
+        return ToolCall(name=opening[1], arguments=arguments), closing.end()
+    return None, len(text)
+
+
+def _with_newline(text: str) -> str:
     return text if not text or text.endswith("\n") else text + "\n"

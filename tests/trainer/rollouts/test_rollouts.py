@@ -113,7 +113,7 @@ def test_a_fault_of_the_sandbox_is_not_a_failure(sandbox, monkeypatch):
     def refuse(*_, **__):
         raise SandboxError("No namespaces are left.")
 
-    monkeypatch.setattr(type(sandbox), "run", refuse)
+    monkeypatch.setattr(type(sandbox), "_run", refuse)
     rollout = roll_out(scripted_agent(sandbox, [FIX, SUBMIT]))
     assert (rollout.outcome, rollout.test_output, len(rollout.turns)) == ("broken", "No namespaces are left.", 2)
 

@@ -1,11 +1,13 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankwise.agent.syntax import CodeBlockSyntax, CommandSyntax, JsonSyntax
+from rankwise.agent.syntax import REASONING_TAGS, AnswerSyntax, CodeBlockSyntax, CommandSyntax, TemplateSyntax
 from rankwise.agent.tools import shorten
 from rankwise.errors import WorkspaceError
-from rankwise.records import Reply, ToolCall
+from rankwise.records import UNPARSED, Reply, ToolCall
 from trainer.rollouts.harness import replace_once
 
 
@@ -54,21 +56,71 @@ def test_a_command_that_was_cut_short_is_not_carried_out():
         ('[TOOL_CALLS][{"name": "test", "arguments": {}}, {"name": "submit"}]', [("test", {}), ("submit", {})]),
         ('<think>{"name": "submit"}</think>{"name": "test"}', [("test", {})]),
         ('{"name": "read", "arguments": {"path": ', []),
+        ('{"name": "read", "arguments": "{\\"path\\": \\"f\\"}"}', [("read", {"path": "f"})]),
+        ('{"name": "read", "arguments": "f"}', [("read", {UNPARSED: "f"})]),
+        ('Its entry is {"name": "ls", "arguments": "-l"}.', []),
         ('A user is {"name": "x"}.', []),
         ('The config is {"debug": true}.', []),
     ],
 )
 def test_json_calls(text, expected):
-    assert calls(JsonSyntax(), text) == expected
+    assert calls(TemplateSyntax(), text) == expected
+
+
+# A call, and one of its arguments.
+XML_FORMS = {
+    "qwen": ("<tool_call>\n<function={}>\n{}</function>\n</tool_call>", "<parameter={}>\n{}\n</parameter>\n"),
+    "glm": ("<tool_call>{}\n{}</tool_call>", "<arg_key>{}</arg_key>\n<arg_value>{}</arg_value>\n"),
+    "glm on one line": ("<tool_call>{}{}</tool_call>", "<arg_key>{}</arg_key><arg_value>{}</arg_value>"),
+    "minimax": ('<invoke name="{}">\n{}</invoke>', '<parameter name="{}">{}</parameter>\n'),
+}
+PIECES = ["\n", "  ", "\t", "\r\n", "1", "null", "&lt;", "<b>", '{"name": "submit"}', "</parameter>;", "</arg_value>;"]
+values = st.lists(st.sampled_from(PIECES)).map("".join)
+
+
+def xml(form, name, **arguments):
+    call, argument = XML_FORMS[form]
+    return call.format(name, "".join(argument.format(*item) for item in arguments.items()))
+
+
+@given(st.sampled_from(list(XML_FORMS)), values, values)
+def test_the_values_of_xml_calls_are_read_exactly(form, old, new):
+    text = f"<think>Hm.</think>\nA fix.\n{xml(form, 'edit', old=old, new=new)}\n{xml(form, 'test')}"
+    assert calls(TemplateSyntax(), text) == [("edit", {"old": old, "new": new}), ("test", {})]
+    assert TemplateSyntax().parse(text, cut_short=False).text == "<think>Hm.</think>\nA fix."
+
+
+@pytest.mark.parametrize("form", XML_FORMS)
+def test_an_xml_call_that_is_cut_anywhere_is_not_made_and_neither_is_one_that_it_quotes(form):
+    quoting = xml(form, "write", path="f", content='{"name": "submit"}').removesuffix("\n</tool_call>")
+    for length in range(len(quoting)):
+        assert calls(TemplateSyntax(), xml(form, "test") + quoting[:length], cut_short=True) == [("test", {})]
+
+
+def test_talk_about_xml_tags_is_no_call_and_hides_none():
+    assert calls(TemplateSyntax(), 'Use <tool_call> tags or <function=read> here. {"name": "test"}') == [("test", {})]
 
 
 @pytest.mark.parametrize(
     ("syntax", "call"),
-    [(CommandSyntax(), "/submit"), (JsonSyntax(), '{"name": "submit"}'), (CodeBlockSyntax(), "```\nx = 1\n```")],
+    [
+        (CommandSyntax(), "/submit"),
+        (TemplateSyntax(), '{"name": "submit"}'),
+        (TemplateSyntax(), xml("qwen", "submit")),
+        (CodeBlockSyntax(), "```\nx = 1\n```"),
+    ],
 )
 def test_a_call_that_the_model_only_considers_is_not_made(syntax, call):
-    assert calls(syntax, f"<think>\n{call}\n") == calls(syntax, f"<think>\n{call}\n</think>\nNo.") == []
-    assert len(calls(syntax, f"<think>\nYes.</think>\n{call}")) == 1
+    for opening, closing in REASONING_TAGS.items():
+        for start in (opening, f"{opening}Hm.{closing}\n{opening}"):
+            assert calls(syntax, f"{start}\n{call}\n") == calls(syntax, f"{start}\n{call}\n{closing}\nNo.") == []
+            assert len(calls(syntax, f"{start}\nYes.{closing}{call}")) == 1
+
+
+def test_the_answer_to_a_question_is_what_follows_the_reasoning():
+    assert calls(AnswerSyntax(), "<think>3?</think> 4") == [("answer", {"content": "4\n"})]
+    assert calls(AnswerSyntax(), "<think>3?") == [("answer", {"content": "\n"})]
+    assert calls(AnswerSyntax(), "It is 4", cut_short=True) == []
 
 
 def test_the_answer_is_the_block_that_defines_something_even_if_the_talk_after_it_is_cut():
@@ -76,10 +128,14 @@ def test_the_answer_is_the_block_that_defines_something_even_if_the_talk_after_i
     assert calls(CodeBlockSyntax(), text, cut_short=True) == [("answer", {"content": "def f():\n    pass\n"})]
 
 
-@given(st.text())
-def test_no_text_breaks_a_parser(text):
-    for syntax in (CommandSyntax(), JsonSyntax(), CodeBlockSyntax()):
-        assert isinstance(syntax.parse(text, cut_short=False), Reply)
+TAGS = re.findall("<[^<>]+>", "".join(xml(form, "read", path="f") for form in XML_FORMS))
+
+
+@given(st.lists(st.sampled_from([*PIECES, *TAGS, '{"', "/edit", "```", "<think>"]) | st.text(max_size=3)).map("".join))
+def test_no_text_breaks_a_parser_and_a_text_without_a_call_is_kept_whole(text):
+    for syntax in (CommandSyntax(), TemplateSyntax(), CodeBlockSyntax()):
+        reply = syntax.parse(text, cut_short=False)
+        assert reply.calls or reply.text == text
 
 
 @pytest.mark.parametrize(
