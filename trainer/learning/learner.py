@@ -15,8 +15,7 @@ from torch import Tensor
 
 from rankwise.errors import SamplerGapError, TrainingError
 from trainer.config import RunConfig
-from trainer.learning.logprobs import Scorer
-from trainer.learning.loss import divergences, policy_losses
+from trainer.learning.loss import Scorer, divergences, policy_losses
 from trainer.learning.optimizer import OPTIMIZER_NAME, Optimizer
 from trainer.learning.packing import Example, MicroBatch, evenly, minibatches, pack, share_of
 from trainer.learning.processes import Processes, whole
@@ -49,7 +48,7 @@ class _Means:
     kl: float = 0
 
 
-def _together(method: Callable[Concatenate["Learner", P], T]) -> Callable[Concatenate["Learner", P], T]:
+def _in_every_process(method: Callable[Concatenate["Learner", P], T]) -> Callable[Concatenate["Learner", P], T]:
     """A call in the main process is made in all the others too."""
 
     @wraps(method)
@@ -74,22 +73,22 @@ class Learner:
 
     @classmethod
     def lead(cls, processes: Processes, config: RunConfig, checkpoint: Path | None = None) -> Self:
-        """For the main process. The others make theirs in `follow`."""
+        """Makes the main process's learner. The other processes make theirs in `follow`."""
         return cls(processes, *processes.announce((config, checkpoint)))
 
     @classmethod
     def follow(cls, processes: Processes) -> None:
-        """All that any other process does, until it is dismissed."""
+        """Runs in every other process: it repeats the main learner's calls until it is dismissed."""
         if start := processes.announce():
             learner = cls(processes, *start)
             while call := processes.announce():
                 name, args, kwargs = call
-                with suppress(TrainingError):  # The main process has come to the same one, and reports it.
+                with suppress(TrainingError):  # The main process meets the same error, and reports it.
                     if isinstance(result := getattr(learner, name)(*args, **kwargs), Iterator):
                         deque(result, maxlen=0)
         processes.leave()
 
-    @_together
+    @_in_every_process
     def update(self, groups: Sequence[Sequence[Example]], learning_rate: float) -> UpdateReport:
         parts = minibatches(groups, self._config.update)
         shares = [self._share(examples) for examples in parts]
@@ -108,7 +107,7 @@ class Learner:
             kl=fmean(mean.kl for mean in means) if self._config.update.kl_weight else None,
         )
 
-    @_together
+    @_in_every_process
     def imitate(self, examples: Sequence[Example], learning_rate: float) -> float:
         """One supervised update. Returns the loss before it."""
         loss = sum(
@@ -117,35 +116,35 @@ class Learner:
         self._optimizer.step(learning_rate)
         return self.processes.sum([loss])[0]
 
-    @_together
+    @_in_every_process
     def forget_moments(self) -> None:
         """AdamW's running averages of one objective would mis-scale the first steps of another."""
         self._optimizer.forget_moments()
 
-    @_together
+    @_in_every_process
     def changed_weights(self) -> Iterator[tuple[str, Tensor]]:
         if self.policy.is_adapted:
             return merged_weights(self.policy.transformer, self.policy.dtype, whole)
         named = self.policy.model.named_parameters(remove_duplicate=False)
         return ((name, whole(weight)) for name, weight in named if weight.requires_grad)
 
-    @_together
+    @_in_every_process
     def publish(self, folder: Path) -> None:
         self._write_model(folder, torch.float32 if self.policy.is_adapted else self.policy.dtype)
 
-    @_together
+    @_in_every_process
     def export(self, folder: Path) -> None:
         self._write_model(folder, torch.float32)
 
-    @_together
+    @_in_every_process
     def save(self, folder: Path) -> None:
-        """The model, and what a resume needs beside it."""
+        """Writes the model, and the optimiser's state that a resume needs."""
         state = self._optimizer.state(self._gathered)
         self._write_model(folder, torch.float32)
         if self.processes.is_main:
             save_file(state, folder / OPTIMIZER_NAME)
 
-    @_together
+    @_in_every_process
     def restore(self, folder: Path) -> None:
         self._optimizer.restore(folder)
 

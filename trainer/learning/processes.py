@@ -41,7 +41,7 @@ class Processes:
         return self.index == 0
 
     def announce(self, message: Any = None) -> Any:
-        """The main process's message, in every process."""
+        """Returns the main process's message, in every process."""
         box = [message]
         if self._gloo:
             distributed.broadcast_object_list(box, src=0, group=self._gloo)

@@ -25,10 +25,10 @@ class Decoder(Protocol):
 
 
 @dataclass
-class _Memory:
+class _FamilyCache:
     tree: TokenTree = field(default_factory=TokenTree)
     cache: KeyValueCache = field(default_factory=KeyValueCache)
-    held: int = 0
+    held: int = 0  # How many of the tree's nodes the cache holds.
 
 
 class TreeDecoder:
@@ -37,7 +37,7 @@ class TreeDecoder:
     def __init__(self, policy: Policy, temperature: float) -> None:
         self._policy = policy
         self._temperature = temperature
-        self._memories: WeakKeyDictionary[Family, _Memory] = WeakKeyDictionary()
+        self._caches: WeakKeyDictionary[Family, _FamilyCache] = WeakKeyDictionary()
         self._paths: WeakKeyDictionary[Stream, list[int]] = WeakKeyDictionary()
 
     def advance(self, streams: Sequence[Stream]) -> None:
@@ -49,10 +49,10 @@ class TreeDecoder:
         places: dict[Stream, int] = {}
         offset = 0
         for family, members in families.items():
-            memory = self._memories.setdefault(family, _Memory())
-            paths = [memory.tree.extend(self._paths.setdefault(stream, []), stream.ids) for stream in members]
-            span = plan_span(memory.tree, paths, self._policy.device, memory.cache, memory.held)
-            memory.held = len(memory.tree)
+            kept = self._caches.setdefault(family, _FamilyCache())
+            paths = [kept.tree.extend(self._paths.setdefault(stream, []), stream.ids) for stream in members]
+            span = plan_span(kept.tree, paths, self._policy.device, kept.cache, kept.held)
+            kept.held = len(kept.tree)
             places |= {stream: offset + span.places[path[-1]] for stream, path in zip(members, paths, strict=True)}
             spans.append(span)
             offset += len(span.tokens)
@@ -87,14 +87,14 @@ class PlainDecoder:
             return torch.tensor([not stream.remaining for stream in streams], device=device)
 
         model = self._policy.model
+        ids = [[0] * (width - len(stream.ids)) + stream.ids for stream in streams]
+        mask = [[0] * (width - len(stream.ids)) + [1] * len(stream.ids) for stream in streams]
         # The model's own settings, such as a repetition penalty, would change the distribution that is trained on.
         own_settings, model.generation_config = model.generation_config, GenerationConfig()
         try:
             model.generate(
-                input_ids=torch.tensor([[0] * (width - len(s.ids)) + s.ids for s in streams], device=device),
-                attention_mask=torch.tensor([[0] * (width - len(s.ids)) + [1] * len(s.ids) for s in streams]).to(
-                    device
-                ),
+                input_ids=torch.tensor(ids, device=device),
+                attention_mask=torch.tensor(mask, device=device),
                 max_new_tokens=min(stream.remaining for stream in streams),  # Any more could overrun the context.
                 logits_processor=[choose],
                 stopping_criteria=[finished],

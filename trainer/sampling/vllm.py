@@ -36,8 +36,8 @@ class VllmSampler:
         self._folder = folder
         self._versions = [_Version(model)]
         self._reloading = asyncio.Lock()
-        self._turns = cycle(servers)
-        self._homes: WeakKeyDictionary[Family, VllmServer] = WeakKeyDictionary()
+        self._next_servers = cycle(servers)
+        self._server_of: WeakKeyDictionary[Family, VllmServer] = WeakKeyDictionary()
 
     @classmethod
     async def connect(cls, addresses: Sequence[Address], config: RunConfig, folder: Path) -> Self:
@@ -50,10 +50,10 @@ class VllmSampler:
 
     async def sample(self, request: Request) -> Completion:
         """A family stays with one server, whose prefix cache has its prompt and its earlier turns."""
-        if request.family not in self._homes:
-            self._homes[request.family] = next(self._turns)
+        if request.family not in self._server_of:
+            self._server_of[request.family] = next(self._next_servers)
         async with self._reloading:
-            version, server = self._versions[-1], self._homes[request.family]
+            version, server = self._versions[-1], self._server_of[request.family]
             answer = asyncio.create_task(server.complete(version.model, request, self._config.sampling.temperature))
             version.requests.add(answer)
             answer.add_done_callback(version.requests.discard)

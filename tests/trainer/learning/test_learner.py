@@ -19,8 +19,7 @@ from tests.learning import (
 )
 from tests.tiny import ARCHITECTURES, SHARP, tiny_model
 from trainer.config import UpdateConfig
-from trainer.learning.logprobs import Scorer
-from trainer.learning.loss import policy_losses
+from trainer.learning.loss import Scorer, policy_losses
 from trainer.learning.packing import Example, pack
 from trainer.model.tree_attention import TREE_ARCHITECTURES
 
@@ -48,8 +47,11 @@ def assert_like_stock(learner, stock):
 
 
 @pytest.mark.parametrize("weights", ["full", "lora"])
-@pytest.mark.parametrize(("architecture", "settings", "shares"), ARCHITECTURES.values(), ids=ARCHITECTURES)
-def test_log_probabilities_and_gradients_are_a_stock_models(tmp_path, architecture, settings, shares, weights):
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=() if kind in ("llama", "gpt2") else pytest.mark.slow) for kind in ARCHITECTURES]
+)
+def test_log_probabilities_and_gradients_are_a_stock_models(tmp_path, kind, weights):
+    architecture, settings, shares = ARCHITECTURES[kind]
     name = tiny_model(tmp_path / "model", architecture, **settings, **SHARP)
     learner = learner_for(config_for(name, model={"weights": weights}))
     learner.imitate(EXAMPLES, 1e-3)  # A new adapter would add nothing.
@@ -67,7 +69,7 @@ def test_every_architecture_on_the_fast_path_is_compared():
 
 @pytest.mark.parametrize("few_scores", [0, 2**20])
 @pytest.mark.parametrize("block_nodes", [1, 8])
-@pytest.mark.parametrize("kind", ["llama", "qwen2, half sliding"])
+@pytest.mark.parametrize("kind", [pytest.param("llama", marks=pytest.mark.slow), "qwen2, half sliding"])
 def test_every_kernel_and_block_size_agrees(tmp_path, monkeypatch, kind, block_nodes, few_scores):
     monkeypatch.setattr("trainer.model.tree_attention._FEW_SCORES", few_scores)
     monkeypatch.setattr("trainer.model.trees.BLOCK_NODES", block_nodes)
@@ -89,7 +91,7 @@ def test_every_kernel_and_block_size_agrees(tmp_path, monkeypatch, kind, block_n
 def test_no_setting_for_memory_changes_the_gradient(llama, monkeypatch, weights, changes):
     config = config_for(llama, model={"weights": weights})
     expected = gradient_of_update(learner_for(config), some_groups())
-    monkeypatch.setattr("trainer.learning.logprobs.CHUNK_LOGITS", {"cpu": 2000})
+    monkeypatch.setattr("trainer.learning.loss.CHUNK_LOGITS", {"cpu": 2000})
     torch.testing.assert_close(gradient_of_update(learner_for(config.changed(**changes)), some_groups()), expected)
 
 

@@ -22,6 +22,7 @@ from workers.vllm_servers import PYTHON_VARIABLE, start_servers
 
 REAL_PYTHON = os.environ.get("RANKWISE_TEST_VLLM_PYTHON")
 REAL = pytest.mark.skipif(not REAL_PYTHON, reason="RANKWISE_TEST_VLLM_PYTHON is not set")
+SLOW = pytest.mark.slow
 PROMPT = tuple(range(5, 305))  # Long enough to fill blocks of a prefix cache.
 
 
@@ -63,7 +64,10 @@ def weights(request):
     return request.param
 
 
-@pytest.fixture(scope="module", params=["local", "scripted", pytest.param("real", marks=[REAL, pytest.mark.slow])])
+@pytest.fixture(
+    scope="module",
+    params=["local", pytest.param("scripted", marks=SLOW), pytest.param("real", marks=[REAL, SLOW])],
+)
 def subject(request, weights, tmp_path_factory):
     folder, is_real = tmp_path_factory.mktemp("contract"), request.param == "real"
     name = tiny_model(folder / "model", hidden_size=128, head_dim=64, vocab_size=512, **SHARP)

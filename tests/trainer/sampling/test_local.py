@@ -14,7 +14,7 @@ from trainer.sampling.streams import Stream, draw_tokens
 
 
 def sampler_for(name, temperature=0.7, **settings):
-    return LocalSampler(load_frozen(name, ModelConfig(precision="float32", **settings)), temperature)
+    return LocalSampler(load_frozen(name, ModelConfig(precision="float32", cpu_threads=1, **settings)), temperature)
 
 
 def sample(sampler, prompts, seeds, stop_ids=frozenset()):
@@ -33,16 +33,27 @@ def llama(tmp_path_factory):
     return tiny_model(tmp_path_factory.mktemp("llama"), **SHARP)
 
 
-@pytest.mark.parametrize(("block_nodes", "few_scores"), [(192, 2**20), (3, 0)])
-@pytest.mark.parametrize(("architecture", "settings", "shares"), ARCHITECTURES.values(), ids=ARCHITECTURES)
+QUICK = {("llama", 192), ("qwen2, half sliding", 3), ("gpt2", 192)}
+
+
+@pytest.mark.parametrize(
+    ("kind", "block_nodes", "few_scores"),
+    [
+        pytest.param(kind, block_nodes, few_scores, marks=() if (kind, block_nodes) in QUICK else pytest.mark.slow)
+        for kind, (_, _, shares) in ARCHITECTURES.items()
+        for block_nodes, few_scores in [(192, 2**20), (3, 0)]
+        if shares or block_nodes == 192  # The plain path has no blocks.
+    ],
+)
 def test_log_probabilities_over_turns_equal_those_of_a_stock_forward_pass(
-    tmp_path, monkeypatch, architecture, settings, shares, block_nodes, few_scores
+    tmp_path, monkeypatch, kind, block_nodes, few_scores
 ):
+    architecture, settings, shares = ARCHITECTURES[kind]
     monkeypatch.setattr("trainer.model.tree_attention._FEW_SCORES", few_scores)
     monkeypatch.setattr("trainer.model.trees.BLOCK_NODES", block_nodes)
     name = tiny_model(tmp_path, architecture, **settings, **SHARP)
     GenerationConfig(do_sample=True, top_k=2, repetition_penalty=3.0).save_pretrained(name)
-    policy = load_frozen(name, ModelConfig(precision="float32"))
+    policy = load_frozen(name, ModelConfig(precision="float32", cpu_threads=1))
     assert policy.shares_prefixes is shares
     sampler, stock = LocalSampler(policy, 0.7), AutoModelForCausalLM.from_pretrained(name)
 
@@ -87,7 +98,7 @@ def test_tokens_are_drawn_in_proportion_and_impossible_ones_never():
 
 
 def test_a_diverged_model_is_an_error_for_every_request(llama):
-    policy = load_frozen(llama, ModelConfig(precision="float32"))
+    policy = load_frozen(llama, ModelConfig(precision="float32", cpu_threads=1))
     policy.model.lm_head.weight.data.fill_(torch.nan)
     with pytest.raises(TrainingError, match="diverged"):
         sample(LocalSampler(policy, 1.0), [[5], [6]], [1, 2])

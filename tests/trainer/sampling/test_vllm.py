@@ -2,10 +2,11 @@ import asyncio
 from contextlib import aclosing
 
 import pytest
+from transformers import AutoModelForCausalLM
 
 from rankwise.endpoints import Address
 from rankwise.errors import EndpointError
-from tests.learning import config_for, learner_for
+from tests.learning import config_for, learner_for, stock_logprobs
 from tests.tiny import tiny_model
 from tests.vllm import ScriptedVllm
 from trainer.sampling import Family, Request
@@ -21,12 +22,12 @@ def llama(tmp_path_factory):
 
 @pytest.fixture
 def use(llama, tmp_path):
-    def run(addresses, families=(FAMILY,), weights="lora", between=lambda: None):
+    def run(addresses, families=(FAMILY,), weights="lora", between=lambda: None, loads=1):
         config = config_for(llama, model={"weights": weights}, vllm={"start_seconds": 0.3})
 
         async def main():
             async with aclosing(await VllmSampler.connect(addresses, config, tmp_path / "weights")) as sampler:
-                for _ in range(2):
+                for _ in range(loads):
                     await sampler.load(learner_for(config))
                 between()
                 return [await sampler.sample(Request((5, 6), 3, frozenset([0]), 1, family)) for family in families]
@@ -36,17 +37,28 @@ def use(llama, tmp_path):
     return run
 
 
+def test_log_probabilities_are_the_models_at_the_runs_temperature(llama, use):
+    with ScriptedVllm(llama) as server:
+        (completion,) = use([server.address])
+    expected = stock_logprobs(AutoModelForCausalLM.from_pretrained(llama), (5, 6, *completion.ids), range(2, 5))
+    assert completion.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
+
+
 def test_families_are_spread_over_the_servers_and_stay_there(llama, use):
     first, second = Family(), Family()
     with ScriptedVllm(llama) as one, ScriptedVllm(llama) as two:
-        use([one.address, two.address], [first, second, first, first])
+        use([one.address, two.address], [first, second, first, first], loads=0)
     assert (len(one.requests), len(two.requests)) == (3, 1)
 
 
 def test_old_adapters_are_unloaded_and_none_outlives_the_run(llama, use, tmp_path):
     counts = []
+
+    def count():
+        counts.extend([len(server.models), len(list(tmp_path.glob("*/*")))])
+
     with ScriptedVllm(llama) as server:
-        use([server.address], between=lambda: counts.extend([len(server.models), len(list(tmp_path.glob("*/*")))]))
+        use([server.address], between=count, loads=2)
     assert (counts, list(server.models), list(tmp_path.iterdir())) == ([2, 1], [llama], [])
 
 
@@ -64,13 +76,13 @@ def test_a_reply_that_cannot_be_trained_on_is_refused(llama, use, tamper, messag
     with ScriptedVllm(llama) as server:
         server.tamper = tamper
         with pytest.raises(EndpointError, match=message):
-            use([server.address])
+            use([server.address], loads=0)
 
 
 def test_minus_infinity_stays_a_modest_number(llama, use):
     with ScriptedVllm(llama) as server:
         server.tamper = lambda choice: choice | {"logprobs": {"token_logprobs": [-9999, -1, -1]}}
-        assert use([server.address])[0].logprobs == (-50, -1, -1)
+        assert use([server.address], loads=0)[0].logprobs == (-50, -1, -1)
 
 
 @pytest.mark.parametrize(("weights", "fix"), [("lora", "--enable-lora"), ("full", "VLLM_SERVER_DEV_MODE=1")])
