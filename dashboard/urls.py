@@ -15,22 +15,18 @@ from dashboard.graders import views as graders
 from dashboard.group_pages import part_views, task_views
 from dashboard.group_pages import views as groups
 from dashboard.imports import views as imports
-from dashboard.jobs import launch_views as job_launch
 from dashboard.jobs import views as jobs
 from dashboard.launching import views as launching
 from dashboard.metrics.live import RunConsumer
 from dashboard.review import views as review
-from dashboard.run_pages import list_views
 from dashboard.run_pages import views as runs
 from dashboard.search import views as search
 from dashboard.server import errors
-from dashboard.tasksets import rubric_views
 from dashboard.tasksets import views as tasksets
-from dashboard.team import people_views
 from dashboard.team import views as team
 
 urlpatterns = [
-    path("", list_views.run_list, name="runs"),
+    path("", runs.run_list, name="runs"),
     path("runs/new", launching.new_run, name="new_run"),
     path("runs/import", imports.import_run, name="import_run"),
     path("runs/new/check", launching.check, name="check_new_run"),
@@ -45,7 +41,7 @@ urlpatterns = [
     path("runs/<int:run_id>/review", review.review_tab, name="run_review"),
     path("runs/<int:run_id>/export", export_tab, name="run_export"),
     path("runs/<int:run_id>/dismiss", alerts.dismiss, name="dismiss_alert"),
-    path("runs/<int:run_id>/grader", job_launch.grader_tab, name="run_grader"),
+    path("runs/<int:run_id>/grader", jobs.grader_tab, name="run_grader"),
     path("runs/<int:run_id>/results", jobs.results, name="run_results"),
     path("runs/<int:run_id>/checkpoints", runs.checkpoint_list, name="run_checkpoints"),
     path("runs/<int:run_id>/config", runs.config, name="run_config"),
@@ -53,7 +49,7 @@ urlpatterns = [
     path("runs/<int:run_id>/log", runs.log, name="run_log"),
     path("runs/<int:run_id>/control", runs.control, name="control_run"),
     path("runs/<int:run_id>/delete", runs.delete, name="delete_run"),
-    path("checkpoints/<int:checkpoint_id>/evaluate", job_launch.evaluate, name="evaluate"),
+    path("checkpoints/<int:checkpoint_id>/evaluate", jobs.evaluate, name="evaluate"),
     path("groups/<int:group_id>", groups.group, name="group"),
     path("groups/<int:group_id>/text", part_views.text, name="group_text"),
     path(
@@ -85,18 +81,18 @@ urlpatterns = [
     path("graders/new", graders.new_grader, name="new_grader"),
     path("graders/<slug:name>", graders.grader, name="grader"),
     path("jobs", jobs.job_list, name="jobs"),
-    path("jobs/teach", job_launch.teach, name="teach"),
-    path("rubrics", rubric_views.rubric_list, name="rubrics"),
-    path("rubrics/<slug:source>", rubric_views.rubric, name="rubric"),
+    path("jobs/teach", jobs.teach, name="teach"),
+    path("rubrics", tasksets.rubric_list, name="rubrics"),
+    path("rubrics/<slug:source>", tasksets.rubric, name="rubric"),
     path("endpoints", endpoint_views.endpoint_list, name="endpoints"),
     path("endpoints/<slug:name>", endpoint_views.endpoint, name="endpoint"),
     path("workers", team.worker_list, name="workers"),
     path("storage", team.storage, name="storage"),
     path("activity", team.activity, name="activity"),
-    path("people", people_views.people_list, name="people"),
-    path("people/<int:person_id>", people_views.person, name="person"),
-    path("invitations", people_views.invitations, name="invitations"),
-    path("join/<slug:secret>", people_views.join, name="join"),
+    path("people", team.people_list, name="people"),
+    path("people/<int:person_id>", team.person, name="person"),
+    path("invitations", team.invitations, name="invitations"),
+    path("join/<slug:secret>", team.join, name="join"),
     path("account", accounts.account, name="account"),
     path("account/tokens", accounts.add_token, name="add_token"),
     path("account/tokens/<int:token_id>/revoke", accounts.revoke_token, name="revoke_token"),

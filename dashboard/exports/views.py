@@ -22,10 +22,8 @@ class Export:
 
 
 def _groups(run: Run) -> Iterator[bytes]:
-    return (
-        case_line(group, group.verdict_json)
-        for group in tables.in_batches(run.group_set.filter(superseded=False), "rankings")
-    )
+    for group in tables.in_batches(run.group_set.filter(superseded=False), "rankings"):
+        yield case_line(group, group.verdict_json)
 
 
 EXPORTS = (

@@ -47,12 +47,11 @@ class GradingSession:
 
 def sessions(verdict: Verdict | None, ranked: Sequence[Member]) -> list[GradingSession]:
     by_id = {one.rollout.id: one for one in ranked}
-    return [
-        GradingSession(
-            one, [(alias, by_id[rollout]) for alias, rollout in one.aliases.items()], listings.of_grader(number, one)
-        )
-        for number, one in enumerate(verdict.transcripts if verdict else (), 1)
-    ]
+    found = []
+    for number, transcript in enumerate(verdict.transcripts if verdict else (), 1):
+        cast = [(alias, by_id[rollout]) for alias, rollout in transcript.aliases.items()]
+        found.append(GradingSession(transcript, cast, listings.of_grader(number, transcript)))
+    return found
 
 
 def choose(ranked: Sequence[Member], labels: str) -> list[Member]:

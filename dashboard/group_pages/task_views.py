@@ -13,7 +13,7 @@ from dashboard.rollouts import tasks
 from dashboard.rollouts.models import Group
 from dashboard.runs.models import Run
 from dashboard.tabs import render_tab
-from dashboard.tasksets import catalog, rubric_views
+from dashboard.tasksets import catalog, rubrics
 
 ROWS_PER_PAGE = 100
 
@@ -44,7 +44,7 @@ def task(request: HttpRequest, run_id: int) -> HttpResponse:
         "run": run,
         "first": first,
         "blocked": run.blocks.filter(source=source, task=name).select_related("owner").first(),
-        "rubric_url": rubric_views.address_for(first.source, first.task, first.statement),
+        "rubric_url": rubrics.address_for(first.source, first.task, first.statement),
         "blockable": run.is_trained_here and first.use != "evaluation",
         "held_out": first.use == "evaluation",
         "examples": [tasks.example_of(group) for group in dict.fromkeys([first, groups.last() or first])],

@@ -22,7 +22,7 @@ from dashboard.rollouts.members import members, passers_sum
 from dashboard.rollouts.models import Group, Rollout
 from dashboard.runs.models import Run
 from dashboard.tabs import render_tab
-from dashboard.tasksets import rubric_views
+from dashboard.tasksets import rubrics
 from rankwise.records import Flag, GroupKind, Tier
 
 GROUPS_PER_PAGE = 100
@@ -77,7 +77,7 @@ def group(request: HttpRequest, group_id: int) -> HttpResponse:
         "people": [(ranking, ranking.ranks) for ranking in people],
         "has_ranked": any(ranking.author == signed_in(request) for ranking in people),
         "has_task_page": not group.superseded or tasks.groups_of(group.run, group.source, group.task).exists(),
-        "rubric_url": has_rubric and rubric_views.address_for(group.source, group.task, group.statement),
+        "rubric_url": has_rubric and rubrics.address_for(group.source, group.task, group.statement),
     }
     context |= _body(request, group, regrade) | _neighbours(group, selection, regrade)
     return render(request, "groups/group.html", context)

@@ -1,8 +1,9 @@
-"""Every change of a stored rubric. The versions of a task set share their rubrics."""
+"""Stores rubrics, and finds the page of one. The versions of a task set share their rubrics."""
 
 from dashboard.accounts.models import User
 from dashboard.runs.models import Run
-from dashboard.tasksets.catalog import family_of
+from dashboard.tasksets import versions
+from dashboard.tasksets.catalog import family_of, find_task
 from dashboard.tasksets.models import Rubric
 from rankwise import records
 
@@ -24,3 +25,11 @@ def edit(source: str, task: str, rubric: records.Rubric, editor: User) -> Rubric
 
 def of_set(source: str) -> dict[str, records.Rubric]:
     return {row.task: row.record for row in Rubric.objects.filter(source=family_of(source))}
+
+
+def address_for(source: str, task: str, statement: str) -> str:
+    """The rubric page of a group's task. Empty if the task is in no set here, and no job has written it a rubric."""
+    if find_task(source, task) or Rubric.objects.filter(source=source, task=task).exists():
+        return Rubric(source=source, task=task).get_absolute_url()
+    home = versions.set_containing(source, task, statement)
+    return Rubric(source=home[0], task=task).get_absolute_url() if home else ""

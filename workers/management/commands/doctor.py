@@ -1,14 +1,36 @@
-import sys
-from typing import Any
+"""Checks this machine and its services. Each fault names its fix."""
 
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from django.conf import settings
+from django.db import connection
+from django.template.defaultfilters import filesizeformat
+from packaging.requirements import Requirement
 from rich.console import Console
 from rich.table import Table
 
-from workers.doctor import run_checks
+from dashboard.fleet import workers
+from dashboard.queue import broker_fault
+from rankwise.errors import RankwiseError
+from trainer.environments.sandbox.containers import find_engine
+from workers import machine
 from workers.management.base import RankwiseCommand
-from workers.stack.layout import current_layout
+from workers.stack import database, postgres, valkey
+from workers.stack.instance import running_instance
+from workers.stack.layout import Layout, current_layout
+from workers.stack.programs import OLDEST_POSTGRES, provide_bubblewrap
+from workers.vllm_servers import vllm_python
 
 STYLES = {"ok": "", "warning": "yellow", "fault": "red"}
+LOW_DISK, FULL_DISK = 10 * 2**30, 2**30
 
 
 class Command(RankwiseCommand):
@@ -22,3 +44,110 @@ class Command(RankwiseCommand):
         Console(markup=False, highlight=False).print(table)
         if any(finding.level == "fault" for finding in findings):
             sys.exit(1)
+
+
+class Finding(NamedTuple):
+    subject: str
+    level: Literal["ok", "warning", "fault"]
+    text: str
+
+
+def run_checks(layout: Layout) -> Iterator[Finding]:
+    yield _versions()
+    yield from _services(layout)
+    yield from _hardware(layout)
+    for subject, folder in {"Data disk": layout.runs, "Scratch disk": Path(tempfile.gettempdir())}.items():
+        yield _disk(subject, folder)
+
+
+def _versions() -> Finding:
+    for wanted in map(Requirement, metadata.requires("rankwise") or ()):
+        if wanted.marker is None:
+            installed = next((found.version for found in metadata.distributions(name=wanted.name)), None)
+            if installed is None or not wanted.specifier.contains(installed, prereleases=True):
+                fix = f"{sys.executable} -m pip install '{wanted}'"
+                text = f"Rankwise needs {wanted}, and this has {installed or 'none'}. Run: {fix}"
+                return Finding("Versions", "fault", text)
+    shown = ", ".join(f"{name} {metadata.version(name)}" for name in ("rankwise", "torch", "transformers"))
+    return Finding("Versions", "ok", f"{shown}, Python {sys.version.split()[0]}")
+
+
+def _services(layout: Layout) -> Iterator[Finding]:
+    is_up, at_rest = running_instance(layout) is not None, "Built in. It starts with `rankwise up`."
+    if os.environ["REDIS_URL"] == valkey.redis_url(layout) and not is_up:
+        yield Finding("Broker", "ok", at_rest)
+    elif fault := broker_fault(settings.REDIS_URL):
+        yield Finding("Broker", "fault", f"It does not answer. Start it, or correct REDIS_URL. {fault}")
+    else:
+        yield Finding("Broker", "ok", "It answers.")
+
+    if database.is_own(layout) and not is_up:
+        yield Finding("Database", "ok", at_rest)
+    elif fault := postgres.fault(os.environ["DATABASE_URL"]):
+        yield Finding("Database", "fault", f"It does not answer. Start it, or correct DATABASE_URL. {fault}")
+    else:
+        yield (found := _database())
+        if found.level == "ok":
+            yield _workers()
+
+
+def _database() -> Finding:
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT current_setting('server_version_num')::int / 10000, current_setting('fsync')::bool,"
+            " EXISTS (SELECT FROM pg_available_extensions WHERE name = 'pg_trgm')"
+        )
+        major, syncs, has_trigrams = cursor.fetchone()
+    if major < OLDEST_POSTGRES:
+        return Finding("Database", "fault", f"This is PostgreSQL {major}. Upgrade it to {OLDEST_POSTGRES} or newer.")
+    if not has_trigrams:
+        return Finding("Database", "fault", "It lacks pg_trgm. Install PostgreSQL's contrib package on its machine.")
+    if not connection.introspection.table_names():
+        return Finding("Database", "warning", "It is empty. `rankwise up` or `rankwise restore` fills it.")
+    try:
+        database.require_same_schema()
+    except RankwiseError as error:
+        return Finding("Database", "fault", str(error))
+    if not syncs:
+        return Finding("Database", "warning", "fsync is off, so a power cut can ruin it. Turn fsync on.")
+    return Finding("Database", "ok", f"PostgreSQL {major}")
+
+
+def _workers() -> Finding:
+    if not (online := workers.online()):
+        return Finding("Workers", "warning", "None is online. Start one with: rankwise worker")
+    ours = metadata.version("rankwise")
+    if others := [worker.name for worker in online if worker.machine.version not in ("", ours)]:
+        return Finding("Workers", "fault", f"Install version {ours} on {', '.join(others)}.")
+    return Finding("Workers", "ok", ", ".join(worker.name for worker in online))
+
+
+def _hardware(layout: Layout) -> Iterator[Finding]:
+    try:
+        provide_bubblewrap(layout.tools)
+    except RankwiseError as error:
+        yield Finding("bubblewrap", "fault", str(error))
+    here, engine = machine.describe(), find_engine()
+    yield Finding("Sandbox", "fault" if here.sandbox_problem else "ok", here.sandbox_problem or here.sandbox)
+    yield Finding("Containers", "ok", engine.name if engine else "None. Tasks with an image need Podman or Docker.")
+    gpus = ", ".join(f"{gpu.name} ({gpu.memory_mb / 1024:.0f} GB)" for gpu in here.gpus)
+    if gpus and not _torch_has_cuda():
+        yield Finding("GPUs", "fault", f"torch cannot use {gpus}. Update the driver, or install torch for its CUDA.")
+    else:
+        yield Finding("GPUs", "ok", gpus or "None. Runs train on the CPU.")
+    missing = "None. Install the vllm extra, or set RANKWISE_VLLM_PYTHON."
+    yield Finding("vLLM", "warning" if gpus and not here.has_vllm else "ok", vllm_python() or missing)
+
+
+def _torch_has_cuda() -> bool:
+    command = [sys.executable, "-c", "import torch; torch.zeros(1, device='cuda')"]
+    return subprocess.run(command, capture_output=True, check=False).returncode == 0
+
+
+def _disk(subject: str, folder: Path) -> Finding:
+    free = shutil.disk_usage(folder).free
+    text = f"{filesizeformat(free)} free in {folder}"
+    if free >= LOW_DISK:
+        return Finding(subject, "ok", text)
+    fix = "Delete runs or checkpoints under Team, Storage." if subject == "Data disk" else "Free some, or set TMPDIR."
+    return Finding(subject, "fault" if free < FULL_DISK else "warning", f"Only {text}. {fix}")
