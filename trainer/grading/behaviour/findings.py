@@ -101,9 +101,9 @@ class BehaviourCheck:
         if not (edits := solution.edits_of("source", "settings")):
             return []
         broken = await self._visible_tests.broken_by(files)
-        differences = (
-            (await runner.differences(files, expected) or await runner.hangs(files, expected)) if runner else []
-        )
+        differences = []
+        if runner:
+            differences = await runner.differences(files, expected) or await runner.hangs(files, expected)
         if not broken:
             # Where a patch differs on a tested input and passes, the tests allow several results.
             open_ended = {one.probe.subject for one in differences if not one.probe.is_varied}

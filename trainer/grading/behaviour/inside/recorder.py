@@ -73,7 +73,7 @@ class Recorder:
     def _path_of(self, frame: FrameType) -> str:
         if (name := frame.f_code.co_filename) in self._tests:  # The quick path compiles tests under relative paths.
             return name
-        return name[len(self._root) :] if name.startswith(self._root) and "environment-packages" not in name else ""
+        return name[len(self._root) :] if name.startswith(self._root) and "site-packages" not in name else ""
 
     def _is_called_by_test(self, frame: FrameType) -> bool:
         caller = frame.f_back
