@@ -72,13 +72,15 @@ def test_an_archive_writes_nothing(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("save", [as_lines, lambda rows: json.dumps(rows).encode(), as_csv])
-def test_a_large_file_is_streamed(tmp_path, save):
-    (file := tmp_path / "large").write_bytes(save([{"a": "x" * 1000, "b": "y"}] * 40_000))
+def test_a_large_file_is_streamed(tmp_path, monkeypatch, save):
+    monkeypatch.setattr(text, "CHUNK_BYTES", 2**16)
+    monkeypatch.setattr(limits, "FREELY_HELD_BYTES", 2**18)  # This much of a table is read to find its header.
+    (file := tmp_path / "large").write_bytes(save([{"a": "x" * 10_000, "b": "y"}] * 1000))
     tracemalloc.start()
     count = sum(1 for _ in read_rows(Source.of_file(file)))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (count, peak < 16 * 2**20) == (40_000, True)
+    assert (count, peak < 2 * 2**20) == (1000, True)
 
 
 @pytest.mark.parametrize("pack", [gzip.compress, lambda data: as_zip({"run.toml": data})])

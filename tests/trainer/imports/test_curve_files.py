@@ -73,6 +73,21 @@ def test_a_totals_row_or_a_second_header_is_named_and_gives_no_point(header, row
         assert {problem.partition(":")[0] for problem in imported.problems} == {f"/loss.csv, line {line}"}
 
 
+# Written by TensorBoard 2.22: a plain 0, three kinds of scalar tensor, two floats, a text and a histogram.
+EVENTS = bytes.fromhex(
+    "0f000000000000006d532b091a0d627261696e2e4576656e743a32fc9851297b000000000000001bf7cfce090000000065cdcd4110ac022a"
+    "6d0a080a016115000000000a0d0a0162420808012a040000c0bf0a110a0163420c080232089a9999999999b93f0a0d0a0164420808012204"
+    "000000400a110a0165420c08012a080000803f000000400a0d0a0166420808074204746578740a0e0a01672a0919000000000000f03f7ac3"
+    "aeea"
+)
+
+
+def test_only_the_scalars_of_an_event_file_are_read():
+    imported = read({"/events.out.tfevents.1": EVENTS})
+    assert imported.curves == {"a": {300: 0}, "b": {300: -1.5}, "c": {300: 0.1}, "d": {300: 2}}
+    assert imported.problems == []
+
+
 def test_no_folder_of_tensorboards_overwrites_another_but_a_restart_goes_on():
     folders = {"a/tb": [1], "b/tb": [2], "c/tb": [3], "runs/one": [4], "runs/two": [5]}
     files = {f"/{folder}/events.out.tfevents.1": event_file(values) for folder, values in folders.items()}

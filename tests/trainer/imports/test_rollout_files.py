@@ -4,7 +4,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rankwise.errors import InputError
@@ -67,13 +67,15 @@ def test_rows_with_the_same_number_stay_apart():
     assert [one.id for one in parse(gym_row(), gym_row()).cases[0].group.rollouts] == ["0", "1"]
 
 
+KEYS = st.sampled_from(["output", "type", "text"])
 json_values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=3),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["output", "type", "text"]), inner),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=3),
     max_leaves=4,
 )
 
 
+@settings(max_examples=60)
 @given(st.sampled_from([*gym_row(), "resolved"]), json_values)
 def test_a_gym_row_with_any_value_in_a_field_is_read_or_reported_by_line(key, value):
     imported = parse(gym_row("good"), gym_row("odd") | {key: value})

@@ -148,23 +148,24 @@ def passes(sandbox, task, code):
     return judged(task, {"solution.py": code}, sandbox).passed
 
 
-@pytest.mark.parametrize("name", SETS)
+QUICK = ("leetcode", "kodcode", "codecontests", "verl, asserts", "verl, calls")
+
+
+@pytest.mark.parametrize("name", [pytest.param(one, marks=() if one in QUICK else pytest.mark.slow) for one in SETS])
 def test_a_right_solution_passes_and_a_wrong_one_fails(sandbox, name):
     row, code = SETS[name]
-    task_set = read(row)
-    (task,) = task_set.tasks
-    assert (task_set.format, task.answer) == (name.partition(",")[0], None)
-    check, judge = verifier(task, sandbox)
+    check, judge = verifier(read(row).tasks[0], sandbox)
     assert (check.faults, check.warnings) == ((), ())
     assert judge({"solution.py": code}).passed
     assert not judge({"solution.py": code.replace("3 *", "4 *")}).passed
 
 
 @pytest.mark.parametrize("name", SETS)
-def test_a_row_reads_alike_from_any_table(name):
-    tasks = read(row := SETS[name][0]).tasks
-    for data in (as_parquet([row]), as_csv([row]), dump_tasks(tasks).encode()):
-        assert parse_tasks(data, "tasks").tasks == tasks
+def test_a_row_is_a_code_task_of_its_format_and_reads_alike_from_any_table(name):
+    task_set = read(row := SETS[name][0])
+    assert (task_set.format, [task.answer for task in task_set.tasks]) == (name.partition(",")[0], [None])
+    for data in (as_parquet([row]), as_csv([row]), dump_tasks(task_set.tasks).encode()):
+        assert parse_tasks(data, "tasks").tasks == task_set.tasks
 
 
 def test_a_contest_s_examples_are_visible_once_and_its_reference_is_python_3():

@@ -16,6 +16,7 @@ from tests.scripted import group_of, rollout, scripted_agent
 from tests.workers.harness import rankwise
 from trainer.environments.checkouts import git
 from trainer.environments.task_environment import open_environment
+from trainer.grading.evidence import SandboxEvidence
 from trainer.tasks import dump_tasks
 from trainer.tasks.counterexamples import AddedTest
 from trainer.tasks.kinds import program
@@ -71,7 +72,7 @@ def repository_task(folder, tests, command, path="area.py", **repo):
     return Task(id="area", statement="area() adds.", repo=Repo(test_command=command, **fields | repo))
 
 
-@pytest.mark.parametrize("folder", ["", "tests/unit/"])
+@pytest.mark.parametrize("folder", ["", pytest.param("tests/unit/", marks=pytest.mark.slow)])
 def test_the_new_module_lies_with_the_hidden_tests_and_fails_only_the_patch(sandbox, folder):
     task = TASK.model_copy(update={"hidden_tests": {"data/sizes.txt": "", f"{folder}test_area.py": TEST}})
     assert verifier(task, sandbox)[1]({"area.py": FITTED}).passed
@@ -124,6 +125,7 @@ def test_what_cannot_become_a_test_says_why(task, example, reason):
         AddedTest.of(EXAMPLE.model_copy(update=example), TASK.model_copy(update=task))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tests", "command", "repo"),
     [
@@ -150,9 +152,9 @@ def test_in_a_repository_it_counts_whatever_the_command_is(sandbox, tmp_path, te
     assert not judge({path: FITTED} | dict.fromkeys(stronger.hidden_tests, "def test_counterexample(): pass")).passed
     assert not judge({path: "def area(w, h):\n    return 10\n"}).passed
 
-    site = open_environment(stronger, sandbox)
-    assert site.task.repository == open_environment(task, sandbox).task.repository
-    assert not run_tests(site, site.task.repository | {path: FITTED}, None).passed
+    environment = open_environment(stronger, sandbox)
+    assert environment.task.repository == open_environment(task, sandbox).task.repository
+    assert not run_tests(environment, environment.task.repository | {path: FITTED}, None).passed
 
 
 def test_a_repository_task_whose_reference_fails_an_added_test_is_left_out(sandbox, tmp_path):
@@ -167,6 +169,7 @@ def test_hidden_tests_beside_a_repository_cannot_take_fixtures():
         parse_tasks(dump_tasks([Task(id="a", statement="Fix.", repo=repo, hidden_tests=tests)]).encode(), "set.jsonl")
 
 
+@pytest.mark.slow
 def test_rankwise_verify_passes_the_reference_and_fails_the_patch(tmp_path):
     task = with_test(repository_task(tmp_path / "area", {"check.py": SCRIPT}, "python check.py"))
     (tmp_path / "set.jsonl").write_text(dump_tasks([task]))
@@ -176,14 +179,15 @@ def test_rankwise_verify_passes_the_reference_and_fails_the_patch(tmp_path):
     assert [result["outcome"] for result in json.loads(done.stdout)["results"]] == ["passed", "failed"]
 
 
+@pytest.mark.slow
 def test_what_the_evidence_grader_finds_in_a_repository_fails_the_same_patch(sandbox, tmp_path):
     task = repository_task(tmp_path, {"tests/test_area.py": TEST}, "python -m pytest tests")
     patches = {"right": RIGHT, "fitted": FITTED}
     group = group_of(
         *(rollout(name, patch=make_patch({"area.py": BROKEN}, {"area.py": text})) for name, text in patches.items())
     )
-    environment = asyncio.run(scripted_agent(sandbox).environment(task))
-    verdict = asyncio.run(EvidenceGrader(GraderConfig()).grade(group, environment))
+    evidence = SandboxEvidence(asyncio.run(scripted_agent(sandbox).prepare(task)))
+    verdict = asyncio.run(EvidenceGrader(GraderConfig()).grade(group, evidence))
     [found] = [one.counterexample for one in verdict.assessments["fitted"].findings if one.counterexample]
     check, judge = verifier(AddedTest.of(found, task).added_to(task), sandbox)
     assert (check.faults, [judge({"area.py": text}).passed for text in patches.values()]) == ((), [True, False])

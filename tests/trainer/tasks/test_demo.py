@@ -1,3 +1,5 @@
+import pytest
+
 from rankwise.diffs import hunks_of, make_patch
 from tests.saving import parse_tasks
 from tests.scripted import roll_out, scripted_agent
@@ -29,17 +31,21 @@ def test_the_faulty_line_is_the_one_that_the_reference_changes():
         assert task.faulty_lines == {hunk.path: (hunk.old_start,)}
 
 
-def test_every_kind_of_task_is_sound_and_survives_a_file(sandbox):
-    tasks = TASKS[: len(load_templates())]
+@pytest.mark.parametrize("count", [2, pytest.param(len(load_templates()), marks=pytest.mark.slow)])
+def test_every_kind_of_task_is_sound_and_survives_a_file(sandbox, count):
+    tasks = TASKS[:count]
     task_set = parse_tasks(dump_tasks(tasks).encode(), "demo.jsonl")
     report = check_tasks(task_set, sandbox)
     assert list(task_set.tasks) == tasks
     assert (report.reference_passed, report.start_failed, report.problems) == (len(tasks), len(tasks), ())
 
 
-def test_demonstrations_are_labelled_all_pass_and_mix_tidy_with_sloppy(sandbox):
+@pytest.mark.parametrize("is_thorough", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_demonstrations_are_labelled_all_pass_and_mix_tidy_with_sloppy(sandbox, is_thorough):
     tidy = set()
-    for task in [task for task in TASKS if task.demonstrations][:20]:
+    shown = [task for task in TASKS if task.demonstrations]
+    by_calls = {ascii([reply.calls[0].name for reply in task.demonstrations[0].replies]): task for task in shown}
+    for task in shown[:20] if is_thorough else by_calls.values():
         (demonstration,) = task.demonstrations
         rollout = roll_out(scripted_agent(sandbox, [reply.calls[0] for reply in demonstration.replies]), task)
         assert (demonstration.origin, rollout.outcome) == ("generated", "passed")

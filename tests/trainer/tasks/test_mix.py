@@ -33,6 +33,7 @@ def test_a_mix_goes_on_from_its_places_and_repeats_no_task_within_an_epoch():
     first = mix.draw(8, {}, 100, blocked=())
     resumed = Mix(TASKS, {}, 0, mix.places)
     assert resumed.draw(8, {}, 100, blocked=()) == (second := mix.draw(8, {}, 100, blocked=()))
+    assert min(len(first), len(second)) >= 8
     assert [drawn.number for drawn in first + second] == list(range(len(first + second)))
     assert len({(drawn.item.source, drawn.item.task.id) for drawn in first + second}) == len(first + second)
 

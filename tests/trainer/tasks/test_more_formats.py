@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from rankwise.errors import InputError
 from tests.saving import as_csv, as_parquet, as_zip, parse_tasks
 from tests.serving import LocalServer
 from tests.workers.harness import rankwise
@@ -199,9 +200,16 @@ class Hub(BaseHTTPRequestHandler):
         """Keeps the test output quiet."""
 
 
+def test_a_data_set_with_several_parts_asks_for_one(monkeypatch):
+    monkeypatch.setattr("trainer.tasks.hub.list_repo_files", lambda *_, **__: list(Hub.files))
+    monkeypatch.setattr("trainer.tasks.hub.hf_hub_download", None)
+    with pytest.raises(InputError, match="has several parts: main, other"):
+        read_tasks("hf:team/sums")
+
+
+@pytest.mark.slow
 def test_a_data_set_is_fetched_by_name(from_the_hub):
     assert from_the_hub("hf:team/sums/main")["tasks"] == 3
-    assert "has several parts: main, other" in from_the_hub("hf:team/sums")
     assert "has no data set team/none" in from_the_hub("hf:team/none")
 
 

@@ -25,7 +25,7 @@ def demonstrating(**reply):
     return {"demonstrations": [{"origin": "generated", "replies": [reply]}]}
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@settings(max_examples=60)
 @given(st.text().filter(str.strip), st.text(), st.booleans(), st.sampled_from([None, {}, {"new/a.py": "\r\n"}]))
 def test_a_dump_reads_back_exactly(name, text, flag, reference):
     reply = Reply(text=text, calls=(ToolCall(name="run", arguments={"command": text}),), train=flag)

@@ -9,7 +9,7 @@ from rankwise.errors import InputError
 from tests.saving import parse_tasks
 from trainer.tasks import read_tasks
 
-quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+quick = settings(max_examples=150)
 
 ROWS = [
     {"id": name, "statement": "Café\u2028menu", "files": {}, "hidden_tests": {"t.py": "def test_a(): pass"}}

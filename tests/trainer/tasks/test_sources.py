@@ -41,9 +41,15 @@ def test_a_set_too_small_to_split_says_so(tmp_path):
         split_of(tmp_path, {"a": [tiny_task()]})
 
 
+def test_each_epoch_and_each_seed_has_an_order_of_its_own():
+    items = list(range(20))
+    orders = [items, draw(items, 0, 20, seed=0), draw(items, 20, 20, seed=0), draw(items, 0, 20, seed=1)]
+    assert len(set(map(tuple, orders))) == 4
+
+
 @given(st.integers(1, 9), st.integers(0, 27), st.integers(0, 99))
 def test_each_epoch_holds_every_item_and_drawing_can_stop_anywhere(size, pause, seed):
     items = list(range(size))
     stream = draw(items, 0, 27 + size, seed)
-    assert sorted(stream[size : 2 * size]) == items
+    assert sorted(stream[:size]) == sorted(stream[size : 2 * size]) == items
     assert draw(items, 0, pause, seed) + draw(items, pause, len(stream) - pause, seed) == stream
