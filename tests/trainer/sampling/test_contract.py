@@ -59,7 +59,7 @@ class Subject:
         return (expected - expected.new_tensor(completion.logprobs)).abs().mean().item()
 
 
-@pytest.fixture(scope="module", params=["lora", "full"])
+@pytest.fixture(scope="module", params=["lora", pytest.param("full", marks=SLOW)])
 def weights(request):
     return request.param
 
