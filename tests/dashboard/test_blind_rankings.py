@@ -5,6 +5,7 @@ from django.core.management import call_command
 from django.db import connection
 
 from dashboard.review.rankings import consensus
+from tests.dashboard.cases import mostly_slow
 from tests.dashboard.samples import downloaded, graded_group, ids_of, report, words
 from tests.dashboard.test_review import rank
 
@@ -58,24 +59,27 @@ def test_withdrawing_gives_no_second_blind_ranking(api, run, group):
 
 @pytest.mark.parametrize(
     ("path", "sight"),
-    [
-        ("/groups/{group}", "seen"),
-        ("/groups/{group}/parts/patch-{passer}/diff/0/1", "seen"),
-        ("/groups/{group}/text?at=verdict.note", "seen"),
-        ("/search?q=fixed", "seen"),
-        ("/search/more?q=fixed", "seen"),
-        ("/api/v1/groups/{group}", "unknown"),
-        ("/api/v1/runs/{run}/groups", "unknown"),
-        ("/api/v1/rollouts/{passer}", "unknown"),
-        ("/api/v1/rollouts?q=fixed", "unknown"),
-        ("/api/v1/runs/{run}/exports/rollouts.jsonl", "unknown"),
-        ("/api/v1/runs/{run}/exports/curves.csv", "blind"),
-        ("/api/v1/runs/{run}/groups?offset=1", "blind"),
-        ("/api/v1/groups/{group}/candidates", "blind"),
-        ("/groups/{group}/parts/candidate-{passer}/transcript/0/1", "blind"),
-        ("/runs/{run}/task?source=demo&task=clamp+plain", "blind"),
-        ("/search?q=plain&outcome=failed", "blind"),
-    ],
+    mostly_slow(
+        [
+            ("/groups/{group}", "seen"),
+            ("/groups/{group}/parts/patch-{passer}/diff/0/1", "seen"),
+            ("/groups/{group}/text?at=verdict.note", "seen"),
+            ("/search?q=fixed", "seen"),
+            ("/search/more?q=fixed", "seen"),
+            ("/api/v1/groups/{group}", "unknown"),
+            ("/api/v1/runs/{run}/groups", "unknown"),
+            ("/api/v1/rollouts/{passer}", "unknown"),
+            ("/api/v1/rollouts?q=fixed", "unknown"),
+            ("/api/v1/runs/{run}/exports/rollouts.jsonl", "unknown"),
+            ("/api/v1/runs/{run}/exports/curves.csv", "blind"),
+            ("/api/v1/runs/{run}/groups?offset=1", "blind"),
+            ("/api/v1/groups/{group}/candidates", "blind"),
+            ("/groups/{group}/parts/candidate-{passer}/transcript/0/1", "blind"),
+            ("/runs/{run}/task?source=demo&task=clamp+plain", "blind"),
+            ("/search?q=plain&outcome=failed", "blind"),
+        ],
+        quick_every=5,
+    ),
 )
 def test_whatever_shows_the_verdict_ends_blindness_for_that_person(person, api, colleague, run, group, path, sight):
     response = person.get(path.format(run=run.pk, group=group.pk, passer=ids_of(group)["B"]))
@@ -123,6 +127,7 @@ def test_a_partial_ranking_of_patches_that_are_no_diffs_is_compared_on_what_it_h
     assert ("orders these the same way" in shown, "B #2 #2" in shown) == (True, True)
 
 
+@pytest.mark.slow
 def test_a_ranking_from_before_sights_were_kept_keeps_its_figures_and_is_not_called_blind(api, run, group):
     rank(api, group, "CD", "B")
     connection.check_constraints()  # A table with checks pending cannot be altered.

@@ -263,6 +263,7 @@ def test_model_text_stays_text(person, almanac, group_with):
     assert "&lt;blink&gt;" in person.get("/task-sets/almanac-v2").text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_reply", [False, True])
 def test_the_check_of_a_version_tests_the_same_patch_even_after_its_run_is_gone(
     person, run, almanac, group_with, in_reply
@@ -282,6 +283,7 @@ def test_the_check_of_a_version_tests_the_same_patch_even_after_its_run_is_gone(
     assert "Reference solution passes 2 Starting code fails 2 Problems 0" in page
 
 
+@pytest.mark.slow
 def test_the_check_warns_of_a_test_that_the_reference_fails(person, almanac, group_with):
     click(person, group_with(wrong_result(2000)))
     run_check(Revision.objects.get().pk, threading.Event())

@@ -12,6 +12,7 @@ from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from rankwise.records import Assessment, Group, Scores, ToolCall, ToolResult, Transcript, Turn, Verdict
 from rankwise.settings import CreditConfig
+from tests.dashboard.cases import mostly_slow
 from tests.dashboard.samples import SLOPPY, TIDY, report, rollout, words
 from trainer.credit import assign_credit
 from trainer.records.events import Ended, GroupFinished, Measured, Progressed, Started
@@ -85,7 +86,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", mostly_slow(CASES, quick_every=2))
 def test_each_cause_is_named_with_its_curve_and_a_setting(person, run, name):
     groups, expected, *phrases = CASES[name]
     report(run, *groups)

@@ -15,6 +15,7 @@ from dashboard.accounts.rules import RULES, rule_for
 from dashboard.api.root import api
 from dashboard.team import people
 from dashboard.urls import CONSUMERS
+from tests.dashboard.cases import mostly_slow
 
 # Spelt out apart from the rules, so that a route which is opened wider than meant fails here.
 OPEN = {"/health", "/sign-in", "/sign-in/*", "/join/*"}
@@ -58,7 +59,7 @@ def test_every_route_has_a_rule_and_every_rule_a_route():
         rule_for("new/<int:id>")
 
 
-@pytest.mark.parametrize("token", ["none", "wrong", "of a removed person"])
+@pytest.mark.parametrize("token", mostly_slow(["none", "wrong", "of a removed person"]))
 def test_every_route_turns_strangers_away(db, token):
     removed = create_token(User.objects.create(username="gone", role=Role.ADMIN, is_active=False))
     headers = {} if token == "none" else {"Authorization": f"Bearer {'wrong' if token == 'wrong' else removed}"}
@@ -71,7 +72,7 @@ def test_every_route_turns_strangers_away(db, token):
             assert response["Location"].startswith("/sign-in?next="), (method, path)
 
 
-@pytest.mark.parametrize("role", Role.values)
+@pytest.mark.parametrize("role", mostly_slow(Role.values))
 def test_every_route_serves_a_role_exactly_what_it_may_do(db, role, monkeypatch):
     monkeypatch.setattr(api, "get_openapi_schema", lambda **_: {})  # Making it would take half of the time.
     user = User.objects.create(username="someone", role=role)

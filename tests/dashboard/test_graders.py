@@ -131,6 +131,7 @@ def test_the_test_says_what_went_wrong_or_was_worked_around(person, local, endpo
     assert re.search(f'class="notice {level}"[^<]*{shown}', page)
 
 
+@pytest.mark.slow
 def test_the_test_gives_up_on_a_slow_model_and_says_where(person, local, endpoint, monkeypatch):
     monkeypatch.setattr(probe, "PROBE_SECONDS", 2)
     endpoint.script += [fair, Response(delay=4)]

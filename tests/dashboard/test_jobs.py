@@ -91,6 +91,7 @@ def test_a_regrade_shows_what_would_move_and_leaves_the_training_record_alone(pe
     assert "Graded by judge@1" in words(person.get(group))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("biased", "shown"), [(False, "1.00 on 3 pairs .* 50.0%"), (True, "0 on 3 pairs .* 100%")])
 def test_an_order_check_tells_a_fair_grader_from_one_that_favours_the_first(person, endpoint, work, biased, shown):
     if biased:
@@ -110,6 +111,7 @@ def test_a_fallback_is_shown_with_its_cause_and_a_model_s_text_stays_text(person
     assert "<blink" not in page
 
 
+@pytest.mark.slow
 def test_a_regrade_with_a_refused_key_fails_says_why_and_moves_nothing(person, api, endpoint, work):
     endpoint.default = refusal(401, "No.")
     job = work("regrade", "failed", grader="judge@1", groups=2)
@@ -126,6 +128,7 @@ def test_a_regrade_with_a_refused_key_fails_says_why_and_moves_nothing(person, a
     assert api.read(f"regrades/{job.pk}") == totals
 
 
+@pytest.mark.slow
 def test_rubrics_are_written_edited_kept_and_handed_to_the_trainer(person, trained, work, tmp_path):
     refused = person.post(f"/runs/{trained.pk}/grader", {"job": "rubrics", "rubrics-pass_rate": 0.8})
     assert "No task of this run passed in 80%" in refused.text
@@ -144,6 +147,7 @@ def test_rubrics_are_written_edited_kept_and_handed_to_the_trainer(person, train
     assert texts == {"a/0?": "Mine."} | dict.fromkeys(["a/1?", "a/2?"], "Changes only what the fix needs.")
 
 
+@pytest.mark.slow
 def test_a_grader_is_taught_from_a_regrade_s_transcripts_then_saved(person, trained, work, tmp_path):
     form = {"source": trained.pk, "teaching.teacher": "stored", "steps": 5}
     assert "a valid agentic verdict" in person.post("/jobs/teach", form).text
@@ -177,6 +181,7 @@ def test_an_export_holds_each_group_with_its_task_and_verdict(person, trained):
     ]
 
 
+@pytest.mark.slow
 def test_every_page_about_graders_opens_and_needs_nothing_inline(person, trained, work):
     job = work("regrade", groups=1)
     paths = ["/graders", "/graders/new", "/graders/judge", "/jobs", "/jobs/teach", "/rubrics", "/endpoints/local"]

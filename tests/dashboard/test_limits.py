@@ -25,6 +25,7 @@ from dashboard.runs import lifecycle
 from dashboard.server import body_limits, header_limit
 from dashboard.server.errors import Limit
 from dashboard.tasksets.models import TaskSet
+from tests.dashboard.cases import mostly_slow
 from tests.dashboard.samples import graded_group, mbpp_file, report, words
 from tests.peaks import within_mib
 
@@ -153,7 +154,7 @@ HUGE = {
 }
 
 
-@pytest.mark.parametrize("body", HUGE)
+@pytest.mark.parametrize("body", mostly_slow(HUGE, quick_every=5))
 def test_a_huge_bad_body_gets_a_short_answer(api, body):
     path, content, cause = HUGE[body]
     api.send("runs", {})  # The first request loads much.

@@ -78,6 +78,7 @@ def test_a_lazy_browser_is_told_the_keys_and_then_gets_new_points(join, run):
     assert browser.caught_up(run) == {2: 0.2}
 
 
+@pytest.mark.slow
 def test_browsers_that_did_not_read_during_a_burst_hold_every_point(join, run):
     browsers = [join()]
     for step in range(150):

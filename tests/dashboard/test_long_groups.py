@@ -82,6 +82,7 @@ def test_every_first_view_is_under_a_megabyte(person, run, shape):
     assert [path for path in responses if sizes.get(path, MEGABYTE) >= MEGABYTE] == [], sizes
 
 
+@pytest.mark.slow
 def test_the_blocks_hold_every_turn_line_and_finding_once_and_in_order(person, run, monkeypatch):
     monkeypatch.setattr(listings, "PAGE_BYTES", 30_000)
     findings = (

@@ -11,6 +11,7 @@ from dashboard.metrics import storage
 from dashboard.metrics.series import POINT, Points, thin
 from dashboard.metrics.storage import read_stretch
 from dashboard.runs import lifecycle
+from tests.dashboard.cases import mostly_slow
 from tests.dashboard.samples import report
 from trainer.records.events import Measured, Started
 
@@ -55,7 +56,7 @@ def test_the_quick_way_in_stores_what_the_plain_one_does(admin, monkeypatch):
     assert quick.chunk_set.exists()
 
 
-@pytest.mark.parametrize("history", ["plain", "a spike is overwritten", "a spike is superseded"])
+@pytest.mark.parametrize("history", mostly_slow(["plain", "a spike is overwritten", "a spike is superseded"]))
 def test_a_chart_from_outlines_has_the_spikes_of_the_whole_curve(admin, monkeypatch, history):
     monkeypatch.setattr(storage, "MAX_STAGED_POINTS", 500)
     run, values = lifecycle.open_fed_run("long", admin), np.random.default_rng(0).random(4200)

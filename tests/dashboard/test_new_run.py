@@ -153,6 +153,7 @@ def test_a_downloaded_config_launches_the_same_run(person, run):
     assert [one.run_config for one in Run.objects.all()] == [RunConfig(steps=10)] * 2
 
 
+@pytest.mark.slow
 def test_the_form_estimates_memory_and_warns_when_no_gpu_has_enough(person, tmp_path):
     workers.announce("box", Machine(gpus=gpus(1, memory_mb=2048)))
     typed = {"model.name": tiny_model(tmp_path)}

@@ -95,6 +95,7 @@ def test_guessing_is_throttled_without_locking_the_person_out_elsewhere(member):
     assert sign_in() == 302
 
 
+@pytest.mark.slow
 def test_one_address_cannot_try_many_names_nor_many_addresses_one_name(member):
     for number in range(forms.MAX_OF_ADDRESS):
         sign_in(f"name{number}")

@@ -7,6 +7,7 @@ import pytest
 from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
+from tests.dashboard.cases import mostly_slow
 from tests.dashboard.samples import report, words
 from trainer.config import RunConfig
 from trainer.records.events import Measured, Saved
@@ -30,19 +31,21 @@ def test_the_form_launches_every_combination_seed_by_seed(person):
 
 @pytest.mark.parametrize(
     ("sweep", "seeds", "message"),
-    [
-        ("credit.mode = [binary]", "1", "Words need quotes"),
-        ('credit.mode = "binary"', "1", "credit.mode: list its values in square brackets"),
-        ('credit.mod = ["binary"]', "1", "Did you mean credit.mode?"),
-        ("steps = [1, 0]", "1", "The run “steps 0, seed 0”: steps: Input should be greater than or equal to 1"),
-        ('steps = [1, "1"]', "1", "“steps 1, seed 0” and “1, seed 0” would have the same settings"),
-        ("steps.more = [1]", "1", "steps: Input should be"),
-        ("credit = [{mode = 'binary'}]", "1", "vary its settings one by one"),
-        ("seed = [1, 2]", "1", "give the number of seeds"),
-        ('tasks.train = [["demo"], ["gone"]]', "1", 'No task set is named "gone"'),
-        (MODES, "51", "That makes 102 runs"),
-        (MODES, "x", "Seeds must be a whole number"),
-    ],
+    mostly_slow(
+        [
+            ("credit.mode = [binary]", "1", "Words need quotes"),
+            ('credit.mode = "binary"', "1", "credit.mode: list its values in square brackets"),
+            ('credit.mod = ["binary"]', "1", "Did you mean credit.mode?"),
+            ("steps = [1, 0]", "1", "The run “steps 0, seed 0”: steps: Input should be greater than or equal to 1"),
+            ('steps = [1, "1"]', "1", "“steps 1, seed 0” and “1, seed 0” would have the same settings"),
+            ("steps.more = [1]", "1", "steps: Input should be"),
+            ("credit = [{mode = 'binary'}]", "1", "vary its settings one by one"),
+            ("seed = [1, 2]", "1", "give the number of seeds"),
+            ('tasks.train = [["demo"], ["gone"]]', "1", 'No task set is named "gone"'),
+            (MODES, "51", "That makes 102 runs"),
+            (MODES, "x", "Seeds must be a whole number"),
+        ]
+    ),
 )
 def test_a_faulty_sweep_launches_nothing_and_keeps_what_was_typed(person, sweep, seeds, message):
     assert message in html.unescape(person.post("/runs/new/check", {"sweep": sweep, "seeds": seeds}).text)

@@ -6,6 +6,7 @@ import pytest
 
 from rankwise.records import Case
 from tests.calc import FIXED, TASK, attempt, calc_group
+from tests.dashboard.cases import mostly_slow
 from tests.endpoint import refusal
 from tests.scripted import group_of
 from tests.workers.harness import rankwise
@@ -21,6 +22,7 @@ def ranks(result):
     return [[(one["id"], one["rank"]) for one in group["rollouts"]] for group in json.loads(result.stdout)["groups"]]
 
 
+@pytest.mark.slow
 def test_an_export_is_graded_by_running_its_tests_and_a_bad_row_is_reported(tmp_path):
     needless = attempt("needless", {"calc.py": FIXED.replace("x * 2", "x + x")})
     group = group_of(attempt("lost", outcome="broken"), attempt("x", outcome="failed"), needless, attempt("tidy"))
@@ -29,6 +31,7 @@ def test_an_export_is_graded_by_running_its_tests_and_a_bad_row_is_reported(tmp_
     assert "line 2: not valid JSON" in result.stderr
 
 
+@pytest.mark.slow
 def test_an_endpoint_needs_no_key_and_one_that_cannot_work_is_named_and_fails_the_command(tmp_path, endpoint):
     arguments = ("grade", export(tmp_path, calc_group()), "--base-url", endpoint.url, "--model", "judge")
     assert ranks(rankwise(tmp_path, *arguments, "--json")) == [[("tidy", 1), ("sloppy", 2), ("wrong", None)]]
@@ -40,6 +43,7 @@ def test_an_endpoint_needs_no_key_and_one_that_cannot_work_is_named_and_fails_th
     assert endpoint.keys[-1] == "sk-given"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "error"),
     [
@@ -58,6 +62,7 @@ def test_bad_input_is_explained_without_a_traceback(tmp_path, arguments, error):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("RANKWISE_SAMPLES" not in os.environ, reason="needs the published files")
 def test_in_the_published_opencode_group_the_passer_with_a_summary_file_ranks_last(tmp_path):
     path = Path(os.environ["RANKWISE_SAMPLES"], "rollouts", "nemo_gym", "opencode.jsonl")
@@ -68,11 +73,13 @@ def test_in_the_published_opencode_group_the_passer_with_a_summary_file_ranks_la
 
 @pytest.mark.parametrize(
     "row",
-    [
-        {"task": "sum", "messages": [{"role": "user", "content": "Add."}, {"role": "assistant", "content": "2"}]},
-        {"input": "Add.", "output": "2", "step": 1},
-        {"prompt": "Add.", "completion": "2", "example_id": 7},
-    ],
+    mostly_slow(
+        [
+            {"task": "sum", "messages": [{"role": "user", "content": "Add."}, {"role": "assistant", "content": "2"}]},
+            {"input": "Add.", "output": "2", "step": 1},
+            {"prompt": "Add.", "completion": "2", "example_id": 7},
+        ]
+    ),
     ids=["chat", "verl", "verifiers"],
 )
 def test_rollouts_keep_the_ids_that_their_file_gave_them(tmp_path, row):

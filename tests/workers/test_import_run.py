@@ -33,6 +33,7 @@ def curve(key):
     return storage.read(Run.objects.get(), [key]).get(key, {"value": []})["value"]
 
 
+@pytest.mark.slow
 def test_a_dry_run_needs_no_server_and_one_bad_path_stops_no_other(home, tmp_path):
     (good := tmp_path / "completions.parquet").write_bytes(as_parquet(COMPLETIONS))
     report = json.loads(rankwise(home, "import_run", good, tmp_path / "gone", "--dry-run", "--json").stdout)
@@ -86,6 +87,7 @@ def test_a_run_of_our_own_is_followed_through_a_resume_to_its_end(home, tmp_path
     assert list(Run.objects.get().group_set.order_by("pk").values_list("superseded", flat=True)) == [True, False]
 
 
+@pytest.mark.slow
 def test_doctor_names_the_sandbox_in_use(home):
     assert "bubblewrap" in rankwise(home, "doctor").stdout
     refused = rankwise(home, "doctor", RANKWISE_SANDBOX="none")

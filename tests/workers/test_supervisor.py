@@ -91,6 +91,7 @@ def test_every_event_is_stored_once_and_the_last_one_ends_the_run(trainer):
     assert list(messages)[1:-1] == [str(number) for number in range(250)]
 
 
+@pytest.mark.slow
 def test_a_run_has_its_size_by_the_time_that_it_is_seen_to_end(trainer, monkeypatch):
     def store_and_look(*arguments):
         store(*arguments)
@@ -136,6 +137,7 @@ def test_a_halt_reaches_the_trainer(trainer, ask, status):
     assert (trainer.result().status, trainer.result().step) == (status, 1)
 
 
+@pytest.mark.slow
 def test_a_trainer_that_ignores_a_stop_is_ended_at_the_deadline(trainer, monkeypatch):
     monkeypatch.setattr(supervisor, "STOP_SECONDS", 0.1)
     run = trainer.start(DEAF)
@@ -145,12 +147,14 @@ def test_a_trainer_that_ignores_a_stop_is_ended_at_the_deadline(trainer, monkeyp
     assert not process.is_running()
 
 
+@pytest.mark.slow
 def test_a_trainer_that_lingers_after_its_last_event_is_ended(trainer, monkeypatch):
     monkeypatch.setattr(supervisor, "STOP_SECONDS", 0.1)
     trainer.start("log.write(Ended(status='finished', step=9))\n" + DEAF)
     assert trainer.result().status == "finished"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("script", "seconds", "step"), [(OBEDIENT, 60, 1), (DEAF, 0.1, 0)], ids=["obedient", "deaf"])
 def test_a_stopping_worker_queues_the_run_again(trainer, monkeypatch, script, seconds, step):
     monkeypatch.setattr(supervisor, "SHUTDOWN_SECONDS", seconds)
@@ -169,6 +173,7 @@ def test_a_silent_exit_is_explained(trainer):
     assert run.cause.endswith("last words")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "explanation"), [(9, "ran out of memory"), (15, "SIGTERM")])
 def test_a_trainer_that_keeps_being_killed_is_tried_a_few_times_and_then_explained(trainer, number, explanation):
     trainer.start(f"print('last words'); os.kill(os.getpid(), {number})")
@@ -179,6 +184,7 @@ def test_a_trainer_that_keeps_being_killed_is_tried_a_few_times_and_then_explain
     assert run.cause.endswith("last words")
 
 
+@pytest.mark.slow
 def test_a_run_whose_inputs_take_long_to_write_is_not_taken_for_dead(trainer, monkeypatch):
     def slowly(run, folder):
         eventually(Run.objects.filter(heartbeat_at__gt=run.heartbeat_at).exists, seconds=30)
@@ -206,6 +212,7 @@ def test_a_replaced_attempt_is_ended_and_leaves_the_run_to_its_successor(trainer
     assert not process.is_running()
 
 
+@pytest.mark.slow
 def test_losing_the_database_connection_loses_no_event(trainer, caplog):
     run = trainer.start("await_halt(); say('after'); log.write(Ended(status='paused', step=1))")
     trainer.started()

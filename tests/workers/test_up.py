@@ -17,6 +17,7 @@ from workers.stack.postgres import database_url
 from workers.stack.web import Address
 
 
+@pytest.mark.slow
 def test_up_serves_until_ctrl_c_and_leaves_no_process(home):
     with Up(home) as up:
         with up.api() as api:
@@ -46,6 +47,7 @@ def test_commands_beside_up_use_its_database_and_leave_it_running(home, tmp_path
         assert api.get("runs/1").json()["status"] == "finished"
 
 
+@pytest.mark.slow
 def test_a_busy_port_is_refused_before_anything_starts(home):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]

@@ -23,6 +23,7 @@ def verify(folder, tasks, predictions, *flags):
     return json.loads(result.stdout)["results"] if flags else result.stdout
 
 
+@pytest.mark.slow
 def test_each_row_gets_its_result_in_order(tmp_path):
     tasks = [tiny_task(), Task(id="7", statement="Six times seven?", answer="42"), tiny_task(1, reference={})]
     cheat = make_patch({"calc.py": SOURCE}, {"calc.py": "from unittest.mock import ANY\nadd = lambda a, b: ANY\n"})

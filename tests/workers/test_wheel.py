@@ -3,6 +3,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 PLACES = {
     "dashboard": "dashboard",
@@ -14,6 +16,7 @@ PLACES = {
 }
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_source_file_template_and_preset_and_nothing_else(tmp_path):
     command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(command, check=True, capture_output=True)
