@@ -19,6 +19,7 @@ from trainer.environments.checkouts import git
 from trainer.environments.sandbox import open_sandbox
 from trainer.environments.sandbox.containers import find_engine
 from trainer.environments.task_environment import open_environment, why_not_runnable
+from trainer.grading.evidence import SandboxEvidence
 from trainer.verification.checking import check_tasks
 
 FIX = ToolCall(name="edit", arguments={"path": FILE, "old": WRONG, "new": RIGHT})
@@ -84,8 +85,8 @@ def test_a_real_package_goes_through_rollout_verification_and_grading(request, t
     assert (tidy.patch, tidy.test_output, sloppy.outcome) == (task.repo.patch, "2 passed", "passed")
     assert re.fullmatch(r"tests/test_line.py::test_removed: .*assert False.*\n1 failed, 1 passed", idle.test_output)
 
-    environment = asyncio.run(agents["tidy"].environment(task))
-    verdict = asyncio.run(EvidenceGrader(GraderConfig()).grade(group_of(tidy, sloppy, idle), environment))
+    evidence = SandboxEvidence(asyncio.run(agents["tidy"].prepare(task)))
+    verdict = asyncio.run(EvidenceGrader(GraderConfig()).grade(group_of(tidy, sloppy, idle), evidence))
     assert (verdict.ranking, verdict.note) == ((("tidy",), ("sloppy",)), "")
     with opened.workspace(opened.task.files) as workspace:
         assert workspace.run("sleep 60", seconds=1).limit == "time"

@@ -300,7 +300,7 @@ def test_a_patch_cannot_excuse_itself_from_a_test(sandbox, reference):
     _, judge = verifier(task, sandbox)
     for escape in ("pytest.skip()", "pytest.xfail()", "pytest.exit('done', returncode=0)"):
         run = judge({"calc.py": f"import pytest\ndef clamp(x, low, high):\n    return low if x < low else {escape}\n"})
-        assert (run.passed, run.output.endswith("1 failed, 1 passed")) == (False, True), run.output
+        assert (run.passed, run.output.startswith("test_high: ")) == (False, True), run.output
 
 
 def test_pytests_own_error_is_shown(verify):

@@ -1,6 +1,6 @@
 """What every kind of sandbox offers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,7 +43,7 @@ class OpenSandbox:
     run: Callable[[Command], CommandResult]
 
 
-class Sandbox(Protocol):
+class Sandbox(Hashable, Protocol):
     """A way to run untrusted commands without a network, within the limits of `config`. Threads may share one."""
 
     @property

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import psutil
@@ -110,6 +111,18 @@ def test_a_container_that_is_gone_is_replaced(image, workspace):
     workspace.run("echo two > a.txt", 60)
     image.engine.ask("kill", *containers(image))
     assert workspace.run("cat a.txt", 60) == CommandResult("two\n", 0)
+
+
+@pytest.mark.slow
+def test_an_engine_that_is_killed_during_a_command_is_a_fault_of_the_sandbox(workspace):
+    sleep = unique_sleep()
+    with ThreadPoolExecutor(1) as pool:
+        command = pool.submit(workspace.run, sleep, 120)
+        assert wait_until(lambda: running(sleep))
+        [client] = [child for child in psutil.Process().children() if "localhost/small" in child.cmdline()]
+        client.kill()
+        with pytest.raises(SandboxError, match="ended from outside"):
+            command.result()
 
 
 @pytest.mark.slow
