@@ -35,7 +35,7 @@ class Stored(Schema):
 
 class SeriesQuery(Schema):
     key: list[str] = Field([], description="May repeat. Without it, every key.")
-    points: int | None = Field(None, ge=1, description="Thins each series to at most twice this many points.")
+    points: int | None = Field(None, ge=1, description="Thins to at most twice this many points. Spikes stay.")
     start: int = Field(0, ge=0, le=LAST_STEP, description="The first step.")
     end: int = Field(LAST_STEP, ge=0, le=LAST_STEP, description="The last step.")
 

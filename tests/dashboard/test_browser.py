@@ -114,7 +114,7 @@ def test_the_form_and_its_toml_follow_each_other(page):
 def test_the_openapi_page_loads_from_local_files(page):
     page.goto("/api/v1/docs")
     page.get_by_text("Get Series").click()
-    expect(page.get_by_text("so spikes stay")).to_be_visible()
+    expect(page.get_by_text("Spikes stay")).to_be_visible()
 
 
 def test_a_long_curve_keeps_its_spike_and_a_zoom_shows_every_point(page, post):
