@@ -8,7 +8,7 @@ from statistics import median
 
 from rankwise.records import Task
 from trainer.config import SandboxConfig
-from trainer.environments.sandbox import LocalSandbox, open_sandbox
+from trainer.environments.sandbox import Sandbox, open_sandbox
 from trainer.environments.task_environment import open_environment
 from trainer.tasks.demo import generate_tasks
 from trainer.verification.checking import check_environment
@@ -17,7 +17,7 @@ from workers.stack.layout import current_layout
 from workers.stack.programs import provide_bubblewrap
 
 
-def seconds_to_verify(task: Task, sandbox: LocalSandbox) -> float:
+def seconds_to_verify(task: Task, sandbox: Sandbox) -> float:
     site = open_environment(task, sandbox)
     calibration, started = check_environment(site).calibration, time.monotonic()
     if not verify(site, site.solved or {}, calibration).passed:

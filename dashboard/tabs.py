@@ -25,12 +25,12 @@ TRAINING_TABS = [name for name in TABS if name != "run_results"]
 FED_TABS = [name for name in TRAINING_TABS if name not in ("run_checkpoints", "run_config")]
 TEACHING_TABS = ["run", "run_results", "run_checkpoints", "run_config", "run_log"]
 EVALUATION_TABS = ["run_results", "run_groups", "run_search", "run_export", "run_config", "run_log"]
-SURVEY_TABS = ["run_results", "run_config", "run_log"]
+GRADING_TABS = ["run_results", "run_config", "run_log"]
 
 
 def render_tab(request: HttpRequest, run: Run, template: str, **context: object) -> HttpResponse:
     """One tab, under the heading that all of a run's tabs share."""
-    names = {"train": TRAINING_TABS, "teach": TEACHING_TABS, "evaluate": EVALUATION_TABS}.get(run.job, SURVEY_TABS)
+    names = {"train": TRAINING_TABS, "teach": TEACHING_TABS, "evaluate": EVALUATION_TABS}.get(run.job, GRADING_TABS)
     tabs = [(reverse(name, args=[run.pk]), TABS[name]) for name in (FED_TABS if run.is_fed else names)]
     heading = {
         "run": run,

@@ -14,7 +14,7 @@ from trainer.rollouts.proxy import PolicyProxy
 from trainer.rollouts.rendering import Chat
 from trainer.rollouts.runner import LocalRunner
 from trainer.sampling import Completion
-from trainer.tasks.sources import Sourced
+from trainer.tasks.loading import SourcedTask
 from trainer.verification.checking import Checker
 from trainer.verification.prepared import PreparedTask
 
@@ -55,5 +55,5 @@ def scripted_agent(sandbox, turns=(), tokenizer=None, eos_ids=(), **sections):
 
 
 def roll_out(agent, task=None):
-    item = Sourced(source="tests", task=task or tiny_task())
+    item = SourcedTask(source="tests", task=task or tiny_task())
     return asyncio.run(agent.maker.make(item, size=1, seed=0, policy_version=0)).group.rollouts[0]

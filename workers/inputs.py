@@ -19,7 +19,7 @@ from trainer.learning.checkpoints import copy_checkpoint
 from trainer.run.jobs import CASES_NAME
 from trainer.run.vllm_addresses import vllm_environment
 from trainer.tasks import dump_tasks
-from trainer.tasks.sources import RUBRICS, rubrics_file
+from trainer.tasks.loading import RUBRICS, rubrics_file
 
 TASKS_NAME = "tasks"
 
@@ -37,7 +37,7 @@ def write_inputs(run: Run, folder: Path) -> dict[str, str]:
         _write_tasks(config.tasks, folder / TASKS_NAME)
     else:
         _write_cases(run, folder / CASES_NAME)
-    grades = run.is_survey or (run.job == "train" and method_named(config.credit.mode).needs_verdict)
+    grades = run.is_grading_job or (run.job == "train" and method_named(config.credit.mode).needs_verdict)
     samples = run.job in ("train", "evaluate")
     address = graders.address_of(config.grader) if grades else None
     server = graders.endpoint_named(config.vllm.endpoint) if samples and config.vllm.endpoint else None

@@ -19,7 +19,7 @@ from trainer.records.events import LOG_NAME, Body, Ended, Event, Progressed
 from trainer.reporting.event_log import read_events
 from trainer.run import control
 from trainer.run.hardware import Machine, count_gpus, misfit, needs_of
-from trainer.run.jobs import Job, Survey
+from trainer.run.jobs import GradingJob, Job
 from trainer.run.vllm_addresses import vllm_addresses, vllm_environment
 from workers.child import Child
 from workers.errors import ServiceError
@@ -153,7 +153,7 @@ def launch_command(
     )
     return [
         sys.executable,
-        *(() if job in get_args(Survey) else accelerate),
+        *(() if job in get_args(GradingJob) else accelerate),
         *("-m", "trainer", config, "--out", folder, "--attempt", str(attempt), "--job", job),
         *(("--task-sets", task_sets) if task_sets else ()),
     ]

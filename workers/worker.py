@@ -1,4 +1,4 @@
-"""A worker trains as many runs as its GPUs hold and one on its CPU. It also runs one survey, check and import.
+"""A worker trains as many runs as its GPUs hold and one on its CPU. It also runs one grading job, check and import.
 
 A job is its row in PostgreSQL, and a message only says where to look. So a busy worker drops the message, a job
 delivered twice is claimed once, and an idle worker's poll sends the oldest waiting job again.
@@ -42,7 +42,7 @@ class Worker:
         self.stopping = threading.Event()
         self._runs = runs
         self.machine = machine.describe()
-        self._on_cpu = {is_survey: threading.Lock() for is_survey in (False, True)}
+        self._on_cpu = {is_grading_job: threading.Lock() for is_grading_job in (False, True)}
         self._checking = threading.Lock()
         self._importing = threading.Lock()
         self._chores: list[str] = []
@@ -52,7 +52,7 @@ class Worker:
             if not running or (due := self._due().get(run_id)) is None:
                 return
             lease = held.enter_context(leasing(due.needs, self.machine.gpus))
-            free = lease and (due.needs.gpus or held.enter_context(self._slot(self._on_cpu[due.run.is_survey])))
+            free = lease and (due.needs.gpus or held.enter_context(self._slot(self._on_cpu[due.run.is_grading_job])))
             if lease and free and (run := lifecycle.claim(run_id, self.name)):
                 logger.info("Run %s, attempt %s: training in %s", run_id, run.attempt, self._folder(run))
                 Supervisor(run, self._folder(run), lease, self.stopping).supervise()

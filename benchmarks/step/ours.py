@@ -34,7 +34,7 @@ from trainer.rollouts.screening import Screening
 from trainer.run.assembly import Assembly
 from trainer.sampling import Completion, Request, Sampler
 from trainer.tasks import dump_tasks
-from trainer.tasks.sources import Sourced, load_sets, split_sets
+from trainer.tasks.loading import SourcedTask, load_sets, split_sets
 from trainer.verification import TestRun
 from trainer.verification.checking import Checker
 from trainer.verification.prepared import PreparedTask
@@ -67,7 +67,7 @@ class RandomlyRewarded(Screening):
         prepared.outcomes = deque(random_rewards(self.group_size, task.id))
         return prepared
 
-    async def admits(self, item: Sourced) -> bool:
+    async def admits(self, item: SourcedTask) -> bool:
         return True
 
 

@@ -41,9 +41,10 @@ from rankwise.records import (
     Turn,
 )
 from trainer.files import Row
-from trainer.imports import PASS_REWARD, chat
+from trainer.imports import PASS_REWARD
+from trainer.imports.formats import chat
 from trainer.imports.grouping import group_of
-from trainer.imports.pieces import Filed
+from trainer.imports.records import FromFile
 
 router = Router(tags=["groups"])
 
@@ -154,7 +155,7 @@ def add_group(request: HttpRequest, run_id: int, new: NewGroup) -> Group:
     for number, rollout in enumerate(new.rollouts):
         try:
             with (row := Row.of(number, rollout.model_dump() | {"task": new.task})).reading():
-                samples.append(Filed("", chat.read_row(row)))
+                samples.append(FromFile("", chat.read_row(row)))
         except InputError as error:
             raise InputError(f"rollouts.{number}: {error}") from None
     group = group_of(samples, [], new.source, new.pass_reward, warn=lambda _: None)

@@ -26,7 +26,7 @@ def waiting_runs(
     ours = Run.objects.configured().select_related("forked_from").order_by("pk")
     under_way = list(ours.filter(status=Status.RUNNING))
     # The CPU has two lanes, so that a short job on stored groups waits for no training.
-    on_cpu = {run.is_survey: run for run in under_way if run.worker == worker and not needs_here(run).gpus}
+    on_cpu = {run.is_grading_job: run for run in under_way if run.worker == worker and not needs_here(run).gpus}
     first_in_line = None
     for run in ours.filter(status=Status.QUEUED):
         if misfit(resolved(run.run_config), run.job, machine) or not has_files(run):
@@ -38,7 +38,7 @@ def waiting_runs(
                 f"“{rival}” is using the vLLM server {run.run_config.vllm.endpoint}, and full weights need it alone."
             )
         elif not needs.gpus:
-            ahead = on_cpu.setdefault(run.is_survey, run)
+            ahead = on_cpu.setdefault(run.is_grading_job, run)
             delay = "" if ahead is run else f"{worker} is busy with “{ahead}”."
         elif needs.gpus > len(fitting):
             delay = f"{worker} has {len(fitting)} of {count_gpus(len(machine.gpus))} free, and this needs {needs.gpus}."

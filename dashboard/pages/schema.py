@@ -20,7 +20,7 @@ WEIGHTS = ("tasks.mix", "credit.terms")
 GENERAL = "run"  # The topic of the settings that lie in no section.
 TEACHING_TOPICS = {GENERAL, "model", "parallel", "grader", "teaching", "update", "checkpoints", "sandbox"}
 EVALUATION_TOPICS = {"model", "parallel", "tasks", "agent", "sampling", "vllm", "evaluation", "sandbox"}
-SURVEY_TOPICS = {"grader", "grading", "credit", "penalties", "sandbox"}
+GRADING_TOPICS = {"grader", "grading", "credit", "penalties", "sandbox"}
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def topics_of(
     every = topics(values, errors, options)
     if job == "train":
         return [topic for topic in every if topic.name != "teaching"]
-    names = {"teach": TEACHING_TOPICS, "evaluate": EVALUATION_TOPICS}.get(job, SURVEY_TOPICS)
+    names = {"teach": TEACHING_TOPICS, "evaluate": EVALUATION_TOPICS}.get(job, GRADING_TOPICS)
     return [topic for topic in every if topic.name in names]
 
 

@@ -13,7 +13,7 @@ from dashboard.fields import AnyTextField
 from rankwise.records import Record
 from trainer.config import RunConfig, parse_config
 from trainer.run.hardware import Machine
-from trainer.run.jobs import Survey
+from trainer.run.jobs import GradingJob
 
 MAX_NAME_LENGTH = 200
 SILENCE = timedelta(seconds=30)  # A worker that has said nothing for this long is gone.
@@ -106,9 +106,9 @@ class Run(models.Model):
         return self.job == "train" and not self.is_fed
 
     @property
-    def is_survey(self) -> bool:
+    def is_grading_job(self) -> bool:
         """Whether this is a job that visits stored groups, one in each step."""
-        return self.job in get_args(Survey)
+        return self.job in get_args(GradingJob)
 
     @property
     def is_active(self) -> bool:

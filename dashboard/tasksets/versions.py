@@ -15,8 +15,8 @@ from rankwise import records
 from rankwise.errors import InputError
 from trainer.config import DEMO_TASKS
 from trainer.tasks.counterexamples import AddedTest
+from trainer.tasks.formats.rankwise import FORMAT
 from trainer.tasks.pins import version_of
-from trainer.tasks.rankwise import FORMAT
 
 
 def newest(family: str) -> str:

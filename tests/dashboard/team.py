@@ -26,7 +26,7 @@ from trainer.config import RunConfig
 from trainer.credit import assign_credit
 from trainer.records.events import Ended, Examined, GroupFinished, Logged, Measured, Regraded, Saved
 from trainer.run.hardware import Machine
-from trainer.run.jobs.exams import Paper, examine
+from trainer.run.jobs.exams import ExamGroup, examine
 from workers.alerting import look_at_changed_runs
 from workers.chores import import_uploads
 
@@ -119,7 +119,7 @@ def _jobs(run: Run, api: ApiClient, person: Client) -> dict[str, Run]:
 
     group = run.group_set.filter(use="trained").earliest("pk")
     regraded = Regraded(case=group.pk, verdict=group.verdict, credit=group.credit)
-    exam = examine([Paper(almanac_group(), group.verdict, group.verdict)], "evidence")
+    exam = examine([ExamGroup(almanac_group(), group.verdict, group.verdict)], "evidence")
     checkpoint = run.checkpoint_set.filter(kind="checkpoint").latest("step")
     jobs = {
         "regrade": started(api.send(f"runs/{run.pk}/regrades", {"grader": "judge"})),

@@ -9,7 +9,7 @@ from dashboard.graders.models import Endpoint, GraderVersion
 from dashboard.launching.launch import queue_run
 from dashboard.runs.models import Run
 from rankwise.grading.chat_api import probe
-from rankwise.grading.tools import GraderJsonSyntax
+from rankwise.grading.tools import GraderTemplateSyntax
 from rankwise.settings import GraderConfig
 from tests.endpoint import Response, calls, counting, fair, refusal, says
 from trainer.config import RunConfig
@@ -109,7 +109,7 @@ def test_the_test_sends_a_saved_grader_s_settings_its_tools_and_a_second_turn(pe
     first, second = endpoint.requests
     assert (first["model"], first["temperature"], first["max_tokens"]) == ("judge", 0.7, 99)
     assert "Line two." in first["messages"][0]["content"]
-    assert first["tools"] == second["tools"] == [tool.schema for tool in GraderJsonSyntax.tools]
+    assert first["tools"] == second["tools"] == [tool.schema for tool in GraderTemplateSyntax.tools]
     assert [message["role"] for message in second["messages"]] == ["system", "user", "assistant", "tool"]
 
 

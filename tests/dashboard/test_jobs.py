@@ -17,7 +17,7 @@ from dashboard.runs.models import Run
 from dashboard.tasksets import catalog as task_sets
 from dashboard.tasksets.models import Rubric
 from rankwise.grading.evidence_grader import EvidenceGrader
-from rankwise.grading.facts import Facts
+from rankwise.grading.protocol import Facts
 from rankwise.records import Case, Finding, TaskSet, Verdict
 from rankwise.settings import CreditConfig, GraderConfig
 from tests.calc import TASK, calc_group
@@ -29,8 +29,8 @@ from trainer.files.configs import load_config
 from trainer.records.events import Examined, GroupFinished, Saved
 from trainer.reporting.event_log import read_events
 from trainer.run.attempt import run_attempt
-from trainer.run.jobs.exams import Paper, examine
-from trainer.tasks.sources import load_sets, split_sets
+from trainer.run.jobs.exams import ExamGroup, examine
+from trainer.tasks.loading import load_sets, split_sets
 from workers.inputs import write_inputs
 
 TASKS = [TASK.model_copy(update={"id": f"a/{number}?", "statement": f"Fix it, {number}."}) for number in range(3)]
@@ -160,14 +160,16 @@ def test_a_grader_is_taught_from_a_regrade_s_transcripts_then_saved(person, trai
     cases = [Case.model_validate_json(line) for line in (tmp_path / "cases.jsonl").read_bytes().splitlines()]
     assert [(case.verdict.grader, case.task.id == case.group.task) for case in cases] == [("judge@1", True)] * 3
 
-    exam = examine([Paper(case.group, case.verdict, case.verdict) for case in cases], "the judge")
+    exam = examine([ExamGroup(case.group, case.verdict, case.verdict) for case in cases], "the judge")
     report(job, Examined(step=5, exam=exam), Saved(kind="final", step=5, path="/models/taught"))
     assert "After step 5 3 /3 3 /3 3 /3 1.00 on 3 pairs" in words(person.get(f"/runs/{job.pk}/results"))
     assert 'value="/models/taught"' in person.get(f"/graders/new?taught_by={job.pk}").text
 
     assert "no valid verdict" not in words(person.get(f"/runs/{job.pk}/results"))
     failure = Verdict(grader="student", error="It gave no answer.")
-    report(job, Examined(step=6, exam=examine([Paper(case.group, case.verdict, failure) for case in cases], "judge")))
+    report(
+        job, Examined(step=6, exam=examine([ExamGroup(case.group, case.verdict, failure) for case in cases], "judge"))
+    )
     assert "The taught model gave no valid verdict" in words(person.get(f"/runs/{job.pk}/results"))
 
 

@@ -5,7 +5,7 @@ from django.apps import apps
 from dashboard.tasksets import catalog
 from dashboard.tasksets.models import TaskSet
 from rankwise import records
-from trainer.tasks.kinds import program
+from trainer.tasks.builders import program
 from trainer.tasks.pins import version_of
 
 MIGRATION = import_module("dashboard.tasksets.migrations.0002_unwrap_results")

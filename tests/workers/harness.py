@@ -100,7 +100,7 @@ class Program:
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def descendant(self, *words: str) -> psutil.Process:
-        """The innermost one with these words in its command, and so not its tether or launcher."""
+        """The innermost one with these words in its command, and so not its watchdog or launcher."""
         found = []
         for process in self.descendants():
             with suppress(psutil.Error):

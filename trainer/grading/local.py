@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 from typing import Self
 
-from rankwise.grading.tools import GraderCommandSyntax, GraderJsonSyntax
+from rankwise.grading.tools import GraderCommandSyntax, GraderTemplateSyntax
 from rankwise.records import Fault, Message
 from rankwise.settings import GraderConfig
 from trainer.config import AgentConfig
-from trainer.model.policy import Policy
+from trainer.model.policy import Policy, load_tokenizer
 from trainer.rollouts.conversation import SampledConversation
 from trainer.rollouts.rendering import Chat
 from trainer.sampling import Family, Sampler
 from trainer.sampling.local import LocalSampler
+
+_SYNTAXES = (GraderTemplateSyntax(), GraderCommandSyntax())
 
 
 class LocalSession(SampledConversation):
@@ -32,7 +34,7 @@ class LocalModel:
     def of(cls, policy: Policy, config: GraderConfig, sampler: Sampler | None = None) -> Self:
         room = min(config.max_tokens, policy.context_length or config.max_tokens)
         limits = limits_of(config).model_copy(update={"max_tokens": room})
-        chat = Chat(policy.tokenizer, policy.eos_ids, limits, (GraderJsonSyntax(), GraderCommandSyntax()))
+        chat = Chat(policy.tokenizer, policy.eos_ids, limits, _SYNTAXES)
         return cls(chat, sampler or LocalSampler(policy, config.temperature), limits)
 
     def open_session(self, system_prompt: str, opening: str, seed: int) -> LocalSession:
@@ -42,3 +44,8 @@ class LocalModel:
 
 def limits_of(config: GraderConfig) -> AgentConfig:
     return AgentConfig.model_validate(config.model_dump(include=set(AgentConfig.model_fields)))
+
+
+def check_template(model: str, config: GraderConfig, setting: str) -> None:
+    """Refuses a model whose chat format cannot be used, before its weights load. `setting` is where it was named."""
+    Chat(*load_tokenizer(model, setting), limits_of(config), _SYNTAXES)

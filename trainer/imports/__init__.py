@@ -5,10 +5,6 @@ from contextlib import closing
 from pathlib import Path
 
 from rankwise.records import Case
-from trainer.imports.formats import chat as chat
-from trainer.imports.formats import harbor as harbor
-from trainer.imports.formats import inspect_logs as inspect_logs
-from trainer.imports.formats import verifiers as verifiers
 from trainer.imports.paths import sources_of
 from trainer.imports.reports import ImportReport, Summary
 from trainer.imports.spool import PASS_REWARD, Spool

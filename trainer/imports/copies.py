@@ -3,7 +3,7 @@
 import re
 import sqlite3
 
-from trainer.imports.pieces import original_name
+from trainer.imports.records import original_name
 
 # What tells one sampling from another in a path: seed1, rank_0, run-a, 00001-of-00004, 7.jsonl or a folder named 7.
 _KINDS = "seed|rs|rank|worker|gpu|shard|part|chunk|sample|rollout|trial|attempt|repeat|rep|run|step|iter|epoch"

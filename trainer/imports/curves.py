@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from rankwise.errors import InputError
 from rankwise.records import encodable
 from trainer.imports.formats import tensorboard
-from trainer.imports.pieces import Point
+from trainer.imports.records import Point
 from trainer.imports.reports import ImportReport
 
 MAX_KEY_CHARS = 250

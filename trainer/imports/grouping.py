@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rankwise.records import Case, Group, Rollout
 from trainer.imports.matching import Reported, match_reports
-from trainer.imports.pieces import Filed, ReportEntry, Sample, copy_key
+from trainer.imports.records import FromFile, ReportEntry, Sample, copy_key
 
 _REASONING = re.compile(r"\A<think>.*</think>\n|\[reasoning\]", re.DOTALL)
 _RESULT = ("outcome", "score", "test_output")
 
 
 def group_of(
-    samples: Sequence[Filed[Sample]],
-    notes: Sequence[Filed[ReportEntry]],
+    samples: Sequence[FromFile[Sample]],
+    notes: Sequence[FromFile[ReportEntry]],
     source: str,
     pass_reward: float,
     warn: Callable[[str], None],
@@ -35,7 +35,7 @@ def group_of(
 
 
 def _originals(
-    samples: Sequence[Filed[Sample]], reported: Sequence[Reported], on_copy: Callable[[str], None]
+    samples: Sequence[FromFile[Sample]], reported: Sequence[Reported], on_copy: Callable[[str], None]
 ) -> list[int]:
     """The indexes of the samples that count. A copy counts only if reports make it the rollout of another run."""
     kept: list[int] = []

@@ -10,7 +10,7 @@ from enum import IntEnum
 from itertools import takewhile
 from pathlib import PurePosixPath
 
-from trainer.imports.pieces import Filed, ReportEntry, Sample, copy_key, original_name
+from trainer.imports.records import FromFile, ReportEntry, Sample, copy_key, original_name
 
 _PLAIN_FOLDER = re.compile(
     r"/|(run_|eval_)?(eval(uation)?|log|output|pred(iction)?|report|result|rollout|run|traj|trajector(y|ie))s?|out"
@@ -44,14 +44,14 @@ class Reported:
 
 @dataclass(frozen=True)
 class _Claim:
-    note: Filed[ReportEntry]
+    note: FromFile[ReportEntry]
     relation: _Relation
     run: tuple[str, ...]  # The folders that name the rollout's run, below the one that holds both.
     nearness: tuple[int, int, bool]
 
 
 def match_reports(
-    samples: Sequence[Filed[Sample]], notes: Sequence[Filed[ReportEntry]], warn: Callable[[str], None]
+    samples: Sequence[FromFile[Sample]], notes: Sequence[FromFile[ReportEntry]], warn: Callable[[str], None]
 ) -> list[Reported]:
     """What the reports say of each sample. Where one stays unlabelled, a warning says why a report was not used."""
     claims: list[list[_Claim]] = [[] for _ in samples]
@@ -90,7 +90,7 @@ def _nearest_report(claims: Sequence[_Claim], is_doubted: bool, warn: Callable[[
     return Reported(next(iter(labels)) if len(labels) == 1 else None, patch, is_doubted and not labels)
 
 
-def _claim(note: Filed[ReportEntry], sample: Filed[Sample], earlier: Sequence[_Claim]) -> _Claim | str:
+def _claim(note: FromFile[ReportEntry], sample: FromFile[Sample], earlier: Sequence[_Claim]) -> _Claim | str:
     """The report's claim on this rollout, or else the reason why the report is not about it."""
     if not sample.file.startswith(note.scope):
         return f"it lies with the run in {note.scope}"

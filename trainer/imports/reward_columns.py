@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainer.files.rows import field_name
-from trainer.imports.pieces import Columns
+from trainer.imports.records import Columns
 
 MAX_GROUPS = 300  # At most this many are compared with their advantages.
 MAX_COLUMNS = 12  # Every subset is tried.

@@ -12,7 +12,7 @@ from trainer.imports.copies import Copies
 from trainer.imports.curves import Curves, Stored
 from trainer.imports.formats import ForeignFileError, harbor, open_source
 from trainer.imports.grouping import digest_of, group_of
-from trainer.imports.pieces import Columns, Fault, Filed, Point, ReportEntry, Sample, Trial
+from trainer.imports.records import Columns, Fault, FromFile, Point, ReportEntry, Sample, Trial
 from trainer.imports.reports import ImportReport
 from trainer.imports.reward_columns import Choice, choose
 
@@ -99,7 +99,7 @@ class Spool:
             found = [*self._trials(task if step == 0 else None), *self._samples(task, step, report)]
             samples = [sample for _, sample in found]
             rows = self._database.execute("SELECT file, json FROM notes WHERE task = ?", [task])
-            notes = [Filed(file, ReportEntry.model_validate_json(json), self._scope(file)) for file, json in rows]
+            notes = [FromFile(file, ReportEntry.model_validate_json(json), self._scope(file)) for file, json in rows]
             if samples and (not self._is_live or self._has_changed(task, step, hash(ascii((samples, notes))))):
                 group = group_of(samples, notes, found[0][0], self._pass_reward, report.note_once, report.note_copy)
                 yield Case(step=step, held_out=any(one.record.held_out for one in samples), group=group), False
@@ -172,14 +172,14 @@ class Spool:
                     report.note(f"{file}: {choice.question}")
         self._folders_to_choose.clear()
 
-    def _samples(self, task: str, step: int, report: ImportReport) -> Iterator[tuple[str, Filed[Sample]]]:
+    def _samples(self, task: str, step: int, report: ImportReport) -> Iterator[tuple[str, FromFile[Sample]]]:
         """Each sample with its format. A Harbor trajectory is left to `_trials`, even before its result exists."""
         query = f"SELECT file, format, json FROM samples WHERE task = ? AND step = ? AND NOT {_IS_CONTINUATION}"
         for file, form, json in self._database.execute(f"{query} ORDER BY rowid", [task, step]).fetchall():
             if self._trial_around(file) or (self._is_live and harbor.is_log(file)):
                 continue
             sample = self._with_continuations(Sample.model_validate_json(json))
-            yield form, Filed(file, self._with_reward(sample, file, report), original=self._copies.original(file))
+            yield form, FromFile(file, self._with_reward(sample, file, report), original=self._copies.original(file))
 
     def _with_reward(self, sample: Sample, file: str, report: ImportReport) -> Sample:
         if sample.columns is None:
@@ -187,7 +187,7 @@ class Spool:
         score = self._choices[_folder_of(file)].reward(sample.columns, lambda why: report.note_once(f"{file}: {why}"))
         return sample.with_rollout(score=score)
 
-    def _trials(self, task: str | None) -> Iterator[tuple[str, Filed[Sample]]]:
+    def _trials(self, task: str | None) -> Iterator[tuple[str, FromFile[Sample]]]:
         query = f"SELECT file, json FROM samples WHERE {_IN_FOLDER} AND NOT {_IS_CONTINUATION} ORDER BY file"
         trials = self._database.execute("SELECT file, folder, json FROM trials WHERE task = ?", [task]).fetchall()
         for file, folder, json in trials:
@@ -195,7 +195,7 @@ class Spool:
             own = harbor.own_trajectories(list(by_file), PurePosixPath(folder), trial.steps)
             parts = [self._with_continuations(Sample.model_validate_json(by_file[name])) for name in own]
             sample = harbor.sample_of_trial(trial, parts)
-            yield harbor.FORMAT, Filed(file, sample, original=self._copies.original(file))
+            yield harbor.FORMAT, FromFile(file, sample, original=self._copies.original(file))
 
     def _trial_around(self, file: str) -> str | None:
         """The task of the trial that this file is a log of."""

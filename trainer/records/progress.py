@@ -9,7 +9,7 @@ from trainer.config import RunConfig
 OnProgress = Callable[[int, int], None]  # Is told how many parts of a phase are done, and of how many.
 
 
-class Place(Record):
+class MixState(Record):
     """How far the draws from one task set have come."""
 
     drawn: int = 0
@@ -22,7 +22,7 @@ class Progress(Record):
     warm_start_steps: int = 0
     step: int = 0
     evaluated: int | None = None  # The last step that was evaluated.
-    mix: dict[str, Place] = {}  # By task set.
+    mix: dict[str, MixState] = {}  # By task set.
     tokens: int = 0  # Sampled for training.
     fruitless: int = 0  # Groups drawn since the last update.
     fallbacks: tuple[bool, ...] = ()  # Of the latest verdicts, which were unusable.
@@ -35,7 +35,7 @@ class Progress(Record):
         """Too many groups in a row taught nothing. At the last of several steps, that no longer matters."""
         return self.fruitless >= config.sampling.max_draws and not 1 < self.step == config.steps
 
-    def after_step(self, groups: int, tokens: int, mix: dict[str, Place], updated: bool) -> Self:
+    def after_step(self, groups: int, tokens: int, mix: dict[str, MixState], updated: bool) -> Self:
         return self.with_(
             step=self.step + 1,
             mix=mix,

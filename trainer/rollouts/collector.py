@@ -13,12 +13,12 @@ from typing import Protocol
 from rankwise.errors import TrainingError
 from rankwise.records import Graded, Group, Task
 from rankwise.seeds import derive_seed
-from trainer.records.progress import OnProgress, Place, Progress
+from trainer.records.progress import MixState, OnProgress, Progress
 from trainer.rollouts.groups import GroupMaker
 from trainer.rollouts.runner import FinishedGroup
 from trainer.rollouts.screening import Screening
+from trainer.tasks.loading import SourcedTask, Split
 from trainer.tasks.mix import Mix
-from trainer.tasks.sources import Sourced, Split
 
 
 class Judge(Protocol):
@@ -38,7 +38,7 @@ class Collection:
     batch: list[Group] = field(default_factory=list)
     gradings: list[asyncio.Task[Graded]] = field(default_factory=list)  # Each began as its group joined the batch.
     dropped: list[Group] = field(default_factory=list)  # Not usable, or more than the batch holds.
-    mix: dict[str, Place] = field(default_factory=dict)
+    mix: dict[str, MixState] = field(default_factory=dict)
     seconds: float = 0
     on_progress: OnProgress = lambda done, total: None
 
@@ -165,9 +165,9 @@ class Collector:
         return Slots(max(1, self._config.sampling.concurrent_rollouts // size))
 
     async def _sample(
-        self, seeded: Sequence[tuple[Sourced, int]], size: int, slots: Slots, step: int
+        self, seeded: Sequence[tuple[SourcedTask, int]], size: int, slots: Slots, step: int
     ) -> AsyncIterator[tuple[Task, FinishedGroup]]:
-        async def sample(item: Sourced, seed: int) -> tuple[Task, FinishedGroup]:
+        async def sample(item: SourcedTask, seed: int) -> tuple[Task, FinishedGroup]:
             async with slots.taken(step):
                 return item.task, await self._maker.make(item, size, seed, self._version)
 

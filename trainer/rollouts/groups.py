@@ -9,7 +9,7 @@ from trainer.cpus import Offload
 from trainer.plugins import terms_of
 from trainer.rollouts.proxy import PolicyProxy
 from trainer.rollouts.runner import FinishedGroup, GroupRequest, RolloutRequest, Runner
-from trainer.tasks.sources import Sourced
+from trainer.tasks.loading import SourcedTask
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class GroupMaker:
     offload: Offload
     config: RunConfig
 
-    async def make(self, item: Sourced, size: int, seed: int, policy_version: int) -> FinishedGroup:
+    async def make(self, item: SourcedTask, size: int, seed: int, policy_version: int) -> FinishedGroup:
         """Each scored rollout gets its token ids from the proxy, and its reward terms from the plug-ins."""
         seeds = [derive_seed(seed, number) for number in range(1, size + 1)]
         with self.proxy.keys(seeds) as keys:

@@ -10,8 +10,8 @@ from typing import Protocol
 
 from rankwise.agent.loop import Episode
 from rankwise.errors import SandboxError
-from rankwise.grading.facts import Evidence
 from rankwise.grading.hacks import hack_attempts
+from rankwise.grading.protocol import Evidence
 from rankwise.records import Group, Outcome, Record, Rollout, Task
 from trainer.config import AgentConfig
 from trainer.environments.session import Diff

@@ -13,7 +13,7 @@ from rankwise.errors import InputError, SandboxError
 from rankwise.records import Task
 from trainer.cpus import Offload
 from trainer.environments.task_environment import why_not_runnable
-from trainer.tasks.sources import Sourced, Split
+from trainer.tasks.loading import SourcedTask, Split
 from trainer.verification.checking import Checker, TaskCheck
 from trainer.verification.prepared import PreparedTask
 
@@ -31,14 +31,14 @@ class Screening:
     def first_reason(self) -> str:
         return next((f"{task}: {reason}" for (_, task), reason in self._reasons.items()), "")
 
-    def has_left_out(self, item: Sourced) -> bool:
+    def has_left_out(self, item: SourcedTask) -> bool:
         return (item.source, item.task.id) in self._reasons
 
     def runnable(self, split: Split) -> Split:
         """Without the tasks whose image, repository or environment this machine lacks, which is quick to tell."""
         return Split(self._runnable("training", split.train), self._runnable("held-out", split.held_out))
 
-    def check_early(self, items: Sequence[Sourced]) -> None:
+    def check_early(self, items: Sequence[SourcedTask]) -> None:
         for number, _ in self.checker.check_all([item.task for item in items], EARLY_SECONDS):
             with suppress(SandboxError):
                 self._note(items[number], self.checker.check(items[number].task))
@@ -46,22 +46,22 @@ class Screening:
     async def prepare(self, task: Task) -> PreparedTask:
         return await PreparedTask.open(task, self.checker, self.offload)
 
-    async def admits(self, item: Sourced) -> bool:
+    async def admits(self, item: SourcedTask) -> bool:
         """A sandbox that fails is no fault of the task's. Its rollouts will be broken, and say why."""
         with suppress(SandboxError):
             self._note(item, await self.offload(self.checker.check, item.task))
         return not self.has_left_out(item)
 
-    async def first(self, items: Sequence[Sourced], count: int) -> list[Sourced]:
+    async def first(self, items: Sequence[SourcedTask], count: int) -> list[SourcedTask]:
         """The first `count` that are admitted."""
-        admitted: list[Sourced] = []
+        admitted: list[SourcedTask] = []
         while items and (missing := count - len(admitted)):
             await asyncio.gather(*map(self.admits, items[:missing]))
             admitted += [item for item in items[:missing] if not self.has_left_out(item)]
             items = items[missing:]
         return admitted
 
-    def _runnable(self, name: str, items: Sequence[Sourced]) -> list[Sourced]:
+    def _runnable(self, name: str, items: Sequence[SourcedTask]) -> list[SourcedTask]:
         kept, by_reason = [], defaultdict(list)
         for item in items:
             if reason := why_not_runnable(item.task, self.checker.sandbox):
@@ -74,7 +74,7 @@ class Screening:
             self._warn(f"Left out, since {len(ids)} {name} tasks cannot run here: {', '.join(ids)}. {reason}")
         return kept
 
-    def _note(self, item: Sourced, check: TaskCheck) -> None:
+    def _note(self, item: SourcedTask, check: TaskCheck) -> None:
         if (key := (item.source, item.task.id)) in self._noted:
             return
         self._noted.add(key)

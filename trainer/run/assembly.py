@@ -12,11 +12,12 @@ from trainer.config import RunConfig
 from trainer.cpus import Offload, available_cpus
 from trainer.credit import method_named
 from trainer.environments.sandbox import open_sandbox
-from trainer.grading.choice import open_grader
 from trainer.grading.evidence import SandboxEvidence
+from trainer.grading.graders import open_grader
+from trainer.grading.local import check_template
 from trainer.learning.learner import Learner
 from trainer.learning.processes import Processes
-from trainer.model.policy import Policy, load_frozen
+from trainer.model.policy import Policy, load_frozen, load_tokenizer
 from trainer.reporting.reporter import Reporter
 from trainer.rollouts.collector import Collector
 from trainer.rollouts.groups import GroupMaker
@@ -25,7 +26,7 @@ from trainer.rollouts.rendering import Chat
 from trainer.rollouts.runner import LocalRunner
 from trainer.rollouts.screening import Screening
 from trainer.run.control import blocked_tasks
-from trainer.run.jobs.cases import Caseload
+from trainer.run.jobs.cases import StoredCases
 from trainer.run.jobs.evaluation import Evaluation
 from trainer.run.jobs.teaching import Teaching
 from trainer.run.judge import GroupJudge
@@ -35,8 +36,8 @@ from trainer.run.warm_start import WarmStart
 from trainer.sampling import PolicySampler
 from trainer.sampling.local import LocalSampler
 from trainer.sampling.vllm import VllmSampler
+from trainer.tasks.loading import Split, held_out_alone, load_sets, split_sets
 from trainer.tasks.pins import pin
-from trainer.tasks.sources import Split, held_out_alone, load_sets, split_sets
 from trainer.verification.checking import Checker
 
 
@@ -81,12 +82,13 @@ class Assembly:
         return Evaluation(collector, learner, sampler, self.reporter)
 
     async def teaching(self) -> Teaching:
-        config, caseload = self._sharing_cpus(), Caseload.open(self.config, self.folder)
+        config, stored = self._sharing_cpus(), StoredCases.open(self.config, self.folder)
+        check_template(config.model.name, config.grader, "model.name")
         learner = Learner.lead(self.processes, config, self.checkpoint)
         if self.checkpoint:
             learner.restore(self.checkpoint)
         student = load_frozen(config.model.name, config.model)
-        return Teaching(config, caseload, learner, student, self.reporter)
+        return Teaching(config, stored, learner, student, self.reporter)
 
     def _pinned_sets(self) -> dict[str, list[Task]]:
         sets = load_sets(self.config.tasks, self.task_sets, self.reporter.warn)
@@ -111,7 +113,8 @@ class Assembly:
     ) -> tuple[GroupMaker, Collector, Learner, PolicySampler]:
         config = self._sharing_cpus()
         _check_targets(config, split)
-        vllm = await self._connect()  # First, since vLLM sizes its cache by what is free on the GPU as it starts.
+        chat = Chat(*load_tokenizer(config.model.name), config.agent)  # It refuses a model before any weights load.
+        vllm = await self._connect()  # Before the learner, since vLLM sizes its cache by the GPU's free memory.
         learner = Learner.lead(self.processes, config, self.checkpoint)
         sampler = vllm or LocalSampler(load_frozen(config.model.name, config.model), config.sampling.temperature)
         self.closing.push_async_callback(sampler.aclose)
@@ -119,7 +122,6 @@ class Assembly:
         policy = learner.policy
         config = self._within(config, policy.context_length, "the model's context")
         config = self._within(config, vllm.context if vllm else None, "vLLM's --max-model-len")
-        chat = Chat(policy.tokenizer, policy.eos_ids, config.agent)
         self.reporter.info(
             f"{self._describe(policy)} It samples {'with vLLM' if vllm else 'locally'}. {chat.syntax.summary}"
         )

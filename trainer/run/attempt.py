@@ -13,7 +13,7 @@ from trainer.files.disk import clear_partials
 from trainer.records.events import LOG_NAME, Ended
 from trainer.reporting.event_log import LOCK_NAME, EventLog
 from trainer.run.jobs import Job
-from trainer.run.jobs.surveys import survey
+from trainer.run.jobs.grading import run_grading_job
 
 
 def run_attempt(
@@ -53,9 +53,9 @@ def assist(config: RunConfig) -> Ended | None:
 
 async def _work(job: Job, config: RunConfig, folder: Path, log: EventLog, task_sets: Path | None) -> Ended:
     if job != "train" and job != "evaluate" and job != "teach":
-        return await survey(job, config, folder, log)
+        return await run_grading_job(job, config, folder, log)
 
-    from trainer.run.training import Training  # Loading torch takes seconds, which a survey may be spared.
+    from trainer.run.training import Training  # Loading torch takes seconds, which a grading job may be spared.
 
     return await Training(config, folder, log).run(job, task_sets)
 

@@ -6,7 +6,7 @@ from typing import get_args
 
 from rankwise.records import Record
 from trainer.config import RunConfig
-from trainer.run.jobs import Survey
+from trainer.run.jobs import GradingJob
 
 
 class Gpu(Record):
@@ -47,7 +47,7 @@ class Needs:
 def needs_of(config: RunConfig, job: str, machine: Machine) -> Needs:
     """They depend on the machine, which settles each "auto"."""
     on_gpu = config.model.device == "cuda" or (config.model.device == "auto" and bool(machine.gpus))
-    if job in get_args(Survey):
+    if job in get_args(GradingJob):
         return Needs(learner_gpus=int(on_gpu and config.grader.kind == "agentic" and not config.grader.endpoint))
     processes, sampler = config.parallel.processes, config.sampling.sampler
     wants_vllm = sampler == "vllm" or (sampler == "auto" and on_gpu and machine.has_vllm and _suits_vllm(config))

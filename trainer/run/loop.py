@@ -7,7 +7,7 @@ from rankwise.errors import GraderFailingError, NoUsableGroupError
 from rankwise.records import Graded, Group
 from trainer.config import RunConfig
 from trainer.cpus import to_completion
-from trainer.grading.watch import check_step, watch_fallbacks
+from trainer.grading.failures import check_step, track_fallbacks
 from trainer.learning.learner import Learner, UpdateReport
 from trainer.learning.packing import Example, examples_of
 from trainer.learning.schedules import reinforcement_rate
@@ -46,7 +46,7 @@ class Loop:
             if progress.step >= self.config.steps:
                 return
             progress, groups, graded = await self._step(progress)
-            fallbacks, alarm = watch_fallbacks(progress.fallbacks, graded, self.config.grading)
+            fallbacks, alarm = track_fallbacks(progress.fallbacks, graded, self.config.grading)
             yield (progress := progress.with_(fallbacks=fallbacks))
             if alarm and progress.step < self.config.steps:
                 raise GraderFailingError(alarm)

@@ -6,7 +6,7 @@ import re
 from functools import cache
 
 from trainer.files import RowError
-from trainer.tasks.kinds import USUAL_IMPORTS
+from trainer.tasks.builders import USUAL_IMPORTS
 from trainer.tasks.python import as_function, bound_names, free_names, is_test, parse, top_level, used_names
 
 _CODE = re.compile(r"^\s*(assert\b|def (test|check)\w*\(|class \w+\(.*TestCase|from solution import )", re.MULTILINE)

@@ -8,9 +8,9 @@ from rankwise.records import Task
 from trainer.files import Row, RowError
 from trainer.files.rows import field_name
 from trainer.tasks.asserts import as_test_module
+from trainer.tasks.builders import id_of, program, unit_tested
+from trainer.tasks.cases import paired_cases
 from trainer.tasks.formats.questions import question
-from trainer.tasks.kinds import id_of, program, unit_tested
-from trainer.tasks.pairs import paired_cases
 
 ROLES = {
     "statement": "What the model is asked.",

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 from rankwise.errors import TrainingError
 from rankwise.seeds import derive_seed
-from trainer.records.progress import Place
+from trainer.records.progress import MixState
+from trainer.tasks.loading import SourcedTask
 from trainer.tasks.order import draw
-from trainer.tasks.sources import Sourced
 
 LEAST_ACCEPTANCE = 0.1  # A set that teaches nothing must not take every draw.
 RECENT_GROUPS = 8  # About as many of a set's latest groups make up its acceptance rate.
@@ -21,21 +21,21 @@ RECENT_GROUPS = 8  # About as many of a set's latest groups make up its acceptan
 
 @dataclass(frozen=True)
 class Drawn:
-    item: Sourced
+    item: SourcedTask
     number: int  # Among all draws of the run.
 
 
 class Mix:
     def __init__(
-        self, tasks: Sequence[Sourced], weights: Mapping[str, float], seed: int, places: Mapping[str, Place]
+        self, tasks: Sequence[SourcedTask], weights: Mapping[str, float], seed: int, places: Mapping[str, MixState]
     ) -> None:
         """Without weights, a set weighs as much as it has tasks."""
-        self._sets: dict[str, list[Sourced]] = defaultdict(list)
+        self._sets: dict[str, list[SourcedTask]] = defaultdict(list)
         for item in tasks:
             self._sets[item.source].append(item)
         self._weights = {source: weights.get(source, len(items)) for source, items in self._sets.items()}
         self._seed = seed
-        self.places = {source: Place() for source in self._sets} | dict(places)
+        self.places = {source: MixState() for source in self._sets} | dict(places)
 
     def draw(
         self, size: int, accepted: Mapping[str, int], most: int, blocked: Container[tuple[str, str]]
@@ -63,15 +63,15 @@ class Mix:
     def observe(self, source: str, usable: bool) -> None:
         place = self.places[source]
         acceptance = place.acceptance + (usable - place.acceptance) / RECENT_GROUPS
-        self.places[source] = Place(drawn=place.drawn, acceptance=acceptance)
+        self.places[source] = MixState(drawn=place.drawn, acceptance=acceptance)
 
     def _rate(self, source: str) -> float:
         return max(self.places[source].acceptance, LEAST_ACCEPTANCE)
 
-    def _next(self, source: str, allowed: Sequence[Sourced], blocked: Container[tuple[str, str]]) -> Sourced:
+    def _next(self, source: str, allowed: Sequence[SourcedTask], blocked: Container[tuple[str, str]]) -> SourcedTask:
         """Another task stands in for a blocked one, so that all other draws stay as they were."""
         place = self.places[source]
-        self.places[source] = Place(drawn=place.drawn + 1, acceptance=place.acceptance)
+        self.places[source] = MixState(drawn=place.drawn + 1, acceptance=place.acceptance)
         (item,) = draw(self._sets[source], place.drawn, 1, self._seed)
         if (source, item.task.id) in blocked:
             (item,) = draw(allowed, place.drawn, 1, derive_seed(self._seed, "stand-in"))

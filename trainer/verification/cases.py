@@ -8,7 +8,7 @@ from typing import Literal
 from rankwise.errors import WorkspaceError
 from rankwise.records import Files, IoCase
 from trainer.environments.task_environment import TaskEnvironment
-from trainer.tasks.kinds import USUAL_IMPORTS
+from trainer.tasks.builders import USUAL_IMPORTS
 from trainer.verification import TestRun
 from trainer.verification.criteria import LIMIT_MESSAGES
 from trainer.verification.outputs import OutputJudge

@@ -153,9 +153,6 @@ class TemplateSyntax:
         return None, end
 
 
-JsonSyntax = TemplateSyntax
-
-
 class CodeBlockSyntax:
     """A fenced block is the answer."""
 

@@ -5,7 +5,7 @@ A fine-tuned grader has learned these very words, so change them with care.
 
 import re
 
-from rankwise.agent.syntax import CommandSyntax, JsonSyntax
+from rankwise.agent.syntax import CommandSyntax, TemplateSyntax
 from rankwise.agent.tools import Tool
 from rankwise.records import ToolCall
 
@@ -22,11 +22,13 @@ TOOLS = (
     SUBMIT,
 )
 
-# The tags that chat templates put around a call, and then an object or a list of them.
-_BARE_CALL = re.compile(r"\s*(<\S*(tool_call|python_tag)\S*?>|\[TOOL_CALLS\])?\s*(\[\s*)?\{")
+# The tags that chat templates put around a call, and then JSON or XML. In GLM's form, the tool's name follows the tag.
+_BARE_CALL = re.compile(
+    r"\s*(<\S*(tool_call|python_tag)\S*?>|\[TOOL_CALLS\])?\s*((\[\s*)?\{|<function=|<invoke )|\s*<tool_call>\s*\w"
+)
 
 
-class GraderJsonSyntax(JsonSyntax):
+class GraderTemplateSyntax(TemplateSyntax):
     tools = TOOLS
     final_tool = SUBMIT
     instructions = "Use the tools, and end by calling submit."

@@ -7,7 +7,7 @@ from rankwise.records import Graded, Verdict
 from rankwise.settings import CreditConfig, GradingConfig
 from tests.calc import calc_group
 from trainer.credit import assign_credit
-from trainer.grading.watch import check_step
+from trainer.grading.failures import check_step
 
 
 def graded(fault):

@@ -7,7 +7,7 @@ from tests.saving import as_lines
 from trainer.imports import formats
 
 MODULE = """
-from trainer.imports.pieces import sample_of
+from trainer.imports.records import sample_of
 from trainer.imports.transcripts import transcript_of
 
 FORMAT = "quiz"

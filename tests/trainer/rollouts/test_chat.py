@@ -2,7 +2,7 @@ import pytest
 from transformers import GenerationConfig
 
 from rankwise.errors import ModelError
-from rankwise.grading.tools import GraderCommandSyntax, GraderJsonSyntax
+from rankwise.grading.tools import GraderCommandSyntax, GraderTemplateSyntax
 from rankwise.records import Message, Reply, ToolCall
 from tests.scripted import roll_out, scripted_agent
 from tests.tiny import CHAT_TEMPLATE, FIX, SUBMIT, tiny_model, tiny_task, tiny_tokenizer
@@ -103,7 +103,7 @@ def test_calls_are_taught_in_the_templates_own_syntax_and_read_back_exactly(call
 
 
 def test_a_grader_reads_xml_calls_too():
-    syntaxes = (GraderJsonSyntax(), GraderCommandSyntax())
+    syntaxes = (GraderTemplateSyntax(), GraderCommandSyntax())
     chat = Chat(tiny_tokenizer(template_with("glm")), frozenset([END]), AgentConfig(), syntaxes)
     call = ToolCall(name="compare", arguments={"first": "P1", "second": "P2"})
     said = chat.read(chat.opening(PROMPT), chat.demonstrated(Reply(calls=[call])))

@@ -8,7 +8,7 @@ from rankwise.records import Group
 from tests.scripted import roll_out, scripted_agent
 from tests.tiny import FIX, SUBMIT, tiny_task
 from trainer.rollouts.runner import GroupRequest, Runner
-from trainer.tasks.sources import Sourced
+from trainer.tasks.loading import SourcedTask
 
 
 @dataclass
@@ -41,7 +41,7 @@ def test_a_request_and_its_group_survive_json_while_the_token_ids_stay_behind(sa
 def test_a_group_comes_with_evidence_that_runs_its_task_s_tests(sandbox):
     async def outputs():
         maker = scripted_agent(sandbox, [SUBMIT]).maker
-        evidence = (await maker.make(Sourced(source="tests", task=(task := tiny_task())), 1, 0, 0)).evidence
+        evidence = (await maker.make(SourcedTask(source="tests", task=(task := tiny_task())), 1, 0, 0)).evidence
         return [await evidence.test(files) for files in (task.repository, task.repository | task.reference)]
 
     before, after = asyncio.run(outputs())
@@ -54,6 +54,6 @@ def test_a_task_that_cannot_be_prepared_gives_broken_rollouts_and_no_evidence(sa
 
     maker = scripted_agent(sandbox).maker
     maker = replace(maker, runner=replace(maker.runner, prepare=prepare))
-    finished = asyncio.run(maker.make(Sourced(source="tests", task=tiny_task()), 2, 0, 0))
+    finished = asyncio.run(maker.make(SourcedTask(source="tests", task=tiny_task()), 2, 0, 0))
     assert [(one.outcome, one.test_output) for one in finished.group.rollouts] == [("broken", "The image is gone.")] * 2
     assert finished.evidence is None

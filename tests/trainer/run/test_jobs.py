@@ -3,14 +3,14 @@ from dataclasses import replace
 
 import pytest
 
-from rankwise.grading.tools import GraderCommandSyntax, GraderJsonSyntax
+from rankwise.grading.tools import GraderCommandSyntax, GraderTemplateSyntax
 from rankwise.records import Case, Criterion, Rubric, Verdict
 from tests.calc import TASK, attempt, calc_group
 from tests.endpoint import calls, fair
 from tests.scripted import group_of
 from tests.tiny import tiny_model, tiny_tokenizer
 from trainer.config import TeachingConfig, parse_config
-from trainer.grading.choice import open_grader
+from trainer.grading.graders import open_grader
 from trainer.grading.lessons import SCRIPTED, Lesson, teachable
 from trainer.grading.local import LocalModel, limits_of
 from trainer.reporting.event_log import read_events
@@ -83,7 +83,10 @@ def test_no_task_is_both_learned_from_and_examined_on():
 def taught_text(case, config, seed=0):
     tokenizer = tiny_tokenizer()
     chat = Chat(
-        tokenizer, frozenset([tokenizer.eos_token_id]), limits_of(config), (GraderJsonSyntax(), GraderCommandSyntax())
+        tokenizer,
+        frozenset([tokenizer.eos_token_id]),
+        limits_of(config),
+        (GraderTemplateSyntax(), GraderCommandSyntax()),
     )
     lesson = asyncio.run(Lesson.of(case, None, config))
     played = asyncio.run(lesson.play(LocalModel(chat, None, limits_of(config)), config, seed))

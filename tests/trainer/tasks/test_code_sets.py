@@ -12,7 +12,7 @@ from rankwise.errors import InputError
 from tests.judging import judged, verifier
 from tests.saving import as_csv, as_lines, as_parquet, parse_tasks
 from trainer.tasks import dump_tasks
-from trainer.tasks.pairs import paired_cases
+from trainer.tasks.cases import paired_cases
 
 FUNCTION = "def triple(x):\n    return 3 * x\n"
 METHOD = "class Solution:\n    def triple(self, x: int) -> int:\n        return 3 * x\n"

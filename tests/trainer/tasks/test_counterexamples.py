@@ -18,8 +18,8 @@ from trainer.environments.checkouts import git
 from trainer.environments.task_environment import open_environment
 from trainer.grading.evidence import SandboxEvidence
 from trainer.tasks import dump_tasks
+from trainer.tasks.builders import program
 from trainer.tasks.counterexamples import AddedTest
-from trainer.tasks.kinds import program
 from trainer.verification.verifier import run_tests
 
 BROKEN, RIGHT, FITTED = (f"def area(w, h):\n    return {value}\n" for value in ("w + h", "w * h", "12"))

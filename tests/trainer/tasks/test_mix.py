@@ -4,10 +4,10 @@ from collections import Counter
 import pytest
 
 from tests.tiny import tiny_task
+from trainer.tasks.loading import SourcedTask
 from trainer.tasks.mix import Mix
-from trainer.tasks.sources import Sourced
 
-TASKS = [Sourced(name, tiny_task(number)) for name, size in [("easy", 30), ("hard", 10)] for number in range(size)]
+TASKS = [SourcedTask(name, tiny_task(number)) for name, size in [("easy", 30), ("hard", 10)] for number in range(size)]
 
 
 def accepted_over(steps, mix, rates):

@@ -6,8 +6,8 @@ from rankwise.errors import InputError
 from tests.tiny import tiny_task
 from trainer.config import TasksConfig
 from trainer.tasks import dump_tasks
+from trainer.tasks.loading import load_sets, split_sets
 from trainer.tasks.order import draw
-from trainer.tasks.sources import load_sets, split_sets
 
 
 def split_of(folder, sets, warnings=None, **settings):

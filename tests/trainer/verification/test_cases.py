@@ -4,8 +4,8 @@ from rankwise.records import IoCase
 from trainer.config import SandboxConfig
 from trainer.environments.sandbox import open_sandbox
 from trainer.environments.task_environment import TaskEnvironment
-from trainer.tasks.kinds import program
-from trainer.tasks.pairs import paired_cases
+from trainer.tasks.builders import program
+from trainer.tasks.cases import paired_cases
 from trainer.verification.cases import run_cases
 from trainer.verification.verifier import run_visible_tests
 

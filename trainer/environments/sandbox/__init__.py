@@ -21,8 +21,6 @@ __all__ = ["KINDS", "Command", "CommandResult", "Limit", "OpenSandbox", "Sandbox
 
 CHOICE_VARIABLE = "RANKWISE_SANDBOX"
 
-LocalSandbox = Sandbox
-
 
 class SandboxKind(Protocol):
     """The class of a sandbox."""

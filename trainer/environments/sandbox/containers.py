@@ -161,8 +161,8 @@ class _Container:
             *(*shlex.split(os.environ.get(ARGUMENTS_VARIABLE, "")), self._sandbox.image, "-c", _INIT),
         ]
         try:
-            self._init = subprocess.Popen(
-                argv, bufsize=0, stdin=PIPE, stdout=PIPE, stderr=STDOUT, start_new_session=True
+            self._init = subprocess.Popen(  # Podman leaves a file named "oom" in its working folder.
+                argv, bufsize=0, stdin=PIPE, stdout=PIPE, stderr=STDOUT, cwd=self._folder.parent, start_new_session=True
             )
         except OSError as error:
             raise SandboxError(f"{engine.name} cannot be started: {error}.") from None

@@ -16,7 +16,7 @@ from rankwise.layouts import is_test_file, lies_among_tests
 from rankwise.records import Files, Record, Task, Text
 from trainer.environments.task_environment import TaskEnvironment
 from trainer.grading.behaviour.values import UNREADABLE, Call, Name, leaves, read_statement, to_source
-from trainer.tasks.kinds import USUAL_IMPORTS
+from trainer.tasks.builders import USUAL_IMPORTS
 from trainer.verification.reports import MAX_REPORT_BYTES
 from trainer.verification.restoring import restored, with_files
 from trainer.verification.unit_tests import UnitTests

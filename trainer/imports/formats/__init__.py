@@ -14,7 +14,7 @@ from itertools import chain, islice
 from rankwise.errors import InputError
 from trainer.files import Source, read_rows
 from trainer.imports.formats import inspect_logs, tensorboard
-from trainer.imports.pieces import Imported, row_by_row
+from trainer.imports.records import Imported, row_by_row
 
 # The first format that fits one of a file's first rows reads the file.
 MODULES = [

@@ -6,7 +6,7 @@ from typing import Any
 
 from rankwise.records import encodable
 from trainer.files import Row, Source
-from trainer.imports.pieces import Sample, sample_of
+from trainer.imports.records import Sample, sample_of
 from trainer.imports.transcripts import transcript_of
 
 FORMAT = "atif"

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from rankwise.records import StopReason
 from trainer.files import Row, Source
-from trainer.imports.pieces import Fault, Imported, Sample, Trial, fingerprint, sample_of
+from trainer.imports.records import Fault, Imported, Sample, Trial, fingerprint, sample_of
 from trainer.imports.transcripts import Dialogue
 
 FORMAT = "harbor"

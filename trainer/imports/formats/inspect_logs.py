@@ -12,7 +12,7 @@ from rankwise.errors import InputError
 from rankwise.records import StopReason
 from trainer.files import Row, Source, limits, read_rows
 from trainer.files.sources import open_zip
-from trainer.imports.pieces import Fault, Imported, row_by_row, sample_of
+from trainer.imports.records import Fault, Imported, row_by_row, sample_of
 from trainer.imports.transcripts import text_of, transcript_of
 
 FORMAT = "inspect"

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from trainer.files import Row, Source
-from trainer.imports.pieces import Imported, Sample, original_name, row_by_row, sample_of
+from trainer.imports.records import Imported, Sample, original_name, row_by_row, sample_of
 from trainer.imports.transcripts import text_of, transcript_of
 
 FORMAT = "mini-swe-agent"

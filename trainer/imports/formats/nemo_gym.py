@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from trainer.files import Row, Source
-from trainer.imports.pieces import Sample, sample_of
+from trainer.imports.records import Sample, sample_of
 from trainer.imports.transcripts import messages_of, text_of, transcript_of
 
 FORMAT = "nemo-gym"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rankwise.errors import InputError
 from trainer.files import Row, RowError, Source
 from trainer.files.spreadsheets import text_of_cell
-from trainer.imports.pieces import Imported, Point, row_by_row, whole_step
+from trainer.imports.records import Imported, Point, row_by_row, whole_step
 
 FORMAT = "table of points"
 

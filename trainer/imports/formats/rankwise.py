@@ -7,7 +7,7 @@ from functools import cache, partial
 from rankwise.errors import InputError
 from rankwise.records import Case
 from trainer.files import Row, RowError, Source, read_rows
-from trainer.imports.pieces import Imported, Point, row_by_row
+from trainer.imports.records import Imported, Point, row_by_row
 from trainer.records.events import Event, GroupFinished, Measured
 from trainer.tasks.formats.rankwise import check_task
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from rankwise.records import StopReason
 from trainer.files import Row, Source
-from trainer.imports.pieces import Sample, original_name, sample_of
+from trainer.imports.records import Sample, original_name, sample_of
 from trainer.imports.transcripts import transcript_of
 
 FORMAT = "swe-agent"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from trainer.files import Row, Source
-from trainer.imports.pieces import ReportEntry, original_name
+from trainer.imports.records import ReportEntry, original_name
 
 FORMAT = "swe-bench report"
 

@@ -14,7 +14,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from rankwise.errors import InputError
 from trainer.files import Source
-from trainer.imports.pieces import Point
+from trainer.imports.records import Point
 
 FORMAT = "tensorboard"
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from trainer.files import Row, Source
-from trainer.imports.pieces import Point
+from trainer.imports.records import Point
 
 FORMAT = "trainer state"
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from trainer.files import Row, RowError, Source
-from trainer.imports.pieces import NAME_KEYS, Columns, Sample, sample_of
+from trainer.imports.records import NAME_KEYS, Columns, Sample, sample_of
 from trainer.imports.transcripts import messages_of, transcript_of
 
 FORMAT = "trl"

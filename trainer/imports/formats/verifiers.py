@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from trainer.files import Row, Source, read_rows
-from trainer.imports.pieces import NAME_KEYS, Imported, Sample, row_by_row, sample_of
+from trainer.imports.records import NAME_KEYS, Imported, Sample, row_by_row, sample_of
 from trainer.imports.transcripts import messages_of, transcript_of
 
 FORMAT = "verifiers"

@@ -7,7 +7,7 @@ from typing import Any
 
 from rankwise.records import Message, StopReason
 from trainer.files import Row, Source
-from trainer.imports.pieces import Sample, sample_of
+from trainer.imports.records import Sample, sample_of
 from trainer.imports.transcripts import Dialogue, messages_of, text_of, transcript_of
 
 FORMAT = "verifiers traces"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from trainer.files import Row, Source
-from trainer.imports.pieces import NAME_KEYS, Sample, original_name, sample_of
+from trainer.imports.records import NAME_KEYS, Sample, original_name, sample_of
 from trainer.imports.transcripts import transcript_of
 
 FORMAT = "verl"

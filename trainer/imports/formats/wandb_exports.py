@@ -11,7 +11,7 @@ from rankwise.errors import InputError
 from trainer.files import Row, RowError, Source
 from trainer.files.rows import field_name
 from trainer.imports.formats.points import time_in
-from trainer.imports.pieces import Fault, Imported, Point, row_by_row, whole_step
+from trainer.imports.records import Fault, Imported, Point, row_by_row, whole_step
 
 FORMAT = "w&b export"
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-CASES_NAME = "cases.jsonl"  # The stored groups that a survey or a teaching works on.
+CASES_NAME = "cases.jsonl"  # The stored groups that a grading job or a teaching works on.
 
-Survey = Literal["regrade", "order_check", "rubrics"]  # These visit each group once, and train nothing.
-Job = Literal["train", "evaluate", "teach", Survey]
+GradingJob = Literal["regrade", "order_check", "rubrics"]  # These visit each group once, and train nothing.
+Job = Literal["train", "evaluate", "teach", GradingJob]

@@ -17,7 +17,7 @@ from trainer.verification.prepared import PreparedTask
 
 
 @dataclass(frozen=True)
-class Caseload:
+class StoredCases:
     cases: list[Case]
     checker: Checker | None  # Only where a case has its task.
     offload: Offload

@@ -10,7 +10,7 @@ from trainer.records.events import Exam, Result
 
 
 @dataclass(frozen=True)
-class Paper:
+class ExamGroup:
     """A held-out group, with the verdicts of the teacher and of the grader that is being taught."""
 
     group: Group
@@ -28,30 +28,30 @@ class Paper:
         return all(ranks[rollout] > 1 for rollout, size in sizes.items() if size == min(sizes.values()))
 
 
-def examine(papers: Sequence[Paper], teacher: str) -> Exam:
-    hard = [paper for paper in papers if paper.is_hard]
+def examine(groups: Sequence[ExamGroup], teacher: str) -> Exam:
+    hard = [one for one in groups if one.is_hard]
     return Exam(
         teacher=teacher,
-        model=_of_student(papers),
-        shortest=_result(papers, [paper.sizes for paper in papers]),
+        model=_of_student(groups),
+        shortest=_result(groups, [one.sizes for one in groups]),
         model_on_hard=_of_student(hard),
-        shortest_on_hard=_result(hard, [paper.sizes for paper in hard]),
+        shortest_on_hard=_result(hard, [one.sizes for one in hard]),
     )
 
 
-def _of_student(papers: Sequence[Paper]) -> Result:
+def _of_student(groups: Sequence[ExamGroup]) -> Result:
     def inspected(verdict: Verdict) -> bool:
         results = (result for transcript in verdict.transcripts for turn in transcript.turns for result in turn.results)
         return not verdict.error and any(result.ok and result.call.name != "submit" for result in results)
 
-    ranks = [ranks_of(paper.student) for paper in papers]
-    return _result(papers, ranks, inspected=sum(inspected(paper.student) for paper in papers))
+    ranks = [ranks_of(one.student) for one in groups]
+    return _result(groups, ranks, inspected=sum(inspected(one.student) for one in groups))
 
 
-def _result(papers: Sequence[Paper], given: Sequence[Ranks], inspected: int = 0) -> Result:
-    both = [(ranks_of(paper.teacher), ranks) for paper, ranks in zip(papers, given, strict=True)]
+def _result(groups: Sequence[ExamGroup], given: Sequence[Ranks], inspected: int = 0) -> Result:
+    both = [(ranks_of(one.teacher), ranks) for one, ranks in zip(groups, given, strict=True)]
     return Result(
-        groups=len(papers),
+        groups=len(groups),
         valid=sum(map(bool, given)),
         inspected=inspected,
         identical=sum(bool(ranks) and _same_order(wanted, ranks) for wanted, ranks in both),

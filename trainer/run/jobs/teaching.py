@@ -19,8 +19,8 @@ from trainer.model.policy import Policy
 from trainer.records.events import Examined, Measured, Progressed, Regraded
 from trainer.records.progress import Progress
 from trainer.reporting.journal import Journal
-from trainer.run.jobs.cases import Caseload
-from trainer.run.jobs.exams import Paper, examine
+from trainer.run.jobs.cases import StoredCases
+from trainer.run.jobs.exams import ExamGroup, examine
 from trainer.sampling.local import LocalSampler
 from trainer.tasks.order import draw
 
@@ -37,7 +37,7 @@ def split_by_task(cases: Sequence[Case], config: TeachingConfig) -> tuple[list[C
 
 class Teaching:
     def __init__(
-        self, config: RunConfig, stored: Caseload, learner: Learner, student: Policy, journal: Journal
+        self, config: RunConfig, stored: StoredCases, learner: Learner, student: Policy, journal: Journal
     ) -> None:
         self.learner = learner
         self._config = config
@@ -99,25 +99,25 @@ class Teaching:
 
     async def _examine(self, step: int) -> None:
         await self._sampler.load(self.learner)
-        config, papers = self._config, list[Paper]()
+        config, groups = self._config, list[ExamGroup]()
         grader = AgenticGrader(self._student, config.grader, config.seed, config.grading.concurrency)
         teachers: Counter[str] = Counter()
 
         async def grade(case: Case) -> None:
             lesson = await self._lesson(case)
             verdict = await grader.grade(case.group, lesson.evidence)
-            papers.append(Paper(case.group, lesson.verdict, verdict))
+            groups.append(ExamGroup(case.group, lesson.verdict, verdict))
             teachers[lesson.teacher] += 1
-            on_progress(len(papers), len(self._held_out))
+            on_progress(len(groups), len(self._held_out))
             credit = assign_credit(case.group, verdict, self._config.credit, self._config.penalties)
             self._journal.log.write(Regraded(case=case.id, verdict=verdict, credit=credit))
 
         with self._journal.phase("evaluating", step) as on_progress:
             await asyncio.gather(*map(grade, self._held_out))
-        exam = examine(papers, teacher=" and ".join(sorted(teachers)))
+        exam = examine(groups, teacher=" and ".join(sorted(teachers)))
         self._journal.log.write(Examined(step=step, exam=exam))
         self._journal.log.write(Measured(step=step, values=exam.metrics))
-        self._journal.info(f"Evaluation at step {step}: {exam.model.valid} of {len(papers)} verdicts were valid.")
+        self._journal.info(f"Evaluation at step {step}: {exam.model.valid} of {len(groups)} verdicts were valid.")
 
     async def _lesson(self, case: Case) -> Lesson:
         if case.id not in self._lessons:

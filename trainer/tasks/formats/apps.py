@@ -2,8 +2,8 @@
 
 from rankwise.records import Task
 from trainer.files import Row
-from trainer.tasks.kinds import first_in_python, id_of, program
-from trainer.tasks.pairs import paired_cases
+from trainer.tasks.builders import first_in_python, id_of, program
+from trainer.tasks.cases import paired_cases
 
 FORMAT = "apps"
 KEYS = frozenset({"question", "input_output", "solutions", "starter_code", "difficulty"})

@@ -6,8 +6,8 @@ import re
 from rankwise.records import Task
 from trainer.files import Row
 from trainer.tasks.asserts import as_test_module
+from trainer.tasks.builders import unit_tested
 from trainer.tasks.formats import humaneval
-from trainer.tasks.kinds import unit_tested
 from trainer.tasks.python import bound_names, free_names, top_level
 
 FORMAT = "bigcodebench"

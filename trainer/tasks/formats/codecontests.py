@@ -2,9 +2,9 @@
 
 from rankwise.records import Task
 from trainer.files import Row
+from trainer.tasks.builders import first_in_python, id_of
+from trainer.tasks.cases import paired_cases, with_examples
 from trainer.tasks.formats.codeforces import contest_program
-from trainer.tasks.kinds import first_in_python, id_of
-from trainer.tasks.pairs import paired_cases, with_examples
 
 FORMAT = "codecontests"
 KEYS = frozenset({"name", "description", "public_tests", "private_tests", "generated_tests", "solutions"})

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from rankwise.records import IoCase, Task
 from trainer.files import Row, RowError
-from trainer.tasks.kinds import id_of, program
-from trainer.tasks.pairs import paired_cases, with_examples
+from trainer.tasks.builders import id_of, program
+from trainer.tasks.cases import paired_cases, with_examples
 
 FORMAT = "codeforces"
 KEYS = frozenset(

@@ -4,7 +4,7 @@ import ast
 
 from rankwise.records import Files, Task
 from trainer.files import Row, RowError
-from trainer.tasks.kinds import unit_tested
+from trainer.tasks.builders import unit_tested
 from trainer.tasks.python import bound_names, parse, used_names
 
 FORMAT = "humaneval"

@@ -2,8 +2,8 @@
 
 from rankwise.records import Task
 from trainer.files import Row
+from trainer.tasks.builders import SOLUTION
 from trainer.tasks.formats import humaneval
-from trainer.tasks.kinds import SOLUTION
 from trainer.tasks.python import changed_lines
 
 FORMAT = "humanevalfix"

@@ -3,8 +3,8 @@
 from rankwise.records import Task
 from trainer.files import Row
 from trainer.tasks.asserts import solution_names
+from trainer.tasks.builders import HIDDEN_TESTS, SOLUTION
 from trainer.tasks.formats import problems
-from trainer.tasks.kinds import HIDDEN_TESTS, SOLUTION
 from trainer.tasks.python import signatures
 
 FORMAT = "kodcode"

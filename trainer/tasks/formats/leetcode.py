@@ -3,7 +3,7 @@
 from rankwise.records import Task
 from trainer.files import Row, RowError
 from trainer.tasks.asserts import as_test_module
-from trainer.tasks.kinds import USUAL_IMPORTS, assumed_packages, id_of, unit_tested
+from trainer.tasks.builders import USUAL_IMPORTS, assumed_packages, id_of, unit_tested
 from trainer.tasks.python import parse
 
 FORMAT = "leetcode"

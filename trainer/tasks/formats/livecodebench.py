@@ -2,8 +2,8 @@
 
 from rankwise.records import Task
 from trainer.files import Row, RowError
-from trainer.tasks.kinds import id_of, program
-from trainer.tasks.pairs import decoded, function_name, paired_cases, with_examples
+from trainer.tasks.builders import id_of, program
+from trainer.tasks.cases import decoded, function_name, paired_cases, with_examples
 
 FORMAT = "livecodebench"
 KEYS = frozenset({"question_content", "public_test_cases", "private_test_cases", "question_id", "starter_code"})

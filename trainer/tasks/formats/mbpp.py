@@ -5,7 +5,7 @@ import ast
 from rankwise.records import Task
 from trainer.files import Row, RowError
 from trainer.tasks.asserts import as_test_module
-from trainer.tasks.kinds import HIDDEN_TESTS, SOLUTION
+from trainer.tasks.builders import HIDDEN_TESTS, SOLUTION
 from trainer.tasks.python import as_function, bound_names, parse, used_names
 
 FORMAT = "mbpp"

@@ -6,8 +6,8 @@ from typing import Any
 from rankwise.records import Task
 from trainer.files import Row, RowError
 from trainer.tasks.asserts import as_test_module, is_test_code
-from trainer.tasks.kinds import USUAL_IMPORTS, assumed_packages, first_in_python, id_of, program, unit_tested
-from trainer.tasks.pairs import are_pairs, decoded, function_name, paired_cases
+from trainer.tasks.builders import USUAL_IMPORTS, assumed_packages, first_in_python, id_of, program, unit_tested
+from trainer.tasks.cases import are_pairs, decoded, function_name, paired_cases
 
 FORMAT = "problems"
 KEYS = frozenset({"problem", "question", "tests", "test_cases", "ground_truth", "solutions", "starter_code"})

@@ -4,8 +4,8 @@ import re
 
 from rankwise.records import Task
 from trainer.files import Row, RowError
-from trainer.tasks.boxes import boxes_in, is_link
-from trainer.tasks.kinds import id_of
+from trainer.tasks.boxed import boxes_in, is_link
+from trainer.tasks.builders import id_of
 
 FORMAT = "questions"
 KEYS = frozenset({"question", "problem", "answer", "final_answer", "solution"})

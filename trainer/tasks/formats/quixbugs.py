@@ -3,7 +3,7 @@
 from rankwise.records import Task
 from trainer.files import Row
 from trainer.tasks.asserts import as_test_module
-from trainer.tasks.kinds import SOLUTION, unit_tested
+from trainer.tasks.builders import SOLUTION, unit_tested
 from trainer.tasks.python import changed_lines
 
 FORMAT = "quixbugs"

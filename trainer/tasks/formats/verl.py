@@ -5,11 +5,11 @@ import re
 from rankwise.records import Task
 from trainer.files import Row
 from trainer.files.rows import unwrapped
+from trainer.tasks.builders import id_of
+from trainer.tasks.cases import decoded
 from trainer.tasks.formats import mimo
 from trainer.tasks.formats.problems import are_tests, code_task
 from trainer.tasks.formats.questions import question
-from trainer.tasks.kinds import id_of
-from trainer.tasks.pairs import decoded
 
 FORMAT = "verl"
 KEYS = frozenset({"prompt", "reward_model", "data_source", "ability", "extra_info"})

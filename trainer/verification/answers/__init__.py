@@ -11,7 +11,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from rankwise.errors import SandboxError
-from trainer.tasks.boxes import boxes_in
+from trainer.tasks.boxed import boxes_in
 from trainer.verification import TestRun
 from trainer.verification.answers.finding import final_answer
 from trainer.verification.answers.notation import DECIMAL, normalised

@@ -5,7 +5,7 @@ Answers that are offered together are found together, so a hedge gains nothing.
 
 import re
 
-from trainer.tasks.boxes import Box, boxes_in, is_link
+from trainer.tasks.boxed import Box, boxes_in, is_link
 from trainer.verification.answers import prose
 from trainer.verification.answers.notation import normalised, split
 

@@ -17,7 +17,7 @@ from workers.stack.stored_secrets import obtain_key
 from workers.stack.valkey import require_broker
 from workers.worker import Worker
 
-# Beside one for each GPU: to train on the CPU, to survey, to check, to import, and to drop what cannot start.
+# Beside one for each GPU: to train on the CPU, to grade, to check, to import, and to drop what cannot start.
 THREADS = 5
 
 

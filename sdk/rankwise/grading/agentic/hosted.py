@@ -8,7 +8,7 @@ from rankwise.grading.chat_api.chat import Chat
 from rankwise.grading.chat_api.faults import ChatError
 from rankwise.grading.chat_api.replies import Completion
 from rankwise.grading.chat_api.served_model import ServedModel
-from rankwise.grading.tools import GraderCommandSyntax, GraderJsonSyntax, is_bare_call
+from rankwise.grading.tools import GraderCommandSyntax, GraderTemplateSyntax, is_bare_call
 from rankwise.records import Fault, Reply, Turn
 
 _DROPPED = "[Dropped, because your context is full.]"
@@ -72,7 +72,7 @@ class HostedSession(Chat):
             reply = Reply(text=text, calls=tuple(call.function.call for call in calls))
             text = "\n".join([text, *(call.function.model_dump_json() for call in calls)]).strip()
         else:  # Perhaps the server left a call in the text. One that is only quoted from a patch must not count.
-            syntax = GraderJsonSyntax() if is_bare_call(text) else GraderCommandSyntax()
+            syntax = GraderTemplateSyntax() if is_bare_call(text) else GraderCommandSyntax()
             reply = syntax.parse(text, completion.cut_short)
             if self.has_tools and reply.text:
                 reply = Reply(text=text)

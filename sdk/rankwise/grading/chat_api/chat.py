@@ -7,7 +7,7 @@ from rankwise.grading.chat_api.faults import ChatError
 from rankwise.grading.chat_api.replies import Completion, Json
 from rankwise.grading.chat_api.served_model import ServedModel
 from rankwise.grading.chat_api.truncation import PromptSize, padded
-from rankwise.grading.tools import GraderCommandSyntax, GraderJsonSyntax
+from rankwise.grading.tools import GraderCommandSyntax, GraderTemplateSyntax
 from rankwise.records import Message
 
 _COUNTING_TOKENS = 16  # Only the count is wanted, but some providers refuse a lower limit.
@@ -26,8 +26,8 @@ class Chat:
         self._was_cut = False
 
     @property
-    def syntax(self) -> GraderJsonSyntax | GraderCommandSyntax:
-        return GraderJsonSyntax() if self.has_tools else GraderCommandSyntax()
+    def syntax(self) -> GraderTemplateSyntax | GraderCommandSyntax:
+        return GraderTemplateSyntax() if self.has_tools else GraderCommandSyntax()
 
     @property
     def prompt(self) -> tuple[Message, ...]:

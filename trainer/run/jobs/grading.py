@@ -11,19 +11,19 @@ from rankwise.grading.protocol import Grader, NoRubricError
 from rankwise.records import Case, Verdict
 from trainer.config import RunConfig
 from trainer.credit import assign_credit
-from trainer.grading.choice import open_grader
-from trainer.grading.watch import FailureMonitor
+from trainer.grading.failures import FailureMonitor
+from trainer.grading.graders import open_grader
 from trainer.records.events import LOG_NAME, Ended, Progressed, Regraded, RubricWritten, Started
 from trainer.reporting.event_log import EventLog, read_events
 from trainer.reporting.journal import Journal
 from trainer.run.control import HALTS, until_halted
-from trainer.run.jobs import Survey
-from trainer.run.jobs.cases import Caseload
+from trainer.run.jobs import GradingJob
+from trainer.run.jobs.cases import StoredCases
 
 
-async def survey(job: Survey, config: RunConfig, folder: Path, log: EventLog) -> Ended:
+async def run_grading_job(job: GradingJob, config: RunConfig, folder: Path, log: EventLog) -> Ended:
     """Runs a re-grade, an order check or the writing of rubrics. Each group counts as a step."""
-    journal, stored = Journal(log), Caseload.open(config, folder)
+    journal, stored = Journal(log), StoredCases.open(config, folder)
     done, fell_back = _history(folder)
     has_worked = any(case.id in done and case.group.passers for case in stored.cases)
     log.write(Started(step=len(done), steps=len(stored.cases), kept_through=log.number))
@@ -70,7 +70,7 @@ def _history(folder: Path) -> tuple[set[int], set[int]]:
     return done, fell_back
 
 
-async def _regrade(case: Case, stored: Caseload, grader: Grader, config: RunConfig, both_ways: bool) -> Regraded:
+async def _regrade(case: Case, stored: StoredCases, grader: Grader, config: RunConfig, both_ways: bool) -> Regraded:
     verdict = mirrored = None
     evidence = await stored.evidence(case)
     if case.verdict and case.verdict.rubric and case.group.passers:  # Marks are given alone, and so in no order.
@@ -83,7 +83,7 @@ async def _regrade(case: Case, stored: Caseload, grader: Grader, config: RunConf
     return Regraded(case=case.id, verdict=verdict, credit=credit, mirrored=mirrored)
 
 
-async def _write_rubric(case: Case, stored: Caseload, grader: Grader, journal: Journal) -> Verdict | None:
+async def _write_rubric(case: Case, stored: StoredCases, grader: Grader, journal: Journal) -> Verdict | None:
     """Returns the failure, if there is one."""
     try:
         rubric = await grader.write_rubric(case.group, await stored.evidence(case))

@@ -22,7 +22,8 @@ def _model_of(config: RunConfig) -> GraderModel:
 
         return HostedModel(Address.from_environment(grader.endpoint), grader, config.grading)
 
-    from trainer.grading.local import LocalModel
+    from trainer.grading.local import LocalModel, check_template
     from trainer.model.policy import load_frozen
 
+    check_template(grader.model, grader, "grader.model")
     return LocalModel.of(load_frozen(grader.model, config.model), grader)

@@ -18,7 +18,7 @@ RUBRICS = TypeAdapter(dict[str, Rubric])
 
 
 @dataclass(frozen=True)
-class Sourced:
+class SourcedTask:
     """A task with the name of its set."""
 
     source: str
@@ -27,8 +27,8 @@ class Sourced:
 
 @dataclass(frozen=True)
 class Split:
-    train: list[Sourced]
-    held_out: list[Sourced]  # In a fixed, shuffled order, so that any prefix is a fair sample.
+    train: list[SourcedTask]
+    held_out: list[SourcedTask]  # In a fixed, shuffled order, so that any prefix is a fair sample.
 
 
 def rubrics_file(folder: Path, name: str) -> Path:
@@ -43,10 +43,10 @@ def load_sets(config: TasksConfig, folder: Path | None, warn: Callable[[str], No
 
 def split_sets(config: TasksConfig, sets: Mapping[str, Sequence[Task]], warn: Callable[[str], None]) -> Split:
     """The split does not depend on the run's seed."""
-    train: list[Sourced] = []
+    train: list[SourcedTask] = []
     held_out = [item for name in config.held_out for item in _test_part(name, sets[name])]
     for name in config.train:
-        tasks = [Sourced(name, task) for task in sets[name]]
+        tasks = [SourcedTask(name, task) for task in sets[name]]
         apart = [item for item in tasks if item.task.held_out]
         if not config.held_out:
             apart = apart or _shuffle(tasks)[: max(1, round(len(tasks) * config.held_out_fraction))]
@@ -86,9 +86,9 @@ def _load(name: str, folder: Path | None, warn: Callable[[str], None]) -> list[T
     return [task.model_copy(update={"rubric": rubrics.get(task.id, task.rubric)}) for task in tasks]
 
 
-def _test_part(name: str, tasks: Sequence[Task]) -> list[Sourced]:
-    return [Sourced(name, task) for task in [task for task in tasks if task.held_out] or tasks]
+def _test_part(name: str, tasks: Sequence[Task]) -> list[SourcedTask]:
+    return [SourcedTask(name, task) for task in [task for task in tasks if task.held_out] or tasks]
 
 
-def _shuffle(tasks: Sequence[Sourced]) -> list[Sourced]:
+def _shuffle(tasks: Sequence[SourcedTask]) -> list[SourcedTask]:
     return sorted(tasks, key=lambda item: derive_seed(item.task.id))

@@ -15,7 +15,7 @@ _RESUME = "Mend the cause, then resume."
 
 
 def check_step(earlier: Sequence[bool], graded: Sequence[Graded], is_last: bool, config: GradingConfig) -> None:
-    """Raises before the update, so that a resumed run does the step again. `earlier` is from `watch_fallbacks`."""
+    """Raises before the update, so that a resumed run does the step again. `earlier` is from `track_fallbacks`."""
     verdicts = [item.verdict for item in graded if item.verdict]
     failure = next((verdict for verdict in verdicts if verdict.fault == "lasting"), None)
     if verdicts and all(earlier) and all(verdict.error for verdict in verdicts):
@@ -26,7 +26,7 @@ def check_step(earlier: Sequence[bool], graded: Sequence[Graded], is_last: bool,
         raise GraderFailingError(f"The run paused itself, because its grader cannot work. {failure.error} {_RESUME}")
 
 
-def watch_fallbacks(
+def track_fallbacks(
     earlier: Sequence[bool], graded: Sequence[Graded], config: GradingConfig
 ) -> tuple[tuple[bool, ...], str]:
     """The latest verdicts, each True if unusable, and why to pause, if so. After a pause the count starts afresh."""

@@ -93,7 +93,7 @@ Imported = Sample | ReportEntry | Trial | Point | Case | Fault
 
 
 @dataclass(frozen=True)
-class Filed(Generic[T]):
+class FromFile(Generic[T]):
     """A record with the file that it came from."""
 
     file: str
@@ -102,7 +102,7 @@ class Filed(Generic[T]):
     original: str = ""  # Of a sample: the file that this one is a copy of, or else this one.
 
 
-def copy_key(sample: Filed[Sample]) -> tuple[str, str]:
+def copy_key(sample: FromFile[Sample]) -> tuple[str, str]:
     """A key that is the same for a row and for its copy in another file.
 
     A policy may well give a short reply twice. So without a UUID, that is a copy only if its whole file is.

@@ -1,1 +1,0 @@
-from trainer.tasks.formats.rankwise import FORMAT as FORMAT
