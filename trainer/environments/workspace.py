@@ -53,12 +53,13 @@ class Workspace:
         self.interrupted = Event()  # Any thread may set it, to end the running command at once.
 
     def __enter__(self) -> Self:
-        self._max_bytes = MAX_NEW_BYTES + sum(len(_encode(text)) for text in self._start.values())
+        self._max_bytes = MAX_NEW_BYTES + sum(len(text.encode(errors="replace")) for text in self._start.values())
         with ExitStack() as stack:
             # Commands can change the root's mode, so it is the folder around it that keeps other users out.
             self._root = stack.enter_context(scratch_folder()) / "repo"
             self._root.mkdir()
             self._opened = stack.enter_context(self._sandbox.open(self._root))
+            self.root = self._opened.root  # As commands see it.
             copied = self._checkout.files if self._checkout else {}
             if self._checkout:
                 self.overlay(self._checkout.start)
@@ -72,11 +73,6 @@ class Workspace:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
-
-    @property
-    def root(self) -> str:
-        """As commands see it."""
-        return self._opened.root
 
     def overlay(self, folder: Path) -> None:
         """Copy a trusted folder over it. Only before any command has run, since links would be followed."""
@@ -111,7 +107,7 @@ class Workspace:
             return ""
 
     def write(self, path: str, text: str) -> None:
-        data = _encode(text)
+        data = text.encode(errors="replace")
         with self._located(path) as file:
             if len(data) > self._max_bytes:
                 raise WorkspaceError(f"{path}: too large")
@@ -120,7 +116,7 @@ class Workspace:
 
     def run(self, command: str, seconds: float) -> CommandResult:
         """Run a shell command in the repository's root."""
-        data = _encode(command)
+        data = command.encode(errors="replace")
         if b"\0" in data or len(data) > _MAX_COMMAND_BYTES:
             return CommandResult("sh: the command is too long or holds a NUL character\n", exit_code=2)
         result = self.execute(["sh", "-c", os.fsdecode(data)], seconds)
@@ -203,7 +199,3 @@ class Workspace:
             if file.is_symlink():
                 raise WorkspaceError(f"{path}: is a link, or lies behind one")
         return file
-
-
-def _encode(text: str) -> bytes:
-    return text.encode(errors="replace")

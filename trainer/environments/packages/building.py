@@ -29,7 +29,7 @@ from trainer.environments.packages.wheels import (
     preferred_pins,
     without_secrets,
 )
-from trainer.environments.sandbox.view import OWN_PYTHON
+from trainer.environments.sandbox.view import OWN_PYTHON, make_bare_environment
 from trainer.files.disk import data_folder
 
 LARGE_VARIABLE = "RANKWISE_LARGE_PACKAGES"
@@ -102,7 +102,10 @@ def _build(requirements: frozenset[str], root: Path, draft: Path) -> None:
 
     with ThreadPoolExecutor(4) as pool:
         parts = list(pool.map(unpacked, sorted(pins)))
-    modules = _create_empty_environment(draft)
+    make_bare_environment(draft)
+    (draft / "bin" / f"python{sysconfig.get_python_version()}").symlink_to(OWN_PYTHON)
+    modules = Path(sysconfig.get_path("purelib", "venv", {"base": str(draft)}))
+    modules.mkdir(parents=True)
     for part in parts:
         _link(part, modules, draft / "bin")
     for project in projects:
@@ -136,17 +139,6 @@ def _refuse_large_unless_asked(names: list[str], wanted: list[Requirement]) -> N
             f'{large} can take gigabytes, so it is installed only when asked for. Add it to the task\'s "packages", '
             f"or set {LARGE_VARIABLE}=1."
         )
-
-
-def _create_empty_environment(folder: Path) -> Path:
-    """Makes an empty virtual environment that holds no path of its own, and returns its folder for modules."""
-    modules = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
-    modules.mkdir(parents=True)
-    (folder / "bin").mkdir()
-    for name in ("python", "python3", f"python{sysconfig.get_python_version()}"):
-        (folder / "bin" / name).symlink_to(OWN_PYTHON)
-    (folder / "pyvenv.cfg").write_text(f"home = {OWN_PYTHON.parent}\ninclude-system-site-packages = false\n")
-    return modules
 
 
 def _link(part: Path, modules: Path, programs: Path) -> None:

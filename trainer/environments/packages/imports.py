@@ -2,16 +2,14 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Iterator, Set
+from contextlib import suppress
 from functools import lru_cache
 
 from trainer.environments.packages.names import NAMESPACES, STANDARD
+from trainer.tasks.python import UNPARSABLE, compiling
 
 _CACHED_FILES = 16_384
-_FILE_NAME = "<task>"
-warnings.filterwarnings("ignore", module=_FILE_NAME)  # Such as a bad escape in a task's strings.
-
 _STATEMENT = re.compile(r"(?:^|[;:])[ \t]*(?:from[ \t]+(\w[\w.]*)[ \t]+import\b|import[ \t]+(\w[^#;\n]*))")
 _IMPORT_ERROR = re.compile(r"\b(ImportError|ModuleNotFoundError)\b")
 _CONDITIONAL = re.compile(r"\b(TYPE_CHECKING|version_info|platform|os\.name|PY[23]\w*|find_spec|HAS_\w+|HAVE_\w+)\b")
@@ -29,7 +27,8 @@ def imported_by(source: str, own: Set[str] = frozenset()) -> frozenset[str]:
 @lru_cache(maxsize=_CACHED_FILES)
 def _scan_lines(source: str) -> tuple[frozenset[str], bool]:
     """The names on lines that look like imports, and whether all those lines surely run."""
-    lines = [(line, names) for line in _lines_with_import(source) if (names := _names_in(line))]
+    joined = source.removeprefix("\ufeff").replace("\\\n", " ")
+    lines = [(line, names) for line in joined.splitlines() if "import" in line and (names := _names_in(line))]
     found = frozenset(name for _, names in lines for name in names)
     before = source[: source.rfind(lines[-1][0])] if lines else ""
     at_top_level = all(line.startswith(("import", "from")) for line, _ in lines)
@@ -43,15 +42,9 @@ def parsed_imports(source: str) -> frozenset[str] | None:
 
 
 def parse(source: str) -> ast.Module | None:
-    try:
-        return ast.parse(source.removeprefix("\ufeff"), _FILE_NAME)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-
-
-def _lines_with_import(source: str) -> list[str]:
-    lines = source.removeprefix("\ufeff").replace("\\\n", " ").splitlines()
-    return [line for line in lines if "import" in line]
+    with suppress(*UNPARSABLE), compiling():
+        return ast.parse(source.removeprefix("\ufeff"))
+    return None
 
 
 def _names_in(line: str) -> set[str]:

@@ -25,21 +25,18 @@ from trainer.environments.packages.names import (
 
 # What code needs without importing it: (a package that it uses, a sign in its text, the package that this implies).
 _IMPLIED = [
-    (used, re.compile(sign), implied)
-    for used, sign, implied in [
-        ("pandas", r"_excel\(|Excel(Writer|File)\(", "openpyxl"),
-        ("pandas", r"\.(read_html|read_xml|to_xml)\(", "lxml"),
-        ("pandas", r"\.(plot|hist|boxplot)[(.]", "matplotlib"),
-        ("pandas", r"\.to_markdown\(", "tabulate"),
-        ("pandas", r"_(parquet|feather)\(", "pyarrow"),
-        ("pandas", r"['\".](kde|density|spearman|kendall)\b", "scipy"),
-        ("seaborn", r"\.clustermap\(", "scipy"),
-        ("beautifulsoup4", r"['\"](lxml|xml|lxml-xml)['\"]", "lxml"),
-        ("beautifulsoup4", r"['\"]html5lib['\"]", "html5lib"),
-        ("fastapi", r"TestClient\b", "httpx"),
-        ("starlette", r"TestClient\b", "httpx"),
-        ("pydantic", r"EmailStr\b", "email-validator"),
-    ]
+    ("pandas", r"_excel\(|Excel(Writer|File)\(", "openpyxl"),
+    ("pandas", r"\.(read_html|read_xml|to_xml)\(", "lxml"),
+    ("pandas", r"\.(plot|hist|boxplot)[(.]", "matplotlib"),
+    ("pandas", r"\.to_markdown\(", "tabulate"),
+    ("pandas", r"_(parquet|feather)\(", "pyarrow"),
+    ("pandas", r"['\".](kde|density|spearman|kendall)\b", "scipy"),
+    ("seaborn", r"\.clustermap\(", "scipy"),
+    ("beautifulsoup4", r"['\"](lxml|xml|lxml-xml)['\"]", "lxml"),
+    ("beautifulsoup4", r"['\"]html5lib['\"]", "html5lib"),
+    ("fastapi", r"TestClient\b", "httpx"),
+    ("starlette", r"TestClient\b", "httpx"),
+    ("pydantic", r"EmailStr\b", "email-validator"),
 ]
 # Each plug-in of pytest, with its signs in tests (a fixture or a marker) and in settings or a command.
 _PLUG_INS = {
@@ -63,6 +60,7 @@ _TO_CREATE = re.compile(
     r"(?:(?:module|package) (?:named |called )?\W?(\w+)|\W?(\w+)\W? (?:module|package))",
     re.IGNORECASE,
 )
+_OWN_PREFIX = re.compile(r"_|(my|your)(_|mod|code|lib|app|pack)|test_|solution")
 _TOP_LEVEL_IMPORT = re.compile(r"^(?:import|from) .*", re.MULTILINE)
 _TEST_CODE = re.compile(r"(^|/)(tests?/.*|testing/.*|test[^/]*|[^/]*_tests?|conftest)\.py$")
 _SIDE_CODE = re.compile(r"(^|/)(docs?|examples?|benchmarks?|scripts|tools)/|^(setup|noxfile|tasks|fabfile)\.py$")
@@ -161,7 +159,8 @@ def _importable(files: Files) -> set[str]:
 def _well_known(imports: set[str], sources: list[str], own: set[str]) -> set[str]:
     names = imports | {name for source in sources for name in _named_in_strings(source)}
     found = {WELL_KNOWN[name] for name in names - own if name in WELL_KNOWN}
-    return found | {implied for used, sign, implied in _IMPLIED if used in found and any(map(sign.search, sources))}
+    signs = {re.compile(sign): implied for used, sign, implied in _IMPLIED if used in found}
+    return found | {implied for sign, implied in signs.items() if any(map(sign.search, sources))}
 
 
 def _named_in_strings(source: str) -> list[str]:
@@ -172,12 +171,7 @@ def _named_in_strings(source: str) -> list[str]:
 def _guessed_distributions(imports: set[str], task: Task, solved: Files) -> set[str]:
     """Names that are taken for the distribution of the same name."""
     names = {name for name in imports if name not in WELL_KNOWN and name.partition(".")[0] not in NAMESPACES}
-    names = {
-        name
-        for name in names
-        if name.lower() not in OWN_CODE_NAMES
-        and not re.match(r"_|(my|your)(_|mod|code|lib|app|pack)|test_|solution", name)
-    }
+    names = {name for name in names if name.lower() not in OWN_CODE_NAMES and not _OWN_PREFIX.match(name)}
     if not names:
         return names
     names -= {part.partition(".")[0] for path in solved for part in PurePosixPath(path).parts}

@@ -16,7 +16,7 @@ from landlockpy import AccessFS, Ruleset, Scope, supported
 from rankwise.errors import SandboxError
 from trainer.config import SandboxConfig
 from trainer.environments.sandbox.protocol import Command, CommandResult, Limit, OpenSandbox
-from trainer.environments.sandbox.view import OWN_PYTHON, View
+from trainer.environments.sandbox.view import View, make_bare_environment
 from trainer.environments.sandbox.watchdog import exceeded_limit, shell_with_limits, started, watch
 from trainer.files.disk import scratch_folder
 
@@ -60,13 +60,8 @@ class Landlock:
         self.config, self._view = config, view
         # As a virtual environment, Python looks for no packages of the trainer's, which it could list but not read.
         self._python = tempfile.TemporaryDirectory(prefix="rankwise-python-")
-        (programs := Path(self._python.name, "bin")).mkdir()
-        (programs.parent / "pyvenv.cfg").write_text(
-            f"home = {OWN_PYTHON.parent}\ninclude-system-site-packages = false\n"
-        )
-        for name in ("python", "python3"):
-            (programs / name).symlink_to(OWN_PYTHON)
-        readable = (*view.visible, *view.visible_in_hidden, programs.parent)
+        make_bare_environment(Path(self._python.name))
+        readable = (*view.visible, *view.visible_in_hidden, Path(self._python.name))
         self._rules = [rule for path in readable for rule in _readable(path, view.hidden)]
         self._rules += [(device, AccessFS.READ_FILE | AccessFS.WRITE_FILE) for device in _DEVICES]
 

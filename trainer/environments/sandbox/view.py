@@ -77,6 +77,14 @@ class View:
         return files | {prefix / name for prefix in prefixes for name in ("lib", sys.platlibdir)}
 
 
+def make_bare_environment(folder: Path) -> None:
+    """Makes a virtual environment of the trainer's Python. It holds no package, and no path of its own."""
+    (folder / "bin").mkdir()
+    for name in ("python", "python3"):
+        (folder / "bin" / name).symlink_to(OWN_PYTHON)
+    (folder / "pyvenv.cfg").write_text(f"home = {OWN_PYTHON.parent}\ninclude-system-site-packages = false\n")
+
+
 def _outermost(paths: Iterable[Path]) -> list[Path]:
     existing = {path for path in paths if path.exists()}
     return sorted(path for path in existing if existing.isdisjoint(path.parents))
