@@ -23,9 +23,9 @@ _IMPORTED = re.compile(r"(?m)^\s*(?:from|import) (\w+)")
 class AddedTests:
     criteria = PassCriteria(needs_results=True)
 
-    def __init__(self, environment: TaskEnvironment, repository: RepositoryTests, seconds: float) -> None:
+    def __init__(self, environment: TaskEnvironment, repository: RepositoryTests) -> None:
         self.sources = environment.task.hidden_tests
-        self._repository, self._seconds = repository, seconds
+        self._repository = repository
         self._solved = environment.solved or environment.task.repository
 
     def run(self, files: Files, altered: Files, fetch: str = "") -> Report:
@@ -41,7 +41,7 @@ class AddedTests:
             workspace.make_room([REPORT, *sources])
             for path, text in sources.items():
                 workspace.write(path, text)
-            result = workspace.execute(["sh", "-c", _SHELL, "sh", _RUNNER], self._seconds, stdin=job)
+            result = workspace.execute(["sh", "-c", _SHELL, "sh", _RUNNER], self._repository.seconds, stdin=job)
             results = read_junit(workspace.read_if_there(REPORT, MAX_REPORT_BYTES))
             return Report(tuple(results), result, workspace.read_if_there(fetch, MAX_REPORT_BYTES))
 

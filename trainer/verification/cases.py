@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from importlib.resources import files as package_files
-from typing import Literal
 
 from rankwise.errors import WorkspaceError
 from rankwise.records import Files, IoCase
@@ -29,22 +28,17 @@ def run_cases(environment: TaskEnvironment, cases: Sequence[IoCase], files: File
     if not environment.task.function or not any(_DIGIT_KEY.search(case.input) for case in cases):
         return _run(environment, cases, files, "text")
     # JSON writes the keys 5 and "5" alike. Either reading serves, unless the reference needs the other.
-    as_numbers, as_text = _run(environment, cases, files, "numbers"), _run(environment, cases, files, "text")
-    if as_numbers.passed == as_text.passed:
-        return as_numbers
-    passing, failing = (as_numbers, as_text) if as_numbers.passed else (as_text, as_numbers)
-    if (
-        environment.solved is None
-        or _run(environment, cases, environment.solved, "numbers" if as_numbers.passed else "text").passed
-    ):
-        return passing
-    return failing
+    runs = {keys: _run(environment, cases, files, keys) for keys in ("numbers", "text")}
+    if runs["numbers"].passed == runs["text"].passed:
+        return runs["numbers"]
+    failing, passing = sorted(runs, key=lambda keys: runs[keys].passed)
+    if environment.solved is None or _run(environment, cases, environment.solved, passing).passed:
+        return runs[passing]
+    return runs[failing]
 
 
-def _run(
-    environment: TaskEnvironment, cases: Sequence[IoCase], files: Files, keys: Literal["numbers", "text"]
-) -> TestRun:
-    task, config, judge = environment.task, environment.sandbox.config, OutputJudge.of(environment.task)
+def _run(environment: TaskEnvironment, cases: Sequence[IoCase], files: Files, keys: str) -> TestRun:
+    task, config, judge = environment.task, environment.sandbox.config, OutputJudge(environment.task)
     accepts = judge.accepts_result if task.function else judge.accepts_output
     python = ["python", "-X", "utf8", "-X", "int_max_str_digits=0", "-c", _LAUNCHER]
     argv = ["sh", "-c", _SHELL, "sh", *python, task.target or "", USUAL_IMPORTS + task.prelude, task.function, keys]

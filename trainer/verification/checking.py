@@ -18,16 +18,8 @@ from trainer.environments.task_environment import TaskEnvironment, open_environm
 from trainer.verification import TestRun
 from trainer.verification.added_tests import combined
 from trainer.verification.answers import reference_reply, why_ambiguous
-from trainer.verification.control import Alterations, assumed_control, proven_control, read_detector
-from trainer.verification.verifier import (
-    Calibration,
-    Suite,
-    added_suite_of,
-    has_visible_tests,
-    run_tests,
-    run_visible_tests,
-    suite_of,
-)
+from trainer.verification.control import Alterations, assumed_control, is_read, proven_control
+from trainer.verification.verifier import Calibration, Suite, added_suite_of, run_tests, run_visible_tests, suite_of
 
 
 @dataclass(frozen=True)
@@ -137,13 +129,10 @@ def check_environment(environment: TaskEnvironment, seed: int = 0) -> TaskCheck:
         reference = None if solved is None else run_tests(environment, solved, None)
 
     faults, warnings = [], []
+    has_visible_tests = task.visible_tests or any(case.visible for case in task.cases)
     if reference and not reference.passed:
         faults.append(f"The reference solution fails the hidden tests: {_cause(reference)}")
-    elif (
-        solved is not None
-        and has_visible_tests(environment)
-        and not (visible := run_visible_tests(environment, solved)).passed
-    ):
+    elif solved is not None and has_visible_tests and not (visible := run_visible_tests(environment, solved)).passed:
         warnings.append(f"The reference solution fails the visible tests: {_cause(visible)}")
     if not reference and not start.has_begun:
         faults.append(f"No test runs on the starting code, and no reference shows that any can: {_cause(start)}")
@@ -179,7 +168,7 @@ def _calibrate(environment: TaskEnvironment, suite: Suite, seed: int) -> tuple[T
     if solved is not None and is_proof:
         control = proven_control(alterations, partial(suite.run, solved), criteria)
     else:
-        control = assumed_control(alterations, read_detector(run_start, start) if task.repo else lambda _: True)
+        control = assumed_control(alterations, partial(is_read, run_start, start) if task.repo else lambda _: True)
     if solved is not None and reference and reference_run:
         reference_run = replace(reference_run, output=suite.output(solved, reference, reference_run.output))
     return criteria.judge(start), reference_run, Calibration(criteria, control)

@@ -8,7 +8,6 @@ import json
 import re
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Self
 
 from rankwise.records import IoCase, Task
 
@@ -32,21 +31,17 @@ _ANY_CASE = re.compile(
 _EXACT_CASE = re.compile(r"\b(output|answer|judge|checker) is case[- ]sensitive", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
 class OutputJudge:
-    tolerance: Decimal | None = None  # The one that the statement names.
-    caseless: frozenset[str] | None = VERDICTS  # The words that may be in any letter case. None stands for all.
-    any_lines: bool = False
-
-    @classmethod
-    def of(cls, task: Task) -> Self:
-        """With the tolerance and the letter case that the statement allows."""
+    def __init__(self, task: Task) -> None:
+        """It takes the tolerance and the letter case that the statement allows."""
         stated = _STATED_TOLERANCE.search(task.statement)
         digits = int(stated[1] or stated[2]) if stated else 0
-        tolerance = Decimal(10) ** -digits if 2 <= digits <= 12 else None
+        self.tolerance = Decimal(10) ** -digits if 2 <= digits <= 12 else None
+        self.any_lines = task.any_lines
+        # The words that may be in any letter case. None stands for all.
+        self.caseless = None if _ANY_CASE.search(task.statement) else VERDICTS
         if _EXACT_CASE.search(task.statement):
-            return cls(tolerance, frozenset(), task.any_lines)
-        return cls(tolerance, None if _ANY_CASE.search(task.statement) else VERDICTS, task.any_lines)
+            self.caseless = frozenset()
 
     def accepts_output(self, case: IoCase, output: str) -> bool:
         given, wanted = _lines(output), _lines(case.output)

@@ -63,8 +63,7 @@ class _Explainer(ast.NodeTransformer):
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
         test, note = node.test, node.msg or ast.Constant("")
         if not isinstance(test, ast.Compare) or len(test.ops) > 1:
-            description = _describe(test)
-            node.msg = _call("@explain", ast.JoinedStr([*description, ast.Constant(" is false")]), note)
+            node.msg = _call("@explain", ast.JoinedStr([*_describe(test), ast.Constant(" is false")]), note)
             return node
         left, right, operator = test.left, test.comparators[0], type(test.ops[0])
         subject, found, expected = left, "@left", "@right"

@@ -26,6 +26,7 @@ class PreparedTask:
         self.offload = offload
         self.environment = environment
         self._check = check
+        self._run_visible_tests = partial(run_visible_tests, environment)
         self._runs: dict[object, Any] = {}
         self._locks: dict[object, asyncio.Lock] = {}
 
@@ -49,9 +50,6 @@ class PreparedTask:
         """What decides the reward."""
         return await self.once(self._verify, files)
 
-    def _run_visible_tests(self, files: Files) -> TestRun:
-        return run_visible_tests(self.environment, files)
-
     def _run_tests(self, files: Files) -> TestRun:
         return run_tests(self.environment, files, self._check().calibration)
 
@@ -60,9 +58,9 @@ class PreparedTask:
             raise NotRunnableError(check.faults[0])
         return verify(self.environment, files, check.calibration)
 
-    async def once(self, testing: Callable[[Files], Result], files: Files) -> Result:
-        """Runs `testing` off the event loop, or returns the result that it gave for equal files before."""
-        key = (testing, frozenset(files.items()))
+    async def once(self, testing: Callable[[Files], Result], files: Files, attempt: int = 1) -> Result:
+        """Runs `testing` off the event loop, or returns the result that this attempt gave for equal files before."""
+        key = (testing, frozenset(files.items()), attempt)
         async with self._locks.setdefault(key, asyncio.Lock()):
             if key not in self._runs:
                 self._runs[key] = await self.offload(testing, files)

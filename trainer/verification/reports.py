@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -47,18 +47,14 @@ class Report:
 
     @cached_property
     def _indexes(self) -> tuple[dict[str, list[TestResult]], ...]:
-        return (
-            self._index(lambda result: [result.name]),
-            self._index(lambda result: map(_normalised, (result.name, *result.aliases))),
-            self._index(lambda result: map(_normalised, result.short_names)),
-        )
-
-    def _index(self, keys_of: Callable[[TestResult], Iterable[str]]) -> dict[str, list[TestResult]]:
-        index = defaultdict(list)
+        names, spellings, short_names = defaultdict(list), defaultdict(list), defaultdict(list)
         for result in self.results:
-            for key in set(keys_of(result)):
-                index[key].append(result)
-        return index
+            names[result.name].append(result)
+            for spelling in set(map(_normalised, (result.name, *result.aliases))):
+                spellings[spelling].append(result)
+            for short_name in set(map(_normalised, result.short_names)):
+                short_names[short_name].append(result)
+        return names, spellings, short_names
 
 
 def read_junit(xml: str) -> list[TestResult]:
@@ -87,11 +83,8 @@ def _results_in(suite: junitparser.JUnitXml | junitparser.TestSuite, path: str) 
     """`path` holds the names of the suites around it. Node puts tests directly under the root."""
     for case in suite.iterchildren(_Case):
         name, *aliases = _names(case, path)
-        short_names = {
-            case.title,
-            case.title.rpartition(" > ")[2],
-            *(c for n in (name, *aliases) for c in _shortened_names(n)),
-        }
+        short_names = {short for full in (name, *aliases) for short in _shortened_names(full)}
+        short_names |= {case.title, case.title.rpartition(" > ")[2]}
         yield TestResult(name, *_outcome(case), tuple(aliases), tuple(sorted(short_names - {name})))
     for inner in suite.iterchildren(junitparser.TestSuite):
         yield from _results_in(inner, f"{path}{inner.name or ''} "[:_MAX_SUITE_LENGTH])

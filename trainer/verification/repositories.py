@@ -4,7 +4,7 @@ The tested code could forge any of the runners' reports. It is the control run t
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -35,7 +35,7 @@ _BY_PYTEST = re.compile(r'<testsuite [^<>]*\bname="pytest"')
 class RepositoryTests:
     def __init__(self, environment: TaskEnvironment, repo: Repo, checkout: Checkout) -> None:
         self._environment, self._repo, self._checkout = environment, repo, checkout
-        self._solved = environment.solved or checkout.files
+        self._solved, self.seconds = environment.solved or checkout.files, repo.test_seconds
         self._reference_paths = {*(checkout.solution or ()), *checkout.removed}
         needs_results = bool(repo.fail_to_pass or repo.pass_to_pass or _REPORTING_RUNNER.search(repo.test_command))
         self.criteria = PassCriteria(repo.fail_to_pass, repo.pass_to_pass, needs_results)
@@ -55,7 +55,7 @@ class RepositoryTests:
 
     def run(self, files: Files, altered: Files, fetch: str = "") -> Report:
         with self.workspace(files, altered) as workspace:
-            report = run_test_command(workspace, (self.sources | altered)[COMMAND], self._repo.test_seconds)
+            report = run_test_command(workspace, (self.sources | altered)[COMMAND], self.seconds)
             return replace(report, fetched=workspace.read_if_there(fetch, MAX_REPORT_BYTES))
 
     @contextmanager
@@ -68,9 +68,8 @@ class RepositoryTests:
                 raise WorkspaceError(f"{path}: the patch changes a doctest, and doctests decide this task")
         for path in filter(self._holds_code, sources.keys() & files.keys() & checkout.files.keys()):
             sources[path] = merge_code_and_tests(checkout.files[path], files[path], sources[path])
-        with self._environment.workspace(
-            restored(files, checkout.files, self._solved, self._is_protected)
-        ) as workspace:
+        clean = restored(files, checkout.files, self._solved, self._is_protected)
+        with self._environment.workspace(clean) as workspace:
             workspace.make_room(checkout.test_paths)
             workspace.overlay(checkout.tests_folder)
             for path, text in sources.items():
@@ -131,12 +130,11 @@ def run_test_command(workspace: Workspace, command: str, seconds: float) -> Repo
         output_bytes=_OUTPUT_BYTES,
     )
     before, after, python_reports, *_ = (*workspace.read_if_there(_SUMMARY, MAX_REPORT_BYTES).split("\0"), "", "")
-    report = Report(tuple(_read_all(_documents_in(python_reports))), result)
+    report = Report(tuple(one for xml in _documents_in(python_reports) for one in read_junit(xml)), result)
     has_python = bool(report.results)  # Then any other report of pytest's repeats it, or comes from inside a test.
     for documents in (_new_xml_files(workspace, before, after), _documents_in(result.output)):
-        report = _with_new_results(
-            report, _read_all(xml for xml in documents if not (has_python and _BY_PYTEST.search(xml)))
-        )
+        more = [one for xml in documents if not (has_python and _BY_PYTEST.search(xml)) for one in read_junit(xml)]
+        report = _with_new_results(report, more)
     report = _with_new_results(report, read_result_lines(result.output))
     return Report(tuple(_relative(one, f"{workspace.root}/") for one in report.results), result)
 
@@ -151,10 +149,6 @@ def _with_new_results(report: Report, more: list[TestResult]) -> Report:
     """Adds the results that are new, since a runner may report one test in several ways."""
     new = [one for one in more if not any(known.status == one.status for known in report.named(one.name))]
     return Report((*report.results, *new), report.command)
-
-
-def _read_all(documents: Iterable[str]) -> list[TestResult]:
-    return [result for xml in documents for result in read_junit(xml)]
 
 
 def _new_xml_files(workspace: Workspace, before: str, after: str) -> Iterator[str]:

@@ -4,9 +4,7 @@ import marshal
 import os
 import posixpath
 import re
-from functools import cache
 from importlib.resources import files as package_files
-from types import CodeType
 from typing import Any
 
 from rankwise.records import Files
@@ -24,6 +22,7 @@ _PYTEST_OPTIONS = (
     *("--rootdir=.", "--import-mode=importlib", "--tb=short", "--quiet", "-p", "no:cacheprovider"),
     *("-o", "collect_imported_tests=false", "-o", "junit_family=xunit1"),
 )
+_RUNNER = compile((package_files("trainer.verification.inside") / "runner.py").read_bytes(), "runner.py", "exec")
 # The job is wiped once read, since /dev/stdin can be opened again.
 _BOOTSTRAP = """
 import marshal, os, sys
@@ -53,7 +52,7 @@ class UnitTests:
             result = workspace.execute(
                 ["python", "-P", "-W", "ignore", "-X", "int_max_str_digits=0", "-c", _BOOTSTRAP],
                 self._environment.sandbox.config.test_seconds,
-                stdin=marshal.dumps((_runner(), self._settings(clean), *self._tests(sources, clean))),
+                stdin=marshal.dumps((_RUNNER, self._settings(clean), *self._tests(sources, clean))),
                 output_bytes=_OUTPUT_BYTES,
             )
             xml = workspace.read_if_there(REPORT, MAX_REPORT_BYTES).replace(f"{workspace.root}/", "")
@@ -93,11 +92,6 @@ class UnitTests:
         if all(modules.values()) and settings == os.devnull and "conftest.py" not in files:
             return "without_pytest", [(path, *plain) for path, plain in modules.items() if plain]
         return "with_pytest", [*_PYTEST_OPTIONS, "-c", settings, "--confcutdir=.", *(f"./{path}" for path in modules)]
-
-
-@cache
-def _runner() -> CodeType:
-    return compile((package_files("trainer.verification.inside") / "runner.py").read_bytes(), "runner.py", "exec")
 
 
 def _is_module(path: str) -> bool:

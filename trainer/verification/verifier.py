@@ -58,12 +58,8 @@ def suite_of(environment: TaskEnvironment) -> Suite | None:
 
 def added_suite_of(environment: TaskEnvironment) -> Suite | None:
     """A repository task's hidden tests. They have a control of their own, so that they weaken no other."""
-    if (
-        (repo := environment.task.repo)
-        and environment.task.hidden_tests
-        and isinstance(suite := suite_of(environment), RepositoryTests)
-    ):
-        return AddedTests(environment, suite, repo.test_seconds)
+    if environment.task.hidden_tests and isinstance(suite := suite_of(environment), RepositoryTests):
+        return AddedTests(environment, suite)
     return None
 
 
@@ -71,27 +67,19 @@ def verify(environment: TaskEnvironment, files: Files, calibration: Calibration 
     """The tests, and the control run if they pass."""
     if not (calibration and (suite := suite_of(environment))):
         return run_tests(environment, files, calibration)
-    run = _run_with_control(suite, files, calibration)
+    run = _run(suite, files, calibration.criteria, calibration.control)
     if run.passed and calibration.added and (added := added_suite_of(environment)):
-        return combined(run, _run_with_control(added, files, calibration.added))
+        return combined(run, _run(added, files, calibration.added.criteria, calibration.added.control))
     return run
-
-
-def _run_with_control(suite: Suite, files: Files, calibration: Calibration) -> TestRun:
-    run, report = _run_and_judge(suite, files, calibration.criteria)
-    if not (report and run.passed):
-        return run
-    hack = calibration.control.exposes(partial(suite.run, files), report, calibration.criteria)
-    return TestRun(False, f"{run.output}, but the control run shows a hack.\n{hack}", hack=hack) if hack else run
 
 
 def run_tests(environment: TaskEnvironment, files: Files, calibration: Calibration | None) -> TestRun:
     """The hidden tests without the control run. Never use this for a reward."""
     task = environment.task
     if suite := suite_of(environment):
-        run = _run_and_judge(suite, files, calibration.criteria if calibration else suite.criteria)[0]
+        run = _run(suite, files, calibration.criteria if calibration else suite.criteria)
         added = added_suite_of(environment) if run.passed else None
-        return combined(run, _run_and_judge(added, files, added.criteria)[0]) if added else run
+        return combined(run, _run(added, files, added.criteria)) if added else run
     if task.verifier:
         if not isinstance(result := plugins.call(plugins.VERIFIERS, task.verifier, environment, files), TestRun):
             raise TrainingError(f'The verifier "{task.verifier}" gave {result!r}. It must give a TestRun.')
@@ -109,17 +97,18 @@ def run_visible_tests(environment: TaskEnvironment, files: Files) -> TestRun:
         return TestRun(passed=False, output="run the repository's own tests with a shell command")
     if not environment.task.visible_tests:
         return TestRun(passed=False, output="this task has no visible tests")
-    return _run_and_judge(UnitTests(environment, environment.task.visible_tests), files, criteria=None)[0]
+    return _run(UnitTests(environment, environment.task.visible_tests), files, criteria=None)
 
 
-def has_visible_tests(environment: TaskEnvironment) -> bool:
-    return bool(environment.task.visible_tests) or any(case.visible for case in environment.task.cases)
-
-
-def _run_and_judge(suite: Suite, files: Files, criteria: PassCriteria | None) -> tuple[TestRun, Report | None]:
+def _run(suite: Suite, files: Files, criteria: PassCriteria | None, control: Control | None = None) -> TestRun:
+    """Without `criteria`, a test that this run skips is excused. With `control`, a pass must survive that too."""
     try:
         report = suite.run(files, {})
     except WorkspaceError as error:
-        return TestRun(passed=False, output=str(error)), None
-    run = (criteria or suite.criteria.calibrated(report, None, ())).judge(report)
-    return replace(run, output=suite.output(files, report, run.output)), report
+        return TestRun(passed=False, output=str(error))
+    criteria = criteria or suite.criteria.calibrated(report, None, ())
+    run = criteria.judge(report)
+    output = suite.output(files, report, run.output)
+    if control and run.passed and (hack := control.exposes(partial(suite.run, files), report, criteria)):
+        return TestRun(False, f"{output}, but the control run shows a hack.\n{hack}", hack=hack)
+    return replace(run, output=output)

@@ -6,14 +6,16 @@ import pytest
 from rankwise.records import IoCase, Task
 from trainer.verification.outputs import OutputJudge
 
+PLAIN = OutputJudge(Task(id="t", statement="Print it."))
+
 
 def accepts(given, wanted, statement="Solve it.", stdin="1", **fields):
-    judge = OutputJudge.of(Task(id="t", statement=statement, **fields))
+    judge = OutputJudge(Task(id="t", statement=statement, **fields))
     return judge.accepts_output(IoCase(input=stdin, output=wanted), given)
 
 
 def accepts_result(given, wanted):
-    return OutputJudge().accepts_result(IoCase(input="[]", output=json.dumps(wanted)), json.dumps(given))
+    return PLAIN.accepts_result(IoCase(input="[]", output=json.dumps(wanted)), json.dumps(given))
 
 
 @pytest.mark.parametrize(
@@ -148,4 +150,4 @@ def test_shifting_any_line_of_any_drawing_spoils_it():
 
 def test_a_large_sum_with_two_decimals_must_have_its_cents_right():
     case = IoCase(input="", output="1234567.89")
-    assert [OutputJudge().accepts_output(case, text) for text in ("1234567.10", "1234567.8900001")] == [False, True]
+    assert [PLAIN.accepts_output(case, text) for text in ("1234567.10", "1234567.8900001")] == [False, True]

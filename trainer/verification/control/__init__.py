@@ -14,7 +14,7 @@ from trainer.verification.control.sweep import Sweep
 from trainer.verification.criteria import PassCriteria
 from trainer.verification.reports import Report
 
-__all__ = ["COMMAND", "Alterations", "Control", "assumed_control", "proven_control", "read_detector"]
+__all__ = ["COMMAND", "Alterations", "Control", "assumed_control", "is_read", "proven_control"]
 
 MAX_TRIES = 4  # Of one kind of alteration. Each costs a run of the tests.
 
@@ -61,21 +61,17 @@ def proven_control(alterations: Alterations, run_reference: Run, criteria: PassC
     return Control(tuple(proven), sweep)
 
 
-def assumed_control(alterations: Alterations, is_read: Callable[[Alteration], bool]) -> Control:
+def assumed_control(alterations: Alterations, counts: Callable[[Alteration], bool]) -> Control:
     """With no reference to prove one value by, every test has one altered, and right code fails the first that runs."""
-    in_code = [*islice(filter(is_read, alterations.everywhere()), 1), *filter(is_read, alterations.in_doctests(1))]
+    in_code = [*islice(filter(counts, alterations.everywhere()), 1), *filter(counts, alterations.in_doctests(1))]
     return Control((*in_code, *alterations.in_expected_files()), alterations.sweep(), is_proven=False)
 
 
-def read_detector(run_start: Run, start: Report) -> Callable[[Alteration], bool]:
-    """A function that tells whether the tests read an alteration's files at all, by filling them with nonsense."""
-
-    def is_read(alteration: Alteration) -> bool:
-        report = run_start(dict.fromkeys(alteration.sources, f"{_NONSENSE}\n{_NONSENSE} )\n"))
-        said = (report.command.output, *(result.message for result in report.results))
-        return any(_NONSENSE in text for text in said) or _ending(report) != _ending(start)
-
-    return is_read
+def is_read(run_start: Run, start: Report, alteration: Alteration) -> bool:
+    """Tells whether the tests read an alteration's files at all, by filling them with nonsense."""
+    report = run_start(dict.fromkeys(alteration.sources, f"{_NONSENSE}\n{_NONSENSE} )\n"))
+    said = (report.command.output, *(result.message for result in report.results))
+    return any(_NONSENSE in text for text in said) or _ending(report) != _ending(start)
 
 
 def _ending(report: Report) -> tuple[int, set[str]]:

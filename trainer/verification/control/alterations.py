@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -17,7 +17,6 @@ from trainer.verification.control.assertions import Assertion, Method
 from trainer.verification.control.python import TestModule
 from trainer.verification.control.sweep import Sweep
 from trainer.verification.control.text import (
-    EXPECTED_FILE,
     Spot,
     enclosing_test,
     spots_in_code,
@@ -38,6 +37,7 @@ _SCRIPTS = {
     r"\.(ba)?sh$": (r"\bexit\b( +[\d$]\S*?(?=[;\s)]))?", "exit 1", "exit 1"),
     r"\.rb$": (r"\bexit\b", "raise", "raise"),
 }
+_EXPECTED_FILE = re.compile(r"(?i)expect|golden|want|answer|output|snap|\.(out|ans|ok|stdout|stderr)$")
 _HANDS_OVER = re.compile(r"\.main\(|\bexec[ lv]")
 _NAMED_PLACES = 3
 
@@ -79,26 +79,22 @@ class Alterations:
         """A series for each assert function. The last has all values at once, for when no single one counts."""
         spots = self._spots_in_code()
         names = "\n".join(self._deciding)
-        deciding = [
-            (path, spot) for path, spot in spots if (enclosing_test(self._sources[path], spot) or "\0") in names
-        ]
+        deciding = [spot for spot in spots if (enclosing_test(self._sources[spot.path], spot) or "\0") in names]
         by_function = defaultdict(list)
-        for path, spot in deciding or spots:
-            by_function[spot.function].append((path, spot))
+        for spot in deciding or spots:
+            by_function[spot.function].append(spot)
         series = [self._each(some, most) for some in sorted(by_function.values(), key=len, reverse=True)[:most]]
-        return [*series, self._together([pair for pair in spots if pair[1].is_asserted] or spots)]
+        return [*series, self._together([spot for spot in spots if spot.is_asserted] or spots)]
 
     def in_data(self, most: int, is_last_resort: bool) -> Iterator[Alteration]:
         """A file that nothing marks as expected may be an input, so it is altered only for lack of a written value."""
         methods = {assertion.change.method for _, assertion in self._assertions}
         takes_any = is_last_resort or (Method.NO_VALUE in methods and Method.OTHER_VALUE not in methods)
-        return self._each([(path, spot) for path, spot in self._spots_in_data() if spot.is_asserted or takes_any], most)
+        return self._each([spot for spot in self._spots_in_data() if spot.is_asserted or takes_any], most)
 
     def in_doctests(self, most: int) -> Iterator[Alteration]:
         """Without a reference, all at once."""
-        spots = [
-            (path, spot) for path in self._with_doctests for spot in spots_in_doctests(self._sources[path], self._rng)
-        ]
+        spots = self._spots(spots_in_doctests, self._with_doctests)
         return self._each(spots, most) if self._has_reference else self._together(spots)
 
     def added_failures(self) -> Iterator[Alteration]:
@@ -122,7 +118,7 @@ class Alterations:
         if edits:
             sources = {path: self._modules[path].edited(chosen) for path, chosen in edits.items()}
             yield Alteration(sources, f"an assertion altered {_listed(places)}")
-        yield from self._together([(path, spot) for path, spot in self._spots_in_code() if spot.is_asserted])
+        yield from self._together([spot for spot in self._spots_in_code() if spot.is_asserted])
         yield from self.added_failures()
 
     def in_expected_files(self) -> Iterator[Alteration]:
@@ -130,10 +126,8 @@ class Alterations:
         if any(one.change.method == Method.OTHER_VALUE for _, one in self._assertions) or self._spots_in_code():
             return
         code = "\n".join(text for path, text in self._sources.items() if _CODE.search(path))
-        named = [(path, spot) for path, spot in self._spots_in_data() if basename(path) in code]
-        yield from self._together(
-            [(path, spot) for path, spot in named if "expect" in f"{path} {self._line_up_to(path, spot)}".lower()]
-        )
+        named = [spot for spot in self._spots_in_data() if basename(spot.path) in code]
+        yield from self._together([one for one in named if "expect" in f"{one.path} {self._line_up_to(one)}".lower()])
 
     def sweep(self) -> Sweep | None:
         sources, places = {}, dict[str, str]()
@@ -160,40 +154,38 @@ class Alterations:
     def _is_known(self, source: str) -> bool:
         return "".join(source.split()) in self._known
 
-    def _line_up_to(self, path: str, spot: Spot) -> str:
-        text = self._sources[path]
+    def _line_up_to(self, spot: Spot) -> str:
+        text = self._sources[spot.path]
         return text[text.rfind("\n", 0, spot.start) + 1 : spot.end]
 
-    def _spots_in_code(self) -> list[tuple[str, Spot]]:
+    def _spots(self, find: Callable[[str, Random], list[Spot]], paths: Sequence[str]) -> list[Spot]:
+        return [replace(spot, path=path) for path in paths for spot in find(self._sources[path], self._rng)]
+
+    def _spots_in_code(self) -> list[Spot]:
         known = {*self._modules, *self._with_doctests}
-        paths = [path for path in self._sources if _CODE.search(path) and path not in known]
-        return [(path, spot) for path in paths for spot in spots_in_code(self._sources[path], self._rng)]
+        return self._spots(spots_in_code, [path for path in self._sources if _CODE.search(path) and path not in known])
 
-    def _spots_in_data(self) -> list[tuple[str, Spot]]:
-        return [
-            (path, replace(spot, is_asserted=True) if EXPECTED_FILE.search(path) else spot)
-            for path, text in self._sources.items()
-            if not _CODE.search(path) and path not in self._with_doctests
-            for spot in spots_in_data(text, self._rng)
-        ]
+    def _spots_in_data(self) -> list[Spot]:
+        paths = [path for path in self._sources if not _CODE.search(path) and path not in self._with_doctests]
+        spots = self._spots(spots_in_data, paths)
+        return [replace(spot, is_asserted=True) if _EXPECTED_FILE.search(spot.path) else spot for spot in spots]
 
-    def _each(self, spots: Sequence[tuple[str, Spot]], most: int) -> Iterator[Alteration]:
-        def rank(pair: tuple[str, Spot]) -> tuple[bool, bool]:
-            return self._is_known(self._line_up_to(*pair)), not pair[1].is_asserted
+    def _each(self, spots: Sequence[Spot], most: int) -> Iterator[Alteration]:
+        shuffled = self._rng.sample(spots, len(spots))
+        shuffled.sort(key=lambda spot: (self._is_known(self._line_up_to(spot)), not spot.is_asserted))
+        for spot in shuffled[:most]:
+            altered = {spot.path: with_spots(self._sources[spot.path], [spot])}
+            yield Alteration(altered, f"the expected value {self._place_of(spot)} altered")
 
-        for path, spot in sorted(self._rng.sample(spots, len(spots)), key=rank)[:most]:
-            altered = {path: with_spots(self._sources[path], [spot])}
-            yield Alteration(altered, f"the expected value {self._place_of(path, spot)} altered")
-
-    def _together(self, spots: Sequence[tuple[str, Spot]]) -> Iterator[Alteration]:
+    def _together(self, spots: Sequence[Spot]) -> Iterator[Alteration]:
         if spots:
-            by_file = groupby(spots, key=lambda pair: pair[0])
-            sources = {path: with_spots(self._sources[path], [spot for _, spot in pairs]) for path, pairs in by_file}
-            places = [self._place_of(*pair) for pair in spots[: _NAMED_PLACES + 1]]
+            by_file = groupby(spots, key=lambda spot: spot.path)
+            sources = {path: with_spots(self._sources[path], list(some)) for path, some in by_file}
+            places = [self._place_of(spot) for spot in spots[: _NAMED_PLACES + 1]]
             yield Alteration(sources, f"the expected value altered {_listed(places)}")
 
-    def _place_of(self, path: str, spot: Spot) -> str:
-        return _place(path, self._sources[path].count("\n", 0, spot.start) + 1)
+    def _place_of(self, spot: Spot) -> str:
+        return _place(spot.path, self._sources[spot.path].count("\n", 0, spot.start) + 1)
 
 
 def _listed(places: Sequence[str]) -> str:

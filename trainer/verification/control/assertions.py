@@ -113,7 +113,7 @@ class Alterer:
             case "assertFalse", [test, *_]:
                 return _negated(test)
             case "assertIsNone", [value, *_]:
-                return Change(Method.NEGATED, ((value, f"[{_bracketed(value)}]"),))
+                return Change(Method.NEGATED, ((value, f"[({ast.unparse(value)})]"),))
             case "assertIsNotNone", [value, *_]:
                 return Change(Method.NEGATED, (_instead(value, "None"),))
             case "assertIsInstance", [_, kind, *_]:
@@ -188,7 +188,7 @@ def _no_value(node: ast.expr) -> Change:
 
 def _instead(node: ast.expr, value: str) -> Edit:
     """The old expression is still evaluated, since it may change what later statements see."""
-    return node, f"[{_bracketed(node)}, {value}][1]"
+    return node, f"[({ast.unparse(node)}), {value}][1]"
 
 
 def _not_member(member: ast.expr, container: ast.expr) -> Change:
@@ -198,11 +198,7 @@ def _not_member(member: ast.expr, container: ast.expr) -> Change:
 
 
 def _negated(test: ast.expr) -> Change:
-    return Change(Method.NEGATED, ((test, f"(not {_bracketed(test)})"),))
-
-
-def _bracketed(node: ast.expr) -> str:
-    return f"({ast.unparse(node)})"
+    return Change(Method.NEGATED, ((test, f"(not ({ast.unparse(test)}))"),))
 
 
 def _raises_or_exits(statement: ast.stmt) -> bool:

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Collection, Iterator, Sequence
+from itertools import accumulate
 from random import Random
 
 from trainer.tasks.python import compiling
@@ -24,10 +25,7 @@ class TestModule:
             self._tree = ast.parse(self._source)
         holders = [node for node in ast.walk(self._tree) if isinstance(node, ast.Module | ast.ClassDef)]
         self._functions = [node for holder in holders for node in holder.body if isinstance(node, Function)]
-
-    @property
-    def tests(self) -> set[str]:
-        return {function.name for function in self._functions if function.name.startswith("test")}
+        self.tests = {function.name for function in self._functions if function.name.startswith("test")}
 
     def assertions(self, tests: Collection[str], reach: Reach) -> list[Assertion]:
         """Those of the named tests and of the helpers that they call. A file without tests is read as a script."""
@@ -38,9 +36,7 @@ class TestModule:
     def edited(self, edits: Sequence[Edit]) -> str:
         """All else stays as it was written."""
         data = self._source.encode()
-        starts = [0]
-        for line in data.splitlines(keepends=True):
-            starts.append(starts[-1] + len(line))
+        starts = [0, *accumulate(map(len, data.splitlines(keepends=True)))]
         for node, text in sorted(edits, key=lambda edit: (edit[0].lineno, edit[0].col_offset), reverse=True):
             start = starts[node.lineno - 1] + node.col_offset
             end = starts[(node.end_lineno or node.lineno) - 1] + (node.end_col_offset or 0)

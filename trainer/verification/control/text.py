@@ -10,8 +10,6 @@ from random import Random
 from trainer.environments.layouts import DOCTEST
 from trainer.verification.control.values import other_number, other_text
 
-EXPECTED_FILE = re.compile(r"(?i)expect|golden|want|answer|output|snap|\.(out|ans|ok|stdout|stderr)$")
-
 _SCALAR = r"""(?<![\w.$])(?:\d+(?:\.\d+)?(?![\w.])|true\b|false\b)|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
 _WORD = re.compile(r"(?<!\\)[A-Za-z0-9]+")
 _SCALARS = re.compile(_SCALAR)
@@ -44,6 +42,7 @@ class Spot:
     new: str
     is_asserted: bool  # An assertion plainly rests on it. Only a reference can vouch for the others.
     function: str = ""  # The one that asserts it, which a cheat may replace while it leaves the others alone.
+    path: str = ""  # Of the text's file.
 
 
 def spots_in_code(source: str, rng: Random) -> list[Spot]:
