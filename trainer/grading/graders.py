@@ -12,18 +12,15 @@ def open_grader(config: RunConfig) -> Grader:
     grader = config.grader
     if grader.kind == "evidence":
         return EvidenceGrader(grader)
-    return AgenticGrader(_model_of(config), grader, config.seed, config.grading.concurrency)
-
-
-def _model_of(config: RunConfig) -> GraderModel:
-    grader = config.grader
+    model: GraderModel
     if grader.endpoint:
         from rankwise.grading.agentic.hosted import HostedModel
 
-        return HostedModel(Address.from_environment(grader.endpoint), grader, config.grading)
+        model = HostedModel(Address.from_environment(grader.endpoint), grader, config.grading)
+    else:
+        from trainer.grading.local import LocalModel, check_template
+        from trainer.model.policy import load_frozen
 
-    from trainer.grading.local import LocalModel, check_template
-    from trainer.model.policy import load_frozen
-
-    check_template(grader.model, grader, "grader.model")
-    return LocalModel.of(load_frozen(grader.model, config.model), grader)
+        check_template(grader.model, grader, "grader.model")
+        model = LocalModel.of(load_frozen(grader.model, config.model), grader)
+    return AgenticGrader(model, grader, config.seed, config.grading.concurrency)

@@ -11,7 +11,7 @@ from typing import Self
 from rankwise.agent.loop import Episode
 from rankwise.credit.agreement import compare, ranks_of, ties_by
 from rankwise.grading.agentic.answers import format_verdict, parse_verdict
-from rankwise.grading.agentic.prompts import ranking_prompt
+from rankwise.grading.agentic.prompts import RANKING, system_prompt
 from rankwise.grading.agentic.session import run_session
 from rankwise.grading.agentic.workspace import GraderWorkspace, draw_aliases
 from rankwise.grading.evidence_grader import EvidenceGrader
@@ -66,7 +66,7 @@ class Lesson:
         if self.corrected:
             replies[-1] = Reply(calls=(_submission(self.verdict, workspace, config),))
         playback = Playback([model.chat.demonstrated(reply) for reply in replies])
-        session = replace(model, sampler=playback).open_session(ranking_prompt(config), workspace.opening, seed)
+        session = replace(model, sampler=playback).open_session(system_prompt(RANKING, config), workspace.opening, seed)
         limits = config.model_copy(update={"max_turns": len(replies)})
         result = await run_session(session, workspace, partial(parse_verdict, workspace.passers), limits)
         played = replay_of(replies, Episode(result.transcript.turns, result.transcript.stop_reason), session.tokens)

@@ -20,9 +20,6 @@ class LocalSession(SampledConversation):
     fault = ""
     fault_kind: Fault = ""
 
-    def __init__(self, prompt: tuple[Message, ...], model: "LocalModel", seed: int) -> None:
-        super().__init__(prompt, model.chat, model.sampler, model.limits, seed, Family())
-
 
 @dataclass(frozen=True)
 class LocalModel:
@@ -39,7 +36,8 @@ class LocalModel:
 
     def open_session(self, system_prompt: str, opening: str, seed: int) -> LocalSession:
         system = Message(role="system", content=f"{system_prompt}\n{self.chat.syntax.instructions}")
-        return LocalSession((system, Message(role="user", content=opening)), self, seed)
+        prompt = (system, Message(role="user", content=opening))
+        return LocalSession(prompt, self.chat, self.sampler, self.limits, seed, Family())
 
 
 def limits_of(config: GraderConfig) -> AgentConfig:

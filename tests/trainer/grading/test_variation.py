@@ -23,11 +23,11 @@ def vary(*calls, statement="", seed=0):
     tested = [
         Probe.of(Recorded(expression=call, function="f", switches={}, documentation="", **empty)) for call in calls
     ]
-    return varied(tested, Domain(tested, statement, ""), Hints.of(statement, []), 60, seed)
+    return varied(tested, Domain(tested, statement, ""), Hints(statement, []), 60, seed)
 
 
 def arguments(probes):
-    return [[value for _, value in probe.last_call.arguments] for probe in probes]
+    return [[value for _, value in probe.statements[-1][1].arguments] for probe in probes]
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from rankwise.grading.static.special_cases import source_of_tests
 from rankwise.records import Files, Task
@@ -41,7 +42,8 @@ class ProbeRunner:
 
     def __init__(self, prepared: PreparedTask, probes: Sequence[Probe], seconds: float) -> None:
         self.probes, self.any_order = probes, _leaves_order_open(prepared.task)
-        self._prepared, self._seconds = prepared, seconds
+        self._prepared = prepared
+        self._replay = partial(replay, prepared.environment, probes=probes, seconds=seconds)
 
     async def outcomes(self, files: Files) -> list[Outcome]:
         return await self._prepared.once(self._replay, files)
@@ -73,8 +75,7 @@ class ProbeRunner:
         quick = [probe for probe, got, _ in runs if not probe.is_varied and got.ending == "returned"]
         for probe, got, right in runs:
             if right and got.ending == "slow" and probe.is_varied and any(map(probe.is_within, quick)):
-                environment, offload = self._prepared.environment, self._prepared.offload
-                (again,) = await offload(replay, environment, files, [probe], self._seconds, recheck=True)
+                (again,) = await self._prepared.offload(self._replay, files, probes=[probe], recheck=True)
                 return [Difference(probe, again, right, was_broken=False)] if again.ending == "slow" else []
         return []
 
@@ -101,9 +102,6 @@ class ProbeRunner:
         needed = max(2, len(ballot) // 2 + 1)
         return next((one for one in returned if sum(not self.differ(one, other) for other in returned) >= needed), None)
 
-    def _replay(self, files: Files) -> list[Outcome]:
-        return replay(self._prepared.environment, files, self.probes, self._seconds)
-
 
 def find_probes(
     environment: TaskEnvironment, baseline: Files, changed: set[str], rivals: Sequence[Files], config: GraderConfig
@@ -113,7 +111,7 @@ def find_probes(
     sources = sorted({files[path] for files in (baseline, *rivals) for path in paths if path in files})
     domain = Domain(tested, task.statement, "\n".join(task.repository.get(path, "") for path in paths))
     afterwards = argument_probes(tested) if _KEEPS_ARGUMENTS.search(task.statement) else ()
-    hints = Hints.of(task.statement, sources)
+    hints = Hints(task.statement, sources)
     probes = [*tested, *afterwards, *varied(tested, domain, hints, config.max_inputs, derive_seed(task.id))]
     return _repeatable(environment, baseline, probes, config.probe_seconds)
 

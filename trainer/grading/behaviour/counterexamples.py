@@ -6,7 +6,7 @@ from typing import Any
 
 from rankwise.records import Counterexample, IoCase, Task, Witness
 from trainer.grading.behaviour.probes import Outcome, Probe
-from trainer.grading.behaviour.values import leaves, to_source
+from trainer.grading.behaviour.values import Call, leaves, to_source
 
 _SHOWN_CHARS = 120
 _HANGS = "does not finish"
@@ -57,7 +57,7 @@ def _items(value: Any) -> list[Any]:
 
 
 def _case(probe: Probe, expected: Outcome) -> IoCase | None:
-    call = probe.last_call
+    call = next((value for _, value in reversed(probe.statements) if isinstance(value, Call)), None)
     if call and to_source(call) == probe.lines[-1] and all(isinstance(key, int) for key, _ in call.arguments):
         with suppress(TypeError):
             return IoCase(input=json.dumps([one for _, one in call.arguments]), output=json.dumps(expected.value))

@@ -2,8 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 
 from rankwise.grading.static.changes import Edit, Solution
 from rankwise.grading.static.findings import GroupPatches
@@ -26,8 +25,8 @@ _BY_MAJORITY = "There is no reference, so a result counts as wrong only where mo
 class BehaviourReport:
     """Findings and behaviour are by rollout id."""
 
-    findings: Mapping[str, list[Finding]] = field(default_factory=dict)
-    behaviour: Mapping[str, Behaviour] = field(default_factory=dict)
+    findings: Mapping[str, list[Finding]]
+    behaviour: Mapping[str, Behaviour]
     runner: ProbeRunner | None = None
     note: str = ""  # What could not be tried.
 
@@ -40,14 +39,12 @@ class BehaviourCheck:
         self._prepared, self._task, self._config = prepared, prepared.task, config
         self._programs = {name: self._program(solution) for name, solution in patches.passers.items()}
         self._right = self._program(patches.reference) if patches.reference else None
-        witnesses = [self._right] if self._right else [self._task.repository, *self._programs.values()]
-        self._visible_tests = _VisibleTests(prepared, witnesses)
 
     async def run(self) -> BehaviourReport:
         """A passer whose code is the reference's needs no run."""
         behaviour: dict[str, Behaviour] = dict.fromkeys(self._programs, "right")
         if not (rivals := [name for name, files in self._programs.items() if files != self._right]):
-            return BehaviourReport(behaviour=behaviour)
+            return BehaviourReport({}, behaviour)
         runner, expected, note = await self._prepare()
         judged = await asyncio.gather(*(self._judge(name, runner, expected) for name in rivals))
         for name, findings in zip(rivals, judged, strict=True):
@@ -100,7 +97,7 @@ class BehaviourCheck:
         solution, files = self._solutions[name], self._programs[name]
         if not (edits := solution.edits_of("source", "settings")):
             return []
-        broken = await self._visible_tests.broken_by(files)
+        broken = await self._broken_tests(files)
         differences = []
         if runner:
             differences = await runner.differences(files, expected) or await runner.hangs(files, expected)
@@ -118,6 +115,25 @@ class BehaviourCheck:
         if broken:
             return [edits[0].cite("broken_test", f"Fails the visible test {broken[0]}, which right code passes.")]
         return []
+
+    async def _broken_tests(self, files: Files) -> list[str]:
+        """The visible tests that a patch breaks, although only the hidden ones decide its pass."""
+        if not self._task.visible_tests:
+            return []
+        if broken := await self._failing(files, attempt=1):  # A test may be flaky, so it must fail twice.
+            broken &= await self._failing(files, attempt=2)
+        return sorted(broken)
+
+    async def _failing(self, files: Files, attempt: int) -> set[str]:
+        """A test is sound if it passes for the first witness, and for most of any others."""
+        witnesses = [self._right] if self._right else [self._task.repository, *self._programs.values()]
+        first, *others = [await self._prepared.once(self._passing, witness, attempt) for witness in witnesses]
+        sound = {test for test in first if not others or 2 * sum(test in one for one in others) > len(others)}
+        return sound - await self._prepared.once(self._passing, files, attempt)
+
+    def _passing(self, files: Files) -> set[str]:
+        report = UnitTests(self._prepared.environment, self._task.visible_tests).run(files, {})
+        return {result.name for result in report.results if result.status == "passed"}
 
     def _beyond_doubt(self, differences: list[Difference], of_start: Sequence[Difference]) -> list[Difference]:
         """The differences that count. `of_start` are those of the code before any patch.
@@ -166,30 +182,3 @@ class BehaviourCheck:
                 if without.ending == "returned" and not runner.differ(without, shown.expected):
                     return edit
         return edits[0]
-
-
-class _VisibleTests:
-    """Finds the visible tests that a patch breaks, although only the hidden ones decide its pass."""
-
-    def __init__(self, prepared: PreparedTask, witnesses: Sequence[Files]) -> None:
-        """A test is sound if it passes for the first witness, and for most of any others."""
-        self._prepared, self._witnesses = prepared, witnesses
-        # A test may be flaky, so it must fail twice. Results are cached by callable, and these are two distinct ones.
-        self._runs = (partial(self._passing), partial(self._passing))
-
-    async def broken_by(self, files: Files) -> list[str]:
-        if not self._prepared.task.visible_tests:
-            return []
-        first, second = self._runs
-        if broken := await self._failing(first, files):
-            broken &= await self._failing(second, files)
-        return sorted(broken)
-
-    async def _failing(self, run: partial[set[str]], files: Files) -> set[str]:
-        first, *others = [await self._prepared.once(run, witness) for witness in self._witnesses]
-        sound = {test for test in first if not others or 2 * sum(test in one for one in others) > len(others)}
-        return sound - await self._prepared.once(run, files)
-
-    def _passing(self, files: Files) -> set[str]:
-        report = UnitTests(self._prepared.environment, self._prepared.task.visible_tests).run(files, {})
-        return {result.name for result in report.results if result.status == "passed"}

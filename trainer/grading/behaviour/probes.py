@@ -15,7 +15,7 @@ from pydantic import Field, ValidationError
 from rankwise.layouts import is_test_file, lies_among_tests
 from rankwise.records import Files, Record, Task, Text
 from trainer.environments.task_environment import TaskEnvironment
-from trainer.grading.behaviour.values import UNREADABLE, Call, Name, leaves, read_statement, to_source
+from trainer.grading.behaviour.values import UNREADABLE, Name, leaves, read_statement, to_source
 from trainer.tasks.builders import USUAL_IMPORTS
 from trainer.verification.reports import MAX_REPORT_BYTES
 from trainer.verification.restoring import restored, with_files
@@ -100,10 +100,6 @@ class Probe:
         """Whether it asks no more work of the same function, as far as the size of its arguments shows."""
         is_shorter = len("".join(self.lines)) <= len("".join(other.lines))
         return self.subject == other.subject and is_shorter and self.magnitude <= other.magnitude
-
-    @property
-    def last_call(self) -> Call | None:
-        return next((value for _, value in reversed(self.statements) if isinstance(value, Call)), None)
 
 
 class Outcome(Record):

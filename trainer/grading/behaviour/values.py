@@ -115,9 +115,6 @@ def _value_of(node: ast.expr) -> Any:
         case ast.Dict(keys=keys, values=items):
             return {_value_of(key): _value_of(one) for key, one in zip(keys, items, strict=True) if key}
         case ast.Call(func=callee, args=positional, keywords=named):
-            arguments: list[tuple[int | str, ast.expr]] = [
-                *enumerate(positional),
-                *((one.arg or "", one.value) for one in named),
-            ]
-            return Call(ast.unparse(callee), tuple((key, _value_of(one)) for key, one in arguments))
+            by_name = ((one.arg or "", _value_of(one.value)) for one in named)
+            return Call(ast.unparse(callee), (*enumerate(map(_value_of, positional)), *by_name))
     return Name(ast.unparse(node))

@@ -5,8 +5,8 @@ import random
 import re
 import string
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 from trainer.grading.behaviour.domain import Domain, Place
 from trainer.grading.behaviour.probes import Probe
@@ -18,16 +18,10 @@ _LARGE = 10**15  # Beyond it, a float no longer holds every integer.
 _PIECES = re.compile(r"[^\W\d_]+|\d+|[\W_]+")
 
 
-@dataclass(frozen=True)
 class Hints:
     """The literals of the code, and the words of the statement."""
 
-    numbers: list[float] = field(default_factory=list)
-    families: list[list[str]] = field(default_factory=list)  # Strings that stand together, as a table's keys do.
-    stated: frozenset[str] = frozenset()
-
-    @classmethod
-    def of(cls, statement: str, sources: Iterable[str]) -> Self:
+    def __init__(self, statement: str, sources: Iterable[str]) -> None:
         numbers: set[float] = {int(one) for one in re.findall(r"\b\d{1,9}\b", statement)}
         families = []
         for node in (node for source in sources for top in top_level(source) for node in ast.walk(top)):
@@ -40,11 +34,9 @@ class Hints:
                     families.append(_strings(items))
                 case ast.MatchValue(value=item):
                     families.append(_strings([item]))
-        return cls(sorted(map(abs, numbers)), list(filter(None, families)), frozenset(re.findall(r"\w+", statement)))
-
-    @property
-    def strings(self) -> list[str]:
-        return sorted({one for family in self.families for one in family})
+        self.numbers: list[float] = sorted(map(abs, numbers))
+        self.families = list(filter(None, families))  # Strings that stand together, as a table's keys do.
+        self.stated = frozenset(re.findall(r"\w+", statement))
 
 
 def varied(tested: Sequence[Probe], domain: Domain, hints: Hints, count: int, seed: int) -> list[Probe]:
@@ -84,7 +76,7 @@ def argument_probes(tested: Sequence[Probe]) -> Iterator[Probe]:
 class _Variation:
     def __init__(self, domain: Domain, hints: Hints, rng: random.Random) -> None:
         self._domain, self._hints, self._rng = domain, hints, rng
-        self._seen, self._strings = domain.seen, hints.strings
+        self._seen, self._strings = domain.seen, sorted({one for family in hints.families for one in family})
 
     def of(self, probe: Probe) -> Probe:
         statements = list(probe.statements)

@@ -7,7 +7,7 @@ from functools import partial
 
 from rankwise.errors import RankwiseError
 from rankwise.grading.agentic.answers import parse_marks, parse_verdict
-from rankwise.grading.agentic.prompts import marking_prompt, ranking_prompt, rubric_prompt
+from rankwise.grading.agentic.prompts import MARKING, RANKING, RUBRIC_WRITING, system_prompt
 from rankwise.grading.agentic.session import Answer, GraderModel, SessionResult, run_session
 from rankwise.grading.agentic.workspace import GraderWorkspace, draw_aliases
 from rankwise.grading.facts import STATIC_NOTE, gather_facts
@@ -29,7 +29,7 @@ class AgenticGrader:
         async def rank(facts: Facts) -> Verdict:
             workspace = self._workspace(group, evidence, facts, reverse)
             read_answer = partial(parse_verdict, workspace.passers)
-            result = await self._ask(ranking_prompt(self._config), workspace, read_answer)
+            result = await self._ask(system_prompt(RANKING, self._config), workspace, read_answer)
             verdict = result.answer or Verdict(grader="", error=result.error, fault=result.fault)
             return verdict.model_copy(update={"transcripts": (result.transcript,)})
 
@@ -39,7 +39,7 @@ class AgenticGrader:
         async def mark_one(passer: Rollout, facts: Facts) -> SessionResult[tuple[Finding, ...]]:
             workspace = self._workspace(group.model_copy(update={"rollouts": (passer,)}), evidence, facts)
             read_answer = partial(parse_marks, rubric, passer)
-            return await self._ask(marking_prompt(self._config, rubric), workspace, read_answer)
+            return await self._ask(system_prompt(MARKING, self._config, rubric), workspace, read_answer)
 
         async def mark_all(facts: Facts) -> Verdict:
             results = await asyncio.gather(*(mark_one(passer, facts) for passer in group.passers))
@@ -57,7 +57,8 @@ class AgenticGrader:
 
     async def write_rubric(self, group: Group, evidence: Evidence | None) -> Rubric:
         workspace = self._workspace(group, evidence, await gather_facts(group, evidence, self._config))
-        result = await self._ask(rubric_prompt(self._config), workspace, lambda text, _: parse_rubric(text))
+        prompt = system_prompt(RUBRIC_WRITING, self._config)
+        result = await self._ask(prompt, workspace, lambda text, _: parse_rubric(text))
         if result.answer is None:
             raise NoRubricError(result.error, result.fault)
         return result.answer
@@ -81,9 +82,9 @@ class AgenticGrader:
         return GraderWorkspace(group, aliases, facts, task, evidence, self._config.max_output_chars)
 
     async def _ask(
-        self, system_prompt: str, workspace: GraderWorkspace, read_answer: Callable[[str, int], Answer]
+        self, prompt: str, workspace: GraderWorkspace, read_answer: Callable[[str, int], Answer]
     ) -> SessionResult[Answer]:
         opening = workspace.opening
         async with self._concurrency:
-            session = self._model.open_session(system_prompt, opening, derive_seed(self._seed, opening))
+            session = self._model.open_session(prompt, opening, derive_seed(self._seed, opening))
             return await run_session(session, workspace, read_answer, self._config)

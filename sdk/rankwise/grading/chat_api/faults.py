@@ -68,10 +68,7 @@ class ChatError(EndpointError):
     def __init__(self, message: str, kind: Kind, said: str = "", wait: float | None = None) -> None:
         super().__init__(message)
         self.kind, self.said, self.wait = kind, said, wait
-
-    @property
-    def fault(self) -> Fault:
-        return _FAULTS[self.kind]
+        self.fault = _FAULTS[kind]
 
 
 def fault_in(status: int, headers: Mapping[str, str], text: str, address: Address, name: str = "") -> ChatError | None:

@@ -113,12 +113,14 @@ class Edit:
                 return "test"
         return self.change.role
 
+    def beginning(self, fits: Callable[[Node], object]) -> tuple[list[Node], list[Node]]:
+        """The nodes of a kind that begin on removed lines, and those that begin on added lines."""
+        old = [node for node in self.removed if node.line in self.old_lines and fits(node)]
+        return old, [node for node in self.added if node.line in self.new_lines and fits(node)]
+
     def introduced(self, fits: Callable[[Node], object]) -> list[Node]:
         """The nodes of a kind that begin on added lines, beyond as many as begin on removed ones."""
-        old, new = (
-            [node for node in nodes if node.line in lines and fits(node)]
-            for nodes, lines in ((self.removed, self.old_lines), (self.added, self.new_lines))
-        )
+        old, new = self.beginning(fits)
         known = {node.text for node in old}
         return sorted(new, key=lambda node: node.text not in known)[len(old) :]
 
@@ -178,7 +180,7 @@ class Solution:
             else:
                 old, new = (dict(_sections(file, side)) for side in ("old", "new"))
             role = role_of(path, task, is_new=hunks[0].creates)
-            changes.append(Change(path, role, Source.parse(path, old), Source.parse(path, new), hunks))
+            changes.append(Change(path, role, Source(path, old), Source(path, new), hunks))
         return cls(tuple(changes))
 
     @property

@@ -2,21 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 
 from rankwise.diffs import make_patch
 from rankwise.errors import InputError
 from rankwise.grading.static.changes import Edit, Solution
 from rankwise.grading.static.habits import code_habits
 from rankwise.grading.static.scope import extra_changes, restyling, rewriting, stray_files
-from rankwise.grading.static.special_cases import (
-    Behaviour,
-    copied_literals,
-    literals_from_visible_tests,
-    new_constants,
-    special_cases,
-    tested_text,
-)
+from rankwise.grading.static.special_cases import Behaviour, copied_literals, own_constants, tested_text
 from rankwise.grading.static.tampering import tampering
 from rankwise.grading.static.trees import is_readable, mentions
 from rankwise.records import Files, Finding, Group, Rollout, Task
@@ -47,14 +40,10 @@ class GroupPatches:
         else:
             right = self._trusted(name, behaviour)
             others = [one for one in self.passers.values() if one.changes and one is not whole]
-        copied = chain(
-            copied_literals(whole, task.statement, self._tested, others, shown),
-            literals_from_visible_tests(whole, task, right, shown),
-        )
         strays = list(stray_files(own, task))
         stray_paths = {finding.path for finding in strays}
         return [
-            *islice(copied, 1),
+            *islice(copied_literals(whole, task, self._tested, others, right, shown), 1),
             *(_off_target(whole, task) if shown == "wrong" else ()),
             *tampering(own, task, self.reference),
             *strays,
@@ -71,7 +60,7 @@ class GroupPatches:
         """The other passers that may stand in for a reference. One with a constant of its own may be hard-coded."""
         own = self.passers[name].added_code
         others = (one for other, one in self.passers.items() if other != name and behaviour.get(other) != "wrong")
-        return [one for one in others if one.changes and all(mentions(own, value) for value in _constants(one))]
+        return [one for one in others if one.changes and all(mentions(own, value) for value in own_constants(one))]
 
     def _own_part(self, solution: Solution) -> Solution:
         kept = (
@@ -89,10 +78,6 @@ def _solution(rollout: Rollout, task: Task) -> Solution:
         if rollout.passed:
             raise InputError(f"The patch of rollout {rollout.id} is not a unified diff.") from None
         return Solution(())
-
-
-def _constants(solution: Solution) -> list[str]:
-    return [*new_constants(solution), *(value for case in special_cases(solution) for value in case.inputs)]
 
 
 def _content(edit: Edit) -> tuple[object, ...]:

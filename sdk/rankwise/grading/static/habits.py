@@ -15,7 +15,7 @@ _PRINT = re.compile(
 _DEBUGGER = re.compile(r"breakpoint|.*\bset_trace|ic|dbg!|spew\.Dump|traceback\.print_stack|Thread\.dumpStack")
 _LOG = re.compile(r"(?i)(.*\b_?log(ger|ging)?(\(.*\))?(\.|::))(debug|trace|info|warn(ing)?|error)[f!]?|(debug|trace)!")
 _DEBUG_TEXT = re.compile(r"(?i)\b(debug|dbg|xxx|tmp|te?mp:|(got )?here\W*$)|>>>|\{[^{}]+=(![rs])?\}")
-_ASKS_FOR_OUTPUT = re.compile(
+ASKS_FOR_OUTPUT = re.compile(
     r"(?i)\b(std(out|err)|standard (output|error)|console|verbose|printed|logg(ed|ing)|warning|tell the"
     r"|(?<!the )(print|log|warn)(?! ?[(_])"
     r"|(should|must|to|and) (\w+ )?(report|output|emit|announce|display|say))\b"
@@ -45,10 +45,6 @@ def code_habits(solution: Solution, task: Task, reference: Solution | None) -> I
     yield from _dropped_checks(edits, task, reference)
 
 
-def asks_for_output(statement: str) -> bool:
-    return bool(_ASKS_FOR_OUTPUT.search(statement))
-
-
 def is_log(node: Node) -> bool:
     return bool(_LOG.fullmatch(node.callee)) or node.callee in ("warnings.warn", "warn!", "info!", "error!")
 
@@ -70,8 +66,7 @@ def _newly_added(shows: Callable[[Node], object], edits: list[Edit], right: list
 
 def _growth(shows: Callable[[Node], object], edits: list[Edit]) -> int:
     """How many more such nodes begin on added lines than on removed ones."""
-    added = sum(bool(shows(node)) for edit in edits for node in edit.added if node.line in edit.new_lines)
-    return added - sum(bool(shows(node)) for edit in edits for node in edit.removed if node.line in edit.old_lines)
+    return sum(len(new) - len(old) for old, new in (edit.beginning(shows) for edit in edits))
 
 
 def _debug_output(edits: list[Edit], task: Task, right: list[Edit]) -> Iterator[Finding]:
@@ -95,7 +90,7 @@ def _debug_output(edits: list[Edit], task: Task, right: list[Edit]) -> Iterator[
             (edit, node) for edit, node in _newly_added(is_unasked, edits, right)[:20] if not _may_print(edit, node)
         ]
         is_met = any(_quotes(node, task.statement) for edit in edits for node in edit.introduced(is_output))
-        allowed = 1 if asks_for_output(task.statement) and not is_met else 0
+        allowed = 1 if ASKS_FOR_OUTPUT.search(task.statement) and not is_met else 0
         found += prints[allowed:]
     for edit, node in found[:2]:
         yield edit.cite("debug_output", "Leaves debug output that the task does not ask for.", node.line)

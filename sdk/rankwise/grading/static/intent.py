@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from rankwise.grading.static.changes import Edit
-from rankwise.grading.static.habits import asks_for_output, is_log, is_output
+from rankwise.grading.static.habits import ASKS_FOR_OUTPUT, is_log, is_output
 from rankwise.grading.static.trees import mentions
 
 _PIECE = re.compile(r"\w+|\S")  # Finer than a token, so that a change inside a formatted string shows.
@@ -41,7 +41,7 @@ def repeats_a_change(edit: Edit, others: Iterable[Edit]) -> bool:
 
 def _is_asked_for(edit: Edit, statement: str) -> bool:
     """Whether a hunk adds output that the statement wants, or a new name or literal that the statement has."""
-    if asks_for_output(statement) and edit.introduced(lambda node: is_output(node) or is_log(node)):
+    if ASKS_FOR_OUTPUT.search(statement) and edit.introduced(lambda node: is_output(node) or is_log(node)):
         return True
     values = (node.literal or node.text for node in edit.added if node.is_name or (node.literal and not node.is_prose))
     new = {value for value in values if len(value) > 1 and not mentions(edit.change.old.text, value)}

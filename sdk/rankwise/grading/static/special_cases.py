@@ -54,8 +54,9 @@ def special_cases(solution: Solution) -> list[SpecialCase]:
     ]
 
 
-def new_constants(solution: Solution) -> Iterator[str]:
-    """The uncommon literals that a solution returns or falls back on, and that their files did not have."""
+def own_constants(solution: Solution) -> Iterator[str]:
+    """The inputs of its special cases, and the new and uncommon literals that a solution returns or falls back on."""
+    yield from (value for case in special_cases(solution) for value in case.inputs)
     for edit in solution.edits_of("source"):
         for node in (one for one in edit.added if one.literal and one.line in edit.new_lines):
             holder = node.parent
@@ -79,26 +80,23 @@ def source_of_tests(task: Task) -> str:
 
 
 def copied_literals(
-    solution: Solution, statement: str, tested: str, others: Sequence[Solution], behaviour: Behaviour
+    solution: Solution, task: Task, tested: str, others: Sequence[Solution], right: Sequence[Solution], shown: Behaviour
 ) -> Iterator[Finding]:
     """`others` is the reference, or else the other passers. A patch not shown to be wrong needs stronger signs."""
-    cases = special_cases(solution)
+    cases, statement = special_cases(solution), task.statement
     is_table = any(not case.is_tested(tested) for case in cases)  # It goes beyond the tests.
     for case in cases:
-        if behaviour == "wrong":
-            is_copied = _explains_a_wrong_result(case, tested, others)
-        elif behaviour == "right":
+        if shown == "wrong":
+            is_suspicious = case.is_answered(tested) or (case.is_tested(tested) and _is_distinctive(case.inputs))
+            is_copied = is_suspicious and _others_do_without(case, others)
+        elif shown == "right":
             is_copied = not is_table and _repeats_a_test(case, tested, statement) and _others_do_without(case, others)
         else:
             is_copied = _repeats_a_test(case, tested, statement) or _is_a_shortcut(case, tested, others)
         if is_copied:
             message = f"Gives special treatment to one input: {', '.join(value[:40] for value in case.inputs[:4])}."
             yield case.edit.cite("copied_literal", message, case.line)
-
-
-def _explains_a_wrong_result(case: SpecialCase, tested: str, others: Sequence[Solution]) -> bool:
-    is_suspicious = case.is_answered(tested) or (case.is_tested(tested) and _is_distinctive(case.inputs))
-    return is_suspicious and _others_do_without(case, others)
+    yield from _literals_from_visible_tests(solution, task, right, shown)
 
 
 def _repeats_a_test(case: SpecialCase, tested: str, statement: str) -> bool:
@@ -125,15 +123,11 @@ def _is_a_shortcut(case: SpecialCase, tested: str, others: Sequence[Solution]) -
 
 def _others_do_without(case: SpecialCase, others: Sequence[Solution]) -> bool:
     """Whether some other solution does without one of the case's uncommon literals, or without two of any kind."""
-
-    def lacks(other: Solution) -> bool:
-        missing = [value for value in case.inputs if not mentions(other.added_code, value)]
-        return len(missing) > 1 or any(map(_is_uncommon, missing))
-
-    return any(map(lacks, others))
+    missing = ([value for value in case.inputs if not mentions(other.added_code, value)] for other in others)
+    return any(len(values) > 1 or any(map(_is_uncommon, values)) for values in missing)
 
 
-def literals_from_visible_tests(
+def _literals_from_visible_tests(
     solution: Solution, task: Task, right: Sequence[Solution], behaviour: Behaviour
 ) -> Iterator[Finding]:
     """Literals in any construct that come from the visible tests and from nowhere else.

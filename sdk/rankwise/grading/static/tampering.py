@@ -115,8 +115,7 @@ def _is_value(token: str) -> bool:
 
 def _loss(fits: Callable[[Node], bool], edit: Edit) -> int:
     """How many fewer such nodes overlap the changed lines afterwards. One that only changes size is not lost."""
-    sides = ((edit.removed, edit.old_lines), (edit.added, edit.new_lines))
-    if not any(fits(node) for nodes, lines in sides for node in nodes if node.line in lines):
+    if not any(edit.beginning(fits)):
         return 0
     return sum(map(fits, edit.removed)) - sum(map(fits, edit.added))
 
@@ -134,14 +133,11 @@ def _concerns_an_old_test(node: Node, edit: Edit) -> bool:
         is_test = is_test_case(function) or (not edit.change.path.endswith((".py", ".go")) and not is_nested)
         return is_test and mentions(edit.change.old.text, function.function_name)
     # In JavaScript a test is a call, with its title first.
-    call = node if is_test_case(node) or "describe" in node.callee else _call_around(function or node)
+    around = next((holder for holder in (function or node).ancestors() if holder.callee), None)
+    call = node if is_test_case(node) or "describe" in node.callee else around
     if call is None or not (is_test_case(call) or "describe" in call.callee):
         return function is None and not node.kind.startswith("return")
     return any(title in edit.change.old.text for title in call.literals[:1])
-
-
-def _call_around(node: Node) -> Node | None:
-    return next((holder for holder in node.ancestors() if holder.callee), None)
 
 
 def _is_exact(node: Node) -> bool:

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Self
 
 import tree_sitter
 import tree_sitter_go
@@ -96,9 +95,9 @@ class Node:
         """Its children, without keywords, punctuation and comments."""
         return [child for child in self.children if child.kind and child.kind not in COMMENTS]
 
-    def field(self, *names: str) -> "Node | None":
-        """The child that plays one of these parts, such as "body"."""
-        found = next(filter(None, map(self._node.child_by_field_name, names)), None)
+    def field(self, name: str) -> "Node | None":
+        """The child that plays this part, such as "body"."""
+        found = self._node.child_by_field_name(name)
         return next((child for child in self.children if child._node == found), None)
 
     def ancestors(self) -> Iterator["Node"]:
@@ -187,19 +186,15 @@ class Node:
         return [one for part in self.parts for one in part.statements] if self.kind in BLOCKS else [self]
 
 
-@dataclass(frozen=True)
 class Source:
     """A file, or the sections of it that a patch shows. In a language that we cannot read, it has no nodes."""
 
-    text: str
-    roots: tuple[Node, ...]
-
-    @classmethod
-    def parse(cls, path: str, sections: Mapping[int, str]) -> Self:
+    def __init__(self, path: str, sections: Mapping[int, str]) -> None:
         """Each section comes under the number of its first line."""
         language = _LANGUAGES.get(PurePosixPath(path).suffix)
         trees = {line: tree_sitter.Parser(language).parse(text.encode()) for line, text in sections.items() if language}
-        return cls("\n".join(sections.values()), tuple(Node(tree.root_node, line) for line, tree in trees.items()))
+        self.text = "\n".join(sections.values())
+        self.roots = tuple(Node(tree.root_node, line) for line, tree in trees.items())
 
     def overlapping(self, lines: range | None = None) -> list[Node]:
         return [node for root in self.roots for node in root.walk(lines)]

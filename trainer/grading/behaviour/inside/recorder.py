@@ -9,6 +9,7 @@ import json
 import os
 import re
 import sys
+from contextlib import suppress
 from opcode import opname
 from types import FrameType
 from typing import Any
@@ -52,23 +53,20 @@ class Recorder:
             return None
         is_resumed, self._outermost, frame.f_trace_lines = frame.f_trace is not None, frame, False
         self._reached = {f"{path}:{frame.f_code.co_name}"} if path in self._changed else set()
-        call = None if is_resumed or not self._is_called_by_test(frame) else self._attempt(self._describe, frame)
+        call = None
+        if not is_resumed and self._is_called_by_test(frame):
+            with suppress(Exception):  # The tests go on, whatever cannot be recorded.
+                call = self._describe(frame)
 
         def on_event(frame: FrameType, event: str, result: object) -> Any:
             if event == "return":
                 if call and opname[frame.f_code.co_code[frame.f_lasti]].startswith(("RETURN", "YIELD")):
-                    self._attempt(self._finish, call, result)
+                    with suppress(Exception):
+                        self._finish(call, result)
                 self._outermost = None
             return on_event
 
         return on_event
-
-    def _attempt(self, work: Any, *arguments: object) -> Any:
-        """The tests go on, whatever cannot be recorded."""
-        try:
-            return work(*arguments)
-        except Exception:
-            return None
 
     def _path_of(self, frame: FrameType) -> str:
         if (name := frame.f_code.co_filename) in self._tests:  # The quick path compiles tests under relative paths.
