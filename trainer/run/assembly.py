@@ -1,9 +1,11 @@
 """Builds a run's parts from its config. The cheap checks come first, so that a mistake shows before the model loads."""
 
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from rankwise.errors import ConfigError, InputError
 from rankwise.records import Task
@@ -27,7 +29,6 @@ from trainer.rollouts.runner import LocalRunner
 from trainer.rollouts.screening import Screening
 from trainer.run.control import blocked_tasks
 from trainer.run.jobs.cases import StoredCases
-from trainer.run.jobs.evaluation import Evaluation
 from trainer.run.jobs.teaching import Teaching
 from trainer.run.judge import GroupJudge
 from trainer.run.loop import Loop
@@ -76,10 +77,17 @@ class Assembly:
         warm_start = WarmStart(maker.config, maker.proxy.chat, screening.prepare, learner, reporter, demonstrations)
         return Loop(maker.config, collector, GroupJudge(maker.config, grader), learner, sampler, reporter, warm_start)
 
-    async def evaluation(self) -> Evaluation:
+    async def evaluation(self) -> Callable[[int], Coroutine[Any, Any, None]]:
+        """It loads the model with the run's own settings, so that the model fits wherever its training did."""
         split, screening = self._screened(held_out_alone(self.config.tasks, self._pinned_sets(), self.reporter.warn))
         _, collector, learner, sampler = await self._policy_at_work(split, screening)
-        return Evaluation(collector, learner, sampler, self.reporter)
+
+        async def evaluate(step: int) -> None:
+            await sampler.load(learner)
+            with self.reporter.phase("evaluating", step) as on_progress:
+                self.reporter.evaluated(step, await collector.evaluate(step, on_progress))
+
+        return evaluate
 
     async def teaching(self) -> Teaching:
         config, stored = self._sharing_cpus(), StoredCases.open(self.config, self.folder)

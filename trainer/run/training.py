@@ -1,10 +1,11 @@
 """Takes a policy or a grader from its newest checkpoint until the training ends or is asked to halt."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import AsyncExitStack, aclosing
+from functools import partial
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from rankwise.errors import ConfigError, EndpointError, GraderFailingError, NoUsableGroupError, SamplerGapError
 from trainer.config import FIXED_SETTINGS, RunConfig
@@ -18,7 +19,6 @@ from trainer.reporting.event_log import EventLog
 from trainer.reporting.reporter import Reporter
 from trainer.run.assembly import Assembly
 from trainer.run.control import HALTS, Halt, requested_halt, until_halted
-from trainer.run.jobs.evaluation import Evaluation
 
 
 class TrainingJob(Protocol):
@@ -53,16 +53,16 @@ class Training:
                     self._config, self._reporter, self._folder, task_sets, self._checkpoint, processes, closing
                 )
                 if job == "evaluate":
-                    evaluation = await parts.evaluation()
+                    work = partial(self._evaluate, await parts.evaluation())
                 else:
-                    training: TrainingJob = await parts.loop() if job == "train" else await parts.teaching()
-            ended = await (self._evaluate(evaluation) if job == "evaluate" else self._train(training))
+                    work = partial(self._train, await parts.loop() if job == "train" else await parts.teaching())
+            ended = await work()
         processes.dismiss()
         return ended
 
-    async def _evaluate(self, evaluation: Evaluation) -> Ended:
+    async def _evaluate(self, evaluate: Callable[[int], Coroutine[Any, Any, None]]) -> Ended:
         step = self._state.progress.step
-        halt = await until_halted(asyncio.create_task(evaluation.run(step)), self._folder, self._log.attempt, HALTS)
+        halt = await until_halted(asyncio.create_task(evaluate(step)), self._folder, self._log.attempt, HALTS)
         return Ended(status=HALTS[halt] if halt else "finished", step=step)
 
     async def _train(self, job: TrainingJob) -> Ended:

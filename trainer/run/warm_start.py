@@ -13,7 +13,7 @@ from trainer.learning.schedules import falling_rate
 from trainer.reporting.reporter import Reporter
 from trainer.rollouts.demonstrations import Replay, replay
 from trainer.rollouts.rendering import Chat
-from trainer.tasks.order import draw
+from trainer.tasks.mix import draw
 from trainer.verification.prepared import PreparedTask
 
 

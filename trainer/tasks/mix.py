@@ -1,4 +1,4 @@
-"""Draws from several task sets, so that each gets its share of the groups that are trained on.
+"""The order in which tasks are drawn. Of several task sets, each gets its share of the groups that are trained on.
 
 A set with a target of B groups in a batch, an acceptance rate r and A groups accepted so far is drawn with weight
 .5·B/r + .5·max(B − A, 0)/r. So a set whose groups are seldom usable is drawn more often.
@@ -8,12 +8,15 @@ import random
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import TypeVar
 
 from rankwise.errors import TrainingError
 from rankwise.seeds import derive_seed
 from trainer.records.progress import MixState
 from trainer.tasks.loading import SourcedTask
-from trainer.tasks.order import draw
+
+T = TypeVar("T")
 
 LEAST_ACCEPTANCE = 0.1  # A set that teaches nothing must not take every draw.
 RECENT_GROUPS = 8  # About as many of a set's latest groups make up its acceptance rate.
@@ -76,3 +79,17 @@ class Mix:
         if (source, item.task.id) in blocked:
             (item,) = draw(allowed, place.drawn, 1, derive_seed(self._seed, "stand-in"))
         return item
+
+
+def draw(items: Sequence[T], start: int, count: int, seed: int) -> list[T]:
+    """Draws `start` to `start + count` of an endless stream, in which each epoch is a new shuffle of all items.
+
+    The stream depends on the seed alone, so a resume needs only the count.
+    """
+    places = (divmod(number, len(items)) for number in range(start, start + count))
+    return [items[_shuffled(len(items), derive_seed(seed, epoch))[place]] for epoch, place in places]
+
+
+@lru_cache(maxsize=64)
+def _shuffled(size: int, seed: int) -> list[int]:
+    return random.Random(seed).sample(range(size), size)

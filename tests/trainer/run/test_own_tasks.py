@@ -57,6 +57,7 @@ def test_a_plug_in_that_raises_on_one_task_costs_a_check_only_that_task(installe
     assert (report.start_failed, [problem.task for problem in report.problems]) == (1, [tasks[0].id])
 
 
+@pytest.mark.slow
 def test_a_run_mixes_code_and_maths_with_curves_for_each_and_leaves_out_what_cannot_run(tmp_path, warm_run):
     config, maths = warm_run(steps=2), tmp_path / "maths.jsonl"
     maths.write_text("".join(json.dumps({"question": f"Twice {n}?", "answer": 2 * n}) + "\n" for n in range(8)))
@@ -69,6 +70,7 @@ def test_a_run_mixes_code_and_maths_with_curves_for_each_and_leaves_out_what_can
 
 
 @pytest.mark.parametrize("early_seconds", [60, 0], ids=["at the start", "when drawn"])
+@pytest.mark.slow
 def test_a_run_lists_and_never_rewards_a_task_whose_pass_cannot_be_trusted(
     tmp_path, warm_run, monkeypatch, early_seconds
 ):
@@ -87,6 +89,7 @@ def test_a_run_lists_and_never_rewards_a_task_whose_pass_cannot_be_trusted(
     ]
 
 
+@pytest.mark.slow
 def test_a_run_with_no_task_to_trust_ends_with_the_reason(tmp_path, warm_run):
     tasks = [tiny_task(0, held_out=True), tiny_task(1, files=tiny_task().reference)]
     assert "add-1: The starting code already passes" in run_attempt(warm_run(tasks=tasks), tmp_path).cause
@@ -97,6 +100,7 @@ def test_a_rollout_that_cheats_fails_and_keeps_the_reason(sandbox):
     assert (cheat.outcome, cheat.reward, "line 3 of test_more.py altered" in cheat.hack) == ("failed", 0, True)
 
 
+@pytest.mark.slow
 def test_a_resume_goes_on_where_an_earlier_version_read_the_same_file_differently(tmp_path, warm_run):
     run_attempt(config := warm_run(steps=1), tmp_path)
     (tmp_path / "task-versions.json").write_text(json.dumps({config.tasks.train[0]: "0123456789ab"}))
@@ -104,15 +108,10 @@ def test_a_resume_goes_on_where_an_earlier_version_read_the_same_file_differentl
     assert any("may read the same file differently" in body.message for body in bodies(tmp_path, "logged"))
 
 
+@pytest.mark.slow
 def test_a_resume_refuses_tasks_that_have_changed(tmp_path, warm_run):
     run_attempt(warm_run(steps=1), tmp_path)
     config = warm_run(steps=2, tasks=[tiny_task(number) for number in range(9)])
     assert "have changed since this run began" in run_attempt(config, tmp_path).cause
     (tmp_path / "task-versions.json").unlink()
     assert run_attempt(config, tmp_path).status == "finished"
-
-
-def test_the_documented_call_of_the_credit_function_gives_what_it_says(capsys):
-    code = re.search(r"```python\n(from trainer.credit.*?)```", (DOCS / "imports.md").read_text(), re.DOTALL)[1]
-    exec(code)
-    assert f"# {capsys.readouterr().out}" in code

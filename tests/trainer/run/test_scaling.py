@@ -21,6 +21,8 @@ from trainer.tasks import dump_tasks
 from workers.errors import ServiceError
 from workers.vllm_servers import PYTHON_VARIABLE
 
+pytestmark = pytest.mark.slow
+
 AHEAD = {"deterministic": False, "sampling": {"max_staleness": 2}}
 
 
@@ -88,7 +90,6 @@ def test_a_run_that_asks_for_vllm_never_samples_locally(tmp_path, warm_run):
     assert VLLM_URL_VARIABLE in run_attempt(warm_run(sampling={"sampler": "vllm"}), tmp_path).cause
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "strategy"), [("lora", "fsdp2"), ("full", "ddp")])
 def test_two_processes_train_ahead_through_a_server_that_is_started_for_them(
     tmp_path, warm_run, monkeypatch, kind, strategy
@@ -103,7 +104,6 @@ def test_two_processes_train_ahead_through_a_server_that_is_started_for_them(
     assert not (tmp_path / "sampler").exists()
 
 
-@pytest.mark.slow
 def test_two_processes_resume_their_checkpoint_to_the_weights_of_an_unbroken_run(tmp_path, warm_run):
     config = warm_run(
         parallel={"processes": 2, "strategy": "fsdp2"},
@@ -116,7 +116,6 @@ def test_two_processes_resume_their_checkpoint_to_the_weights_of_an_unbroken_run
     torch.testing.assert_close(weights(tmp_path / "resumed"), weights(tmp_path / "unbroken"), rtol=0, atol=0)
 
 
-@pytest.mark.slow
 def test_a_failure_in_the_main_process_ends_the_others(tmp_path, warm_run):
     ended = launch(warm_run(parallel={"processes": 2}, sampling={"max_gap": 1e-12}), tmp_path)
     assert "sampling.max_gap" in ended.cause

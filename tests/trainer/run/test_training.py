@@ -22,6 +22,8 @@ from trainer.run import control
 from trainer.run.attempt import run_attempt
 from trainer.verification.checking import TaskCheck
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):

@@ -7,7 +7,7 @@ from tests.tiny import tiny_task
 from trainer.config import TasksConfig
 from trainer.tasks import dump_tasks
 from trainer.tasks.loading import load_sets, split_sets
-from trainer.tasks.order import draw
+from trainer.tasks.mix import draw
 
 
 def split_of(folder, sets, warnings=None, **settings):

@@ -22,7 +22,7 @@ from trainer.reporting.journal import Journal
 from trainer.run.jobs.cases import StoredCases
 from trainer.run.jobs.exams import ExamGroup, examine
 from trainer.sampling.local import LocalSampler
-from trainer.tasks.order import draw
+from trainer.tasks.mix import draw
 
 
 def split_by_task(cases: Sequence[Case], config: TeachingConfig) -> tuple[list[Case], list[Case]]:
