@@ -1,6 +1,6 @@
 """Columns for text that Postgres would refuse."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.db import models
 
@@ -8,17 +8,12 @@ from rankwise.records import encodable
 
 VISIBLE_NUL = "\u2400"
 
-if TYPE_CHECKING:
-    _TextField = models.TextField[str, str]
-else:
-    _TextField = models.TextField
-
 
 def storable(text: str) -> str:
     return encodable(text.replace("\0", VISIBLE_NUL))
 
 
-class AnyTextField(_TextField):
+class AnyTextField(models.TextField):
     """Text for people to read, with NUL as its visible sign. Text that must stay exact is kept in a record's JSON."""
 
     def get_prep_value(self, value: Any) -> Any:

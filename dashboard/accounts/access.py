@@ -29,13 +29,14 @@ def sign_in_path(user: User) -> str:
     return f"/sign-in/{secret}"
 
 
-def link_is_open(secret: str) -> bool:
-    return _open_link(secret) is not None
+def open_link(secret: str) -> SignInLink | None:
+    fresh = SignInLink.objects.filter(created_at__gte=timezone.now() - LINK_LIFETIME, user__is_active=True)
+    return fresh.filter(digest=_digest(secret)).select_related("user").first()
 
 
 def redeem_link(secret: str) -> User | None:
     """Uses the link up. Of two requests at once, only the one that deletes it gets the user."""
-    link = _open_link(secret)
+    link = open_link(secret)
     return link.user if link and link.delete()[0] else None
 
 
@@ -70,11 +71,6 @@ def open_invitations() -> QuerySet[Invitation]:
 
 def open_invitation(secret: str) -> Invitation | None:
     return open_invitations().filter(digest=_digest(secret)).first()
-
-
-def _open_link(secret: str) -> SignInLink | None:
-    fresh = SignInLink.objects.filter(created_at__gte=timezone.now() - LINK_LIFETIME, user__is_active=True)
-    return fresh.filter(digest=_digest(secret)).select_related("user").first()
 
 
 def _digest(secret: str) -> str:

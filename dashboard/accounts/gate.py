@@ -44,25 +44,20 @@ def refusal_of(request: HttpRequest) -> HttpResponse | None:
     if (in_api or reads) and (bearer := bearer_of(request.headers.get("Authorization", ""))):
         request.user = request.META[BEARER] = bearer
     if not request.user.is_authenticated:
-        return _unauthorized() if in_api else _to_sign_in(request)
-    if not request.user.may(needed):
-        return _forbidden(request, f"This needs the role {needed}, and yours is {request.user.role}.")
-    return None
-
-
-def _to_sign_in(request: HttpRequest) -> HttpResponse:
-    """htmx would follow the redirect unseen. A reload takes the whole page to the sign-in."""
-    if "HX-Request" in request.headers:
-        return HttpResponseClientRefresh()
-    return redirect_to_login(request.get_full_path())
-
-
-def _unauthorized() -> HttpResponse:
-    detail = "Send the header Authorization: Bearer TOKEN. To get a token, run: rankwise token"
-    return JsonResponse({"detail": detail}, status=401, headers={"WWW-Authenticate": "Bearer"})
-
-
-def _forbidden(request: HttpRequest, reason: str) -> HttpResponse:
-    if request.path.startswith(API_PREFIX):
+        return _ask_to_sign_in(request, in_api)
+    if request.user.may(needed):
+        return None
+    reason = f"This needs the role {needed}, and yours is {request.user.role}."
+    if in_api:
         return JsonResponse({"detail": reason}, status=403)
     return render(request, "403.html", {"exception": reason}, status=403)
+
+
+def _ask_to_sign_in(request: HttpRequest, in_api: bool) -> HttpResponse:
+    if in_api:
+        detail = "Send the header Authorization: Bearer TOKEN. To get a token, run: rankwise token"
+        return JsonResponse({"detail": detail}, status=401, headers={"WWW-Authenticate": "Bearer"})
+    if "HX-Request" in request.headers:
+        # htmx would follow the redirect unseen. A reload takes the whole page to the sign-in.
+        return HttpResponseClientRefresh()
+    return redirect_to_login(request.get_full_path())

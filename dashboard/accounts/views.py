@@ -29,7 +29,7 @@ class SignIn(LoginView):
 @require_safe
 def open_link(request: HttpRequest, secret: str) -> HttpResponse:
     """Only a client that brings a cookie back through a redirect uses the link up. Link previews keep no cookies."""
-    if not access.link_is_open(secret):
+    if not access.open_link(secret):
         if request.user.is_authenticated:
             return redirect("runs")
         return render(request, "accounts/link.html", {"used": True}, status=410)

@@ -198,14 +198,13 @@ def get_rollout(request: HttpRequest, rollout_id: int) -> WholeRollout:
         group_ids = Group.objects.filter(rollouts=rollout_id).values_list("pk", flat=True)
         blindness.mark_verdicts_shown(signed_in(request), group_ids, Sight.UNKNOWN)
     stored = TokenArrays.objects.filter(pk=rollout_id).first()
-    parts = {
-        "prompt": member.rollout.prompt,
-        "transcript": member.rollout.turns,
-        "test_output": member.rollout.test_output,
-        "hack": member.rollout.hack,
-    }
     return WholeRollout(
-        **dict(rollout_out(member)), **parts, per_token=tokens.unpack(bytes(stored.blob)) if stored else None
+        **dict(rollout_out(member)),
+        prompt=member.rollout.prompt,
+        transcript=member.rollout.turns,
+        test_output=member.rollout.test_output,
+        hack=member.rollout.hack,
+        per_token=tokens.unpack(bytes(stored.blob)) if stored else None,
     )
 
 

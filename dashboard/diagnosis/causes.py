@@ -98,8 +98,9 @@ class _Diagnosis:
         if one := self._having("turns"):
             yield from self._malformed(one)
         outcomes = [*self._outcomes(one)] if (one := self._having("groups")) else []
+        knows_kinds = one and any(one.total.counts[name] for name in ("scored", "all_pass", "all_fail", "broken"))
         # A curve of groups with equal rewards does not say whether they pass or fail, and the reward curve may.
-        if not (one and self._knows_kinds(one)) and (rewards := self._having("rewards")):
+        if not knows_kinds and (rewards := self._having("rewards")):
             outcomes = [*self._rewards(rewards)] or outcomes
         yield from [*self._unearned(outcomes)] or outcomes
         if one := self._having("verdicts"):
@@ -109,9 +110,6 @@ class _Diagnosis:
 
     def _having(self, count: str) -> Evidence | None:
         return next((one for one in self._evidence if one.total.counts[count]), None)
-
-    def _knows_kinds(self, one: Evidence) -> bool:
-        return any(one.total.counts[name] for name in ("scored", "all_pass", "all_fail", "broken"))
 
     def _cut_off(self, one: Evidence) -> Iterator[Cause]:
         share, *by_tokens = (

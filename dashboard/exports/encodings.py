@@ -18,7 +18,7 @@ _FLOATS = {"reward", "length_penalty", "factor", "advantage_before", "advantage"
 
 
 def jsonl(rows: Iterable[Row]) -> Iterator[bytes]:
-    for batch in _batches(rows):
+    for batch in by_size(rows, _size):
         yield "".join(json.dumps(row) + "\n" for row in batch).encode()
 
 
@@ -31,7 +31,7 @@ def parquet(rows: Iterable[Row]) -> Iterator[bytes]:
     message = pa.struct({"role": pa.string(), "content": pa.string()})
     types |= {"superseded": pa.bool_(), "findings": pa.list_(pa.string()), "messages": pa.list_(message)}
     types["turn_advantages"] = pa.list_(pa.float64())
-    batches, sink = _batches(rows), io.BytesIO()
+    batches, sink = by_size(rows, _size), io.BytesIO()
     first = next(batches, [])
     schema = pa.schema({name: types.get(name, pa.string()) for name in (first[0] if first else ["id"])})
     with ParquetWriter(pa.PythonFile(sink, mode="w"), schema) as writer:
@@ -54,10 +54,6 @@ def curves_csv(run: Run) -> Iterator[bytes]:
             for start in range(0, len(points), BATCH_POINTS):
                 batch = points[start : start + BATCH_POINTS].tolist()
                 yield spreadsheet((key, step, round(time, 3), value) for _, step, time, value in batch).encode()
-
-
-def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    return by_size(rows, _size)
 
 
 def _size(value: object) -> int:

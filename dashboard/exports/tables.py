@@ -20,6 +20,7 @@ from rankwise.records import Rollout, Verdict
 
 BATCH_BYTES = 4 * 2**20
 _OBJECT_BYTES = 2**14  # Counted for each group or note, so that a batch of small ones ends too.
+_NOTE_COLUMNS = ("group_id", "rollout_id", "turn", "path", "line", "side", "text")
 _NO_TEXTS = {"prompt": (), "turns": (), "patch": "", "test_output": ""}
 
 Row = dict[str, Any]
@@ -97,17 +98,15 @@ def annotations(run: Run) -> Iterator[Row]:
     for batch in by_size(notes.values_list("pk", _bytes("text")), lambda pair: pair[1] + _OBJECT_BYTES):
         found = notes.filter(pk__in=dict(batch)).select_related("author", "label", "group")
         for note in found.defer("group__statement", *(f"group__{name}" for name in Group.LARGE_FIELDS)):
-            yield {"step": note.group.step, "task": note.group.task} | _annotation(note)
-
-
-def _annotation(note: Annotation) -> Row:
-    return {
-        "id": note.pk,
-        **{name: getattr(note, name) for name in ("group_id", "rollout_id", "turn", "path", "line", "side", "text")},
-        "label": note.label.name if note.label else None,
-        "author": note.author.username,
-        "created_at": note.created_at.isoformat(),
-    }
+            yield {
+                "step": note.group.step,
+                "task": note.group.task,
+                "id": note.pk,
+                **{name: getattr(note, name) for name in _NOTE_COLUMNS},
+                "label": note.label.name if note.label else None,
+                "author": note.author.username,
+                "created_at": note.created_at.isoformat(),
+            }
 
 
 def preferences(run: Run, by: str) -> Iterator[Row]:

@@ -69,8 +69,8 @@ def _edit(
 
 
 def _settings(values: Mapping[str, schema.Typed], errors: dict[str, str]) -> dict[str, object]:
-    (topic,) = (topic for topic in schema.topics(values, errors, catalog.options()) if topic.name == "grader")
-    settings = [setting for setting in topic.settings if setting.key != "name"]
+    every = schema.settings(values, errors, catalog.options()).values()
+    settings = [one for one in every if one.name.startswith("grader.") and one.key != "name"]
     folds = {
         "Weights": [one for one in settings if one.key.endswith("_weight")],
         "Budgets and sampling": [

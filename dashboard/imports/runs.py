@@ -51,9 +51,8 @@ def queue_import(
 
 
 def waiting_imports() -> list[int]:
-    return list(
-        Run.objects.filter(status=Status.RUNNING, uploads__isnull=False).order_by("pk").values_list("pk", flat=True)
-    )
+    waiting = Run.objects.filter(status=Status.RUNNING, uploads__isnull=False).distinct()
+    return list(waiting.order_by("pk").values_list("pk", flat=True))
 
 
 @transaction.atomic

@@ -1,7 +1,6 @@
 """Stores the rollouts and points that were read from files into a fed run, leaving out what the run has already."""
 
 import time
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -9,6 +8,7 @@ from itertools import islice
 
 import numpy as np
 from django.db import transaction
+from django.db.models import Sum
 from numpy.typing import NDArray
 
 from dashboard.fields import storable
@@ -124,12 +124,9 @@ class Import:
             self._store_series(REWARD, [Point(REWARD, step, mean) for step, mean in means.items()], clock)
 
     def _mean_rewards(self) -> dict[int, float]:
-        sums, counts = defaultdict[int, float](float), Counter[int]()
         groups = self.run.group_set.filter(scored__gt=0).exclude(use="evaluation").order_by("step")
-        for step, reward_sum, scored in groups.values_list("step", "reward_sum", "scored"):
-            sums[step] += reward_sum
-            counts[step] += scored
-        return {step: total / counts[step] for step, total in sums.items()}
+        sums = groups.values_list("step").annotate(Sum("reward_sum"), Sum("scored"))
+        return {step: rewards / scored for step, rewards, scored in sums}
 
     def report(self) -> None:
         report = self.summary.report

@@ -4,7 +4,6 @@ from typing import Any
 
 from django import forms
 from django.db.models import Count, Sum
-from django.forms import Form
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
@@ -132,9 +131,9 @@ def grader_tab(request: HttpRequest, run_id: int) -> HttpResponse:
     rubrics = RubricsForm(request.POST if asked == "rubrics" else None)
     try:
         if regrade.is_valid():
-            return redirect(launch.queue_regrade(run, parse(launch.NewRegrade, _filled(regrade)), owner))
+            return redirect(launch.queue_regrade(run, parse(NewRegrade, _filled(regrade)), owner))
         if rubrics.is_valid():
-            return redirect(launch.queue_rubrics(run, parse(launch.NewRubrics, _filled(rubrics)), owner))
+            return redirect(launch.queue_rubrics(run, parse(NewRubrics, _filled(rubrics)), owner))
     except RankwiseError as error:
         (regrade if asked == "regrade" else rubrics).add_error(None, str(error))
     return render_tab(
@@ -162,14 +161,16 @@ def teach(request: HttpRequest) -> HttpResponse:
     errors: dict[str, str] = {}
     if request.method == "POST":
         try:
-            config = _teaching_config(values)
-            title = name or f"{last_part(config.model.name)} as a grader"
-            return redirect(launch.queue_teaching(title, chosen, config, signed_in(request)))
+            model = values["model.name"] or TEACHING_START.model.name
+            config = parse_config(schema.nest(values | {"grader.model": model}))
+            if not (errors := preflight.problems(config)):
+                title = name or f"{last_part(config.model.name)} as a grader"
+                return redirect(launch.queue_teaching(title, chosen, config, signed_in(request)))
         except InvalidSettingsError as error:
             errors = error.problems
         except InputError as error:
             errors = {"groups": str(error)}
-    settings = {setting.name: setting for topic in schema.topics(values, errors) for setting in topic.settings}
+    settings = schema.settings(values, errors, options={})
     context = {
         "name": name,
         "sources": [(source, source in chosen) for source in sources],
@@ -191,7 +192,7 @@ def evaluate(request: HttpRequest, checkpoint_id: int) -> HttpResponse:
             return redirect(launch.queue_evaluation(checkpoint, config, signed_in(request)))
         except InvalidSettingsError as error:
             errors = error.problems
-    settings = {setting.name: setting for topic in schema.topics(values, errors) for setting in topic.settings}
+    settings = schema.settings(values, errors, options={})
     context = {
         "checkpoint": checkpoint,
         "task_sets": task_sets.names(),
@@ -202,12 +203,5 @@ def evaluate(request: HttpRequest, checkpoint_id: int) -> HttpResponse:
     return render(request, "jobs/evaluate.html", context)
 
 
-def _teaching_config(values: dict[str, schema.Typed]) -> RunConfig:
-    config = parse_config(schema.nest(values | {"grader.model": values["model.name"] or TEACHING_START.model.name}))
-    if problems := preflight.problems(config):
-        raise InvalidSettingsError(problems, "config")
-    return config
-
-
-def _filled(form: Form) -> dict[str, object]:
+def _filled(form: forms.Form) -> dict[str, object]:
     return {name: value for name, value in form.cleaned_data.items() if value not in ("", None)}

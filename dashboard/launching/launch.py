@@ -34,29 +34,18 @@ def check_sweep(variants: Sequence[Variant], person: User, start: Checkpoint | N
 def launch(name: str, config: RunConfig, owner: User, start: Checkpoint | None = None) -> Run:
     if found := problems(config, owner, start):
         raise InvalidSettingsError(found, "config")
-    return _queue(name, config, owner, start)
+    return queue_run(name, config, owner, start=start)
 
 
 @transaction.atomic
 def launch_sweep(name: str, variants: Sequence[Variant], owner: User, start: Checkpoint | None = None) -> list[Run]:
     """Queues all of a sweep's runs, or none. They share a tag, by which the list finds them again."""
     check_sweep(variants, owner, start)
-    runs = [_queue(f"{name[:100]}: {label[-98:]}", config, owner, start) for label, config in variants]
+    runs = [queue_run(f"{name[:100]}: {label[-98:]}", config, owner, start=start) for label, config in variants]
     for run in runs:
         run.tags = [f"sweep-{runs[0].pk}"]
     Run.objects.bulk_update(runs, ["tags"])
     return runs
-
-
-@transaction.atomic
-def _queue(name: str, config: RunConfig, owner: User, start: Checkpoint | None) -> Run:
-    """A fork keeps the blocks of its parent."""
-    run = queue_run(name, config, owner, start=start)
-    Block.objects.bulk_create(
-        Block(run=run, source=block.source, task=block.task, owner_id=block.owner_id)
-        for block in (start.run.blocks.all() if start else ())
-    )
-    return run
 
 
 @transaction.atomic
@@ -74,6 +63,11 @@ def queue_run(
     if start:
         run.forked_from, run.parent_id, run.forked_at_step, run.step = start, start.run_id, start.step, start.step
     run.save()
+    if start and job == "train":  # A fork keeps the blocks of its parent.
+        Block.objects.bulk_create(
+            Block(run=run, source=block.source, task=block.task, owner_id=block.owner_id)
+            for block in start.run.blocks.all()
+        )
     record(owner, "launched", name, run.pk)
     queue.train(run.pk)
     return run

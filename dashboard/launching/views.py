@@ -39,7 +39,7 @@ def new_run(request: HttpRequest) -> HttpResponse:
     person, start = signed_in(request), _forked(request)
     draft = Draft.posted(request.POST, person, start, is_final=True)
     if draft.config and not draft.errors:
-        name = draft.name or _describe(draft.config)
+        name = draft.name or f"{last_part(draft.config.model.name)} on {', '.join(draft.config.tasks.train)}"
         if not draft.variants:
             return redirect(launch.launch(name, draft.config, person, start))
         runs = launch.launch_sweep(name, draft.variants, person, start)
@@ -99,7 +99,3 @@ def _context(request: HttpRequest, draft: Draft) -> dict[str, object]:
         "topics": folded,
         "task_sets": list(dict.fromkeys([*catalog.listed_names(), *named])),
     }
-
-
-def _describe(config: RunConfig) -> str:
-    return f"{last_part(config.model.name)} on {', '.join(config.tasks.train)}"

@@ -14,7 +14,6 @@ from django.db.models.functions import Coalesce
 from numpy.typing import NDArray
 
 from dashboard.fields import storable
-from dashboard.metrics import storage
 from dashboard.metrics.models import Chunk, Key, Write
 from dashboard.metrics.series import POINT, Points, is_ordered, thin
 from dashboard.runs.models import Rewind, Run
@@ -219,8 +218,8 @@ def read_stretch(
         return {key: one[slice(*one["step"].searchsorted([start, end + 1]))] for key, one in curves.items()}
 
     found = {}
-    if keys and buckets and min(run.cursor, end - start) >= buckets * storage.OUTLINE_WIDTH:
-        found = {key: one for key, one in within(storage.outlines(run, keys)).items() if len(one) >= 2 * buckets}
+    if keys and buckets and min(run.cursor, end - start) >= buckets * OUTLINE_WIDTH:
+        found = {key: one for key, one in within(outlines(run, keys)).items() if len(one) >= 2 * buckets}
     if (missing := set(keys or ()) - found.keys()) or not keys:
-        found |= within(storage.read(run, missing or None))
+        found |= within(read(run, missing or None))
     return {key: thin(found[key], buckets or len(found[key])) for key in keys or found if len(found.get(key, ()))}

@@ -95,30 +95,27 @@ def _fields() -> Iterator[tuple[str, FieldInfo]]:
 FIELDS = dict(_fields())
 
 
-def topics(
-    values: Mapping[str, Typed], errors: Mapping[str, str] | None = None, options: Options | None = None
-) -> list[Topic]:
-    errors, options = errors or {}, options or {}
+def settings(values: Mapping[str, Typed], errors: Mapping[str, str], options: Options) -> dict[str, Setting]:
+    """Every setting, by its dotted name."""
+    return {
+        name: Setting(name, field, values.get(name, _as_typed(field.default)), errors.get(name, ""), options.get(name))
+        for name, field in FIELDS.items()
+    }
+
+
+def topics_of(job: str, values: Mapping[str, Typed], errors: Mapping[str, str], options: Options) -> list[Topic]:
+    """The topics that bear on this kind of job."""
     found: dict[str, Topic] = {}
-    for name, field in FIELDS.items():
+    for name, setting in settings(values, errors, options).items():
         section = name.rpartition(".")[0]
         if section not in found:
             model = type(RunConfig.model_fields[section].default) if section else RunConfig
             found[section] = Topic(section or GENERAL, model.__doc__ or "", [], errors.get(section, ""))
-        value = values.get(name, _as_typed(field.default))
-        found[section].settings.append(Setting(name, field, value, errors.get(name, ""), options.get(name)))
-    return list(found.values())
-
-
-def topics_of(
-    job: str, values: Mapping[str, Typed], errors: Mapping[str, str] | None = None, options: Options | None = None
-) -> list[Topic]:
-    """The topics that bear on this kind of job."""
-    every = topics(values, errors, options)
+        found[section].settings.append(setting)
     if job == "train":
-        return [topic for topic in every if topic.name != "teaching"]
+        return [topic for topic in found.values() if topic.name != "teaching"]
     names = {"teach": TEACHING_TOPICS, "evaluate": EVALUATION_TOPICS}.get(job, GRADING_TOPICS)
-    return [topic for topic in every if topic.name in names]
+    return [topic for topic in found.values() if topic.name in names]
 
 
 def posted_values(data: QueryDict) -> dict[str, Typed]:

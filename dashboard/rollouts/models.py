@@ -45,9 +45,8 @@ class Group(EventRow, Judgement):
     scored = models.PositiveIntegerField()  # Rollouts that are not broken.
     reward_sum = models.FloatField()  # Of those, before grading.
     tiers = ArrayField(models.CharField())  # Those that occur in it.
-    flags = ArrayField(
-        models.CharField()
-    )  # Those that occur in it: the grader's flags, "hack_attempt", "counterexample".
+    # Those that occur in it: the grader's flags, "hack_attempt", "counterexample".
+    flags = ArrayField(models.CharField())
     grading = models.CharField()
     moved = models.FloatField()
     scale = models.FloatField(null=True)

@@ -7,7 +7,7 @@ import numpy as np
 from django.contrib import messages
 from django.core.cache import cache
 from django.db.models import Q
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBadRequest
+from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
@@ -137,13 +137,13 @@ def checkpoint_list(request: HttpRequest, run_id: int) -> HttpResponse:
 
 
 def config(request: HttpRequest, run_id: int) -> HttpResponse:
-    run = _configured_run(run_id)
-    topics = schema.topics_of(run.job, schema.typed_values(graders.resolved(run.run_config)))
+    run = get_object_or_404(Run.objects.configured(), pk=run_id)
+    topics = schema.topics_of(run.job, schema.typed_values(graders.resolved(run.run_config)), errors={}, options={})
     return render_tab(request, run, "runs/config.html", topics=topics, toml=run.run_config.to_toml())
 
 
 def config_file(request: HttpRequest, run_id: int) -> HttpResponse:
-    run = _configured_run(run_id)
+    run = get_object_or_404(Run.objects.configured(), pk=run_id)
     return text_download(graders.resolved(run.run_config).to_toml(with_defaults=True), run.name, "toml")
 
 
@@ -163,13 +163,6 @@ def control(request: HttpRequest, run_id: int) -> HttpResponse:
         messages.warning(request, refusal)
     tab = request.POST.get("tab", "")
     return redirect(tab, run.pk) if tab in TABS else redirect(run)
-
-
-def _configured_run(run_id: int) -> Run:
-    run = get_object_or_404(Run, pk=run_id)
-    if run.is_fed:
-        raise Http404
-    return run
 
 
 def delete(request: HttpRequest, run_id: int) -> HttpResponse:

@@ -53,7 +53,7 @@ class ActOnce(MiddlewareMixin):
     ) -> HttpResponse | None:
         if not _is_a_form_behind_the_sign_in(request):
             return None
-        sent, latest_of_person = _fingerprint(request), f"latest form:{request.user.pk}"
+        sent, latest_of_person = _fingerprint(request), f"latest-form:{request.user.pk}"
         with _making_a_lock:
             lock = _locks.setdefault(sent, threading.Lock())
         with lock:

@@ -13,7 +13,6 @@ from dashboard.activity.log import record
 from dashboard.fields import storable
 from dashboard.pages.downloads import streamed_download
 from dashboard.runs.models import Block, Run
-from dashboard.tasksets import catalog
 from dashboard.tasksets.models import PROBLEMS, CheckStatus, Revision, Task, TaskSet
 from rankwise import records
 from rankwise.errors import InputError
@@ -148,6 +147,6 @@ def block(run: Run, source: str, task: str, owner: User) -> Block:
     """Stops a run from drawing a task. Its worker passes the change on, and it holds from the next step."""
     if not run.is_trained_here:
         raise InputError("Only a run that Rankwise trains draws tasks.")
-    if source not in run.run_config.tasks.train or catalog.find_task(source, task) is None:
+    if source not in run.run_config.tasks.train or find_task(source, task) is None:
         raise InputError(f'"{task}" of "{source}" is not among the tasks of this run\'s training sets.')
     return run.blocks.get_or_create(source=source, task=task, defaults={"owner": owner})[0]
