@@ -1,7 +1,6 @@
 """Raises alerts for runs that have changed. Each kind is raised once in an attempt, however many workers look."""
 
 import logging
-from collections.abc import Iterator
 
 from django.db import connection, transaction
 from django.db.models import F, Q
@@ -36,12 +35,11 @@ def look_at(run: Run) -> None:
         return
     watch, _ = Watch.objects.select_for_update().get_or_create(run=run)
     curves = {search: saved.curve(search) for search in run.searches.filter(threshold__isnull=False)}
-    for kind, message in [
-        *rules.not_finite(storage.read(run, after=watch.cursor)),
-        *rules.trends(storage.read(run, rules.KEYS)),
-        *_ending(run),
-    ]:
+    fresh, watched = storage.read(run, after=watch.cursor), storage.read(run, rules.KEYS)
+    for kind, message in [*rules.not_finite(fresh), *rules.trends(watched)]:
         raise_alert(run, run.attempt, kind, message)
+    if run.status in (Status.FINISHED, Status.STOPPED, Status.FAILED) or (run.status == Status.PAUSED and run.cause):
+        raise_alert(run, run.attempt, "ended", f"It {run.status} at step {run.step}. {run.cause}".strip())
     for search, curve in curves.items():
         if message := _crossing(run, search, curve):
             # Attempt 0 raises it once in the run's life, since its steps may be long past.
@@ -72,8 +70,3 @@ def _crossing(run: Run, search: SavedSearch, curve: saved.SearchCurve) -> str:
         if step <= run.step and share >= (search.threshold or 1):
             return f"“{search}” matched {percent(share)} of the rollouts of step {step}."
     return ""
-
-
-def _ending(run: Run) -> Iterator[tuple[str, str]]:
-    if run.status in (Status.FINISHED, Status.STOPPED, Status.FAILED) or (run.status == Status.PAUSED and run.cause):
-        yield "ended", f"It {run.status} at step {run.step}. {run.cause}".strip()

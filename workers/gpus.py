@@ -85,15 +85,13 @@ def _lock(name: str, wait: bool = False) -> Iterator[bool]:
         os.fchmod(descriptor, 0o444)
     except FileExistsError:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
-    try:
+    with os.fdopen(descriptor):
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             held = True
         except BlockingIOError:
             held = False
         yield held
-    finally:
-        os.close(descriptor)
 
 
 def _named(name: str, installed: Sequence[Gpu]) -> list[Gpu]:

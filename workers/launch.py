@@ -63,7 +63,8 @@ class TrainerProcess(Child):
         self.attempt = attempt
         self._blocked: set[tuple[str, str]] = set()
         self.phase = "loading"  # The latest that `notice` has seen.
-        environment = {name: value for name, value in os.environ.items() if not _is_withheld(name)}
+        withheld = {*SECRETS, *(name for name in os.environ if name.startswith(("ACCELERATE_", "PG")))}
+        environment = {name: value for name, value in os.environ.items() if name not in withheld}
         with ExitStack() as held:
             # So that a killed trainer leaves no workspaces behind.
             scratch = held.enter_context(
@@ -157,7 +158,3 @@ def launch_command(
         *("-m", "trainer", config, "--out", folder, "--attempt", str(attempt), "--job", job),
         *(("--task-sets", task_sets) if task_sets else ()),
     ]
-
-
-def _is_withheld(name: str) -> bool:
-    return name in SECRETS or name.startswith(("ACCELERATE_", "PG"))

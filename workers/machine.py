@@ -3,7 +3,7 @@
 import shutil
 import socket
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
@@ -28,17 +28,10 @@ def worker_name(layout: Layout) -> Iterator[str]:
     """The host's name, numbered if a live worker or another data folder has it. A restart gets the same one."""
     for number in count(1):
         name = socket.gethostname() + (f"-{number}" if number > 1 else "")
-        lock = FileLock(layout.lock(f"worker-{name}"), blocking=False)
-        try:
-            lock.acquire()
-        except Timeout:
-            continue
-        try:
+        with suppress(Timeout), FileLock(layout.lock(f"worker-{name}"), blocking=False):
             if claim_name(name, layout.secret("id")):
                 yield name
                 return
-        finally:
-            lock.release()
 
 
 def describe() -> Machine:

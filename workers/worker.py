@@ -110,7 +110,7 @@ class Worker:
         if not self._checking.locked() and (checks := queued_checks()):
             queue.check_tasks(checks[0])
         if not self._importing.locked():
-            for run_id in dict.fromkeys(waiting_imports()):
+            for run_id in waiting_imports():
                 queue.import_uploads(run_id)
 
     def _due(self) -> dict[int, WaitingRun]:

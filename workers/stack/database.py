@@ -67,11 +67,6 @@ def is_own(layout: Layout) -> bool:
     return os.environ["DATABASE_URL"] == postgres.database_url(layout)
 
 
-def require_existing(layout: Layout) -> None:
-    if is_own(layout) and not layout.cluster.exists():
-        raise ServiceError(f"{layout.root} holds no database. Set RANKWISE_HOME or DATABASE_URL.")
-
-
 def disconnect() -> None:
     connection.close()
     connection.close_pool()  # type: ignore[attr-defined]

@@ -72,12 +72,8 @@ def start_web_server(layout: Layout, address: Address) -> Child:
         *(sys.executable, "-m", "uvicorn", "dashboard.asgi:application"),
         *("--host", address.host, "--port", str(address.port), "--workers", "1"),
         *("--lifespan", "off", "--timeout-graceful-shutdown", "2"),
-        *(
-            "--http",
-            "dashboard.server.header_limit:HeaderLimit",
-            "--ws-max-size",
-            "65536",
-        ),  # A socket's client only listens.
+        *("--http", "dashboard.server.header_limit:HeaderLimit"),
+        *("--ws-max-size", "65536"),  # A socket's client only listens.
         *("--ws-per-message-deflate", "false"),  # It would compress one message anew for every socket.
         *("--log-level", "warning"),  # Requests stay out of the log, since a sign-in link is a secret.
     ]

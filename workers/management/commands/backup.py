@@ -6,8 +6,9 @@ from django.template.defaultfilters import filesizeformat, pluralize
 
 from rankwise.errors import InputError
 from workers.backups import write_backup
+from workers.errors import ServiceError
 from workers.management.base import RankwiseCommand
-from workers.stack.database import open_database, require_existing, require_same_schema
+from workers.stack.database import is_own, open_database, require_same_schema
 from workers.stack.layout import current_layout
 
 
@@ -21,7 +22,8 @@ class Command(RankwiseCommand):
     def handle(self, *, file: Path, no_weights: bool, **_: Any) -> None:
         if file.exists():
             raise InputError(f"{file} exists already. Name a new file.")
-        require_existing(layout := current_layout())
+        if is_own(layout := current_layout()) and not layout.cluster.exists():
+            raise ServiceError(f"{layout.root} holds no database. Set RANKWISE_HOME or DATABASE_URL.")
         with open_database(layout, prepare=False):
             require_same_schema()
             manifest = write_backup(file, layout.runs, with_weights=not no_weights)

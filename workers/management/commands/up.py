@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, cast
 
 from django.conf import settings
 from django.core.management.base import CommandParser
@@ -28,20 +28,14 @@ from workers.supervisor import SHUTDOWN_SECONDS
 MAX_RESTARTS, WITHIN_SECONDS = 5, 600
 
 
-class Service:
+class Service(ExitStack):
     """Keeps one child of `up` running. `start` yields None for a service that runs elsewhere."""
 
     def __init__(self, start: Callable[[], AbstractContextManager[Child | None]]) -> None:
+        super().__init__()
         self._start = start
-        self._held = ExitStack()
         self._restarts: list[float] = []
-
-    def __enter__(self) -> Self:
-        self.child = self._held.enter_context(self._start())
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._held.close()
+        self.child = self.enter_context(start())
 
     def revive(self, say: Callable[[str], None]) -> None:
         """Starts it again if it has died. Raises for one that keeps dying."""
@@ -51,9 +45,9 @@ class Service:
         if len(self._restarts) > MAX_RESTARTS:
             raise dead.failure(f"stopped {len(self._restarts)} times in {WITHIN_SECONDS // 60} minutes")
         say(f"{dead.name} stopped with status {dead.status}, and is started again. Its log is {dead.log}.")
-        self._held.close()
+        self.close()
         try:
-            self.__enter__()
+            self.child = self.enter_context(self._start())
         except ServiceError as error:
             say(str(error))
 
