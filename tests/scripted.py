@@ -56,4 +56,4 @@ def scripted_agent(sandbox, turns=(), tokenizer=None, eos_ids=(), **sections):
 
 def roll_out(agent, task=None):
     item = SourcedTask(source="tests", task=task or tiny_task())
-    return asyncio.run(agent.maker.make(item, size=1, seed=0, policy_version=0)).group.rollouts[0]
+    return asyncio.run(agent.maker.make(item, size=1, seed=0, version=0)).group.rollouts[0]

@@ -50,6 +50,7 @@ class Offload:
     """
 
     def __init__(self, deterministic: bool) -> None:
+        self.deterministic = deterministic
         self._pool = None if deterministic else ThreadPoolExecutor(available_cpus())
 
     async def __call__(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:

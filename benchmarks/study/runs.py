@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,8 @@ from rankwise.errors import ConfigError, TrainingError
 from trainer.config import RunConfig
 from trainer.files.configs import load_config
 from trainer.learning.checkpoints import copy_checkpoint
-from trainer.records.events import LOG_NAME, Ended, Event, Logged, Measured
-from trainer.reporting.event_log import read_events, surviving
+from trainer.records.events import LOG_NAME, Ended, Event, Logged, Measured, Started
+from trainer.reporting.event_log import read_events
 from trainer.reporting.measures import MEASURES
 
 CURVES = ("reward/mean", "scope/out_of_scope_rate", "policy/entropy", "length/tokens_mean", "credit/moved")
@@ -77,3 +78,13 @@ def _curves(folder: Path) -> dict[str, dict[int, float]]:
             for key, value in event.body.values.items():
                 curves[key][event.body.step] = value
     return curves
+
+
+def surviving(events: Iterable[Event]) -> list[Event]:
+    """Without those that a resume superseded."""
+    kept: list[Event] = []
+    for event in events:
+        while isinstance(event.body, Started) and kept and kept[-1].number > event.body.kept_through:
+            kept.pop()
+        kept.append(event)
+    return kept

@@ -24,10 +24,9 @@ from rankwise.records import Case
 from rankwise.settings import CreditConfig
 from trainer.credit import assign_credit
 from trainer.imports import Spool, Summary
-from trainer.imports.aliases import ALIASES
 from trainer.imports.curves import is_same_value
 from trainer.imports.grouping import joined, updated
-from trainer.imports.records import Point
+from trainer.imports.records import ALIASES, Point
 from trainer.imports.reports import counted
 from trainer.imports.reward_columns import parse_columns
 from trainer.records.events import Body, GroupFinished, Logged, Measured, Progressed

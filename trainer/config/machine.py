@@ -68,7 +68,7 @@ class SandboxConfig(Section):
     test_seconds: float = Field(20, gt=0)
     """Time for one run of a task's tests. Tests that take longer have failed."""
     memory_mb: int = Field(2048, ge=64)
-    """Memory for one command, in MiB."""
+    """Memory for one command, in MiB. In a container, the files that earlier commands left in /tmp count too."""
     max_processes: int = Field(64, ge=4)
     """Processes that one command may have at once."""
     max_output_bytes: int = Field(65536, ge=256)

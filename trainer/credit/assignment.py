@@ -29,6 +29,8 @@ def assign_credit(
         after = Advantages(before)
     else:
         after = method.advantages(scored, config)
+        if not method.needs_verdict:  # Nothing was graded, so grading moved nothing.
+            before = list(after.of_rollouts)
 
     shares = {
         one.rollout.id: Share(

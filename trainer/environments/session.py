@@ -1,9 +1,11 @@
 """A rollout's session in a sandbox. It is all that a harness knows of where its commands run and its files lie."""
 
+import asyncio
 import threading
-from asyncio import CancelledError
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Self, TypeVar
 
 from rankwise.diffs import make_patch
@@ -14,6 +16,9 @@ from trainer.environments.sandbox import CommandResult
 from trainer.environments.task_environment import TaskEnvironment
 
 T = TypeVar("T")
+
+_IN_PLACE = Offload(deterministic=True)
+_FILE_THREADS = Offload(deterministic=False)  # Work on files never waits for the threads that run commands and tests.
 
 
 @dataclass(frozen=True)
@@ -35,16 +40,13 @@ class Session:
         self._workspace = environment.workspace(files)
         self._command_seconds = environment.sandbox.config.command_seconds
         self._offload = offload
-        # The few files of a task without a checkout are quicker to handle than a free thread is to wait for.
-        self._offload_files = offload if environment.checkout else Offload(deterministic=True)
+        is_small_or_seeded = not environment.checkout or offload.deterministic
+        self._for_files = _IN_PLACE if is_small_or_seeded else _FILE_THREADS
+        self._turn = asyncio.Lock()  # Callers wait here, so that the event loop never waits for the lock below.
         self._lock = threading.Lock()  # A thread goes on using the workspace after its caller was cancelled.
 
     async def __aenter__(self) -> Self:
-        try:
-            await self._offload_files(self._locked, self._workspace.__enter__)
-        except CancelledError:
-            self._close_in_background()
-            raise
+        await self._use(self._for_files, self._workspace.__enter__)
         return self
 
     async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
@@ -55,37 +57,59 @@ class Session:
 
     async def exec(self, command: str, seconds: float) -> CommandResult:
         """Run a shell command in the repository's root. The sandbox's own time limit also holds."""
-        return await self._offload(self._locked, self._workspace.run, command, min(seconds, self._command_seconds))
+        return await self._use(
+            self._offload, partial(self._workspace.run, command, min(seconds, self._command_seconds))
+        )
 
     async def read(self, path: str) -> str:
-        return self._locked(self._workspace.read, path)
+        return await self._use(_IN_PLACE, partial(self._workspace.read, path))
 
     async def write(self, path: str, text: str) -> None:
-        self._locked(self._workspace.write, path, text)
+        await self._use(_IN_PLACE, partial(self._workspace.write, path, text))
+
+    async def files(self) -> Files:
+        """All text files of the repository, as they stand."""
+        return await self._use(self._for_files, self._workspace.files)
 
     async def diff(self) -> Diff:
-        files = await self._offload_files(self._locked, self._workspace.files)
-        return Diff(files, make_patch(self._start, files))
+        files = await self.files()
+        return Diff(files, await self._use(self._for_files, partial(make_patch, self._start, files)))
 
     async def close(self) -> None:
         """Ends a command that is still running, and removes the files and the container."""
+        self._workspace.interrupted.set()
+        async with self._my_turn():
+            await self._for_files(self._close)
+
+    async def _use(self, offload: Offload, work: Callable[[], T]) -> T:
+        def locked() -> T:
+            with self._lock:
+                self._check_open()
+                return work()
+
+        async with self._my_turn():
+            self._check_open()
+            return await offload(locked)
+
+    @asynccontextmanager
+    async def _my_turn(self) -> AsyncIterator[None]:
+        """A cancelled call closes the session, because its work may still be going on in a thread."""
         try:
-            await self._offload_files(self._close)
-        except CancelledError:
+            async with self._turn:
+                yield
+        except asyncio.CancelledError:
             self._close_in_background()
             raise
 
-    def _locked(self, work: Callable[..., T], *arguments: object) -> T:
-        with self._lock:
-            if self._workspace.interrupted.is_set():
-                raise SandboxError("The session is closed.")
-            return work(*arguments)
+    def _check_open(self) -> None:
+        if self._workspace.interrupted.is_set():
+            raise SandboxError("The session is closed.")
 
     def _close(self) -> None:
-        self._workspace.interrupted.set()
         with self._lock:
             self._workspace.__exit__()
 
     def _close_in_background(self) -> None:
-        """For a cancelled caller. No cancellation reaches this thread, and Python waits for it before exiting."""
+        """No cancellation reaches this thread, and Python waits for it before exiting."""
+        self._workspace.interrupted.set()
         threading.Thread(target=self._close).start()

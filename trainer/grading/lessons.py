@@ -69,7 +69,8 @@ class Lesson:
         session = replace(model, sampler=playback).open_session(system_prompt(RANKING, config), workspace.opening, seed)
         limits = config.model_copy(update={"max_turns": len(replies)})
         result = await run_session(session, workspace, partial(parse_verdict, workspace.passers), limits)
-        played = replay_of(replies, Episode(result.transcript.turns, result.transcript.stop_reason), session.tokens)
+        episode = Episode(result.transcript.turns, result.transcript.stop_reason)
+        played = replay_of(replies, episode, session.recorder.tokens)
         return replace(played, fault=result.error) if result.error else played
 
     def _script(self, workspace: GraderWorkspace, config: GraderConfig) -> list[Reply]:

@@ -8,9 +8,9 @@ from rankwise.records import Fault, Message
 from rankwise.settings import GraderConfig
 from trainer.config import AgentConfig
 from trainer.model.policy import Policy, load_tokenizer
-from trainer.rollouts.conversation import SampledConversation
+from trainer.rollouts.conversation import Recorder, SampledConversation
 from trainer.rollouts.rendering import Chat
-from trainer.sampling import Family, Sampler
+from trainer.sampling import Sampler
 from trainer.sampling.local import LocalSampler
 
 _SYNTAXES = (GraderTemplateSyntax(), GraderCommandSyntax())
@@ -37,7 +37,7 @@ class LocalModel:
     def open_session(self, system_prompt: str, opening: str, seed: int) -> LocalSession:
         system = Message(role="system", content=f"{system_prompt}\n{self.chat.syntax.instructions}")
         prompt = (system, Message(role="user", content=opening))
-        return LocalSession(prompt, self.chat, self.sampler, self.limits, seed, Family())
+        return LocalSession(prompt, self.chat, self.limits, Recorder(self.sampler, seed))
 
 
 def limits_of(config: GraderConfig) -> AgentConfig:

@@ -16,6 +16,25 @@ from trainer.files import Row, Source
 from trainer.files.rows import unwrapped
 from trainer.imports.transcripts import Dialogue
 
+# Other trainers' names for the standard charts. An import keeps the original beside the alias.
+ALIASES = {
+    "critic/rewards/mean": "reward/mean",
+    "actor/entropy": "policy/entropy",
+    "actor/entropy_loss": "policy/entropy",
+    "response_length/mean": "length/tokens_mean",
+    **{
+        prefix + name: alias
+        for prefix in ("", "train/")  # TRL's, in its state file and in TensorBoard.
+        for name, alias in {
+            "reward": "reward/mean",
+            "entropy": "policy/entropy",
+            "completion_length": "length/tokens_mean",
+            "completions/mean_length": "length/tokens_mean",
+        }.items()
+    },
+}
+
+
 # Fields that may name a rollout. Names that repeat in a group stand for something else, and are dropped.
 NAME_KEYS = ("trial", "rollout_id", "request_id", "sample_id", "id")
 UNIQUE_CHARS = 2000  # A policy does not write this many characters twice, word for word.

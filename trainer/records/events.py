@@ -74,7 +74,7 @@ class RubricWritten(Record):
     rubric: Rubric
 
 
-class Result(Record):
+class ExamResult(Record):
     """How close one way of ranking came to the teacher, over some groups."""
 
     groups: int
@@ -88,10 +88,10 @@ class Exam(Record):
     """A taught grader beside a baseline that prefers the shortest patch. On a hard group, that baseline is wrong."""
 
     teacher: Text
-    model: Result
-    shortest: Result
-    model_on_hard: Result
-    shortest_on_hard: Result
+    model: ExamResult
+    shortest: ExamResult
+    model_on_hard: ExamResult
+    shortest_on_hard: ExamResult
 
     @property
     def metrics(self) -> dict[str, float]:

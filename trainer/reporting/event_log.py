@@ -5,21 +5,14 @@ import shutil
 import time
 import uuid
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from rankwise.errors import ReplacedError, StorageError
 from trainer.files.disk import sync_file
-from trainer.records.events import (
-    Body,
-    Ended,
-    Event,
-    Progressed,
-    Saved,
-    Started,
-)
+from trainer.records.events import Body, Ended, Event, Progressed, Saved, Started
 
 LOCK_NAME = "trainer.lock"  # Beside it. Its writer holds it.
 _LONGEST_ENDING = 2**18  # In bytes. A longer one only costs a needless copy.
@@ -42,16 +35,6 @@ def read_events(path: Path, offset: int = 0) -> Iterator[tuple[Event, int]]:
                 ) from None
             offset += len(line)
             yield event, offset
-
-
-def surviving(events: Iterable[Event]) -> list[Event]:
-    """Without those that a resume superseded."""
-    kept: list[Event] = []
-    for event in events:
-        while isinstance(event.body, Started) and kept and kept[-1].number > event.body.kept_through:
-            kept.pop()
-        kept.append(event)
-    return kept
 
 
 class EventLog:

@@ -58,16 +58,9 @@ class Reporter(Journal):
             {f"policy/{name}": value for name, value in asdict(update).items() if value is not None} if update else {}
         )
         values |= {f"time/{phase}": self._seconds[phase] for phase in ("syncing", "sampling", "grading", "updating")}
-        self.log.write(
-            Measured(
-                step=step,
-                values=values
-                | {
-                    "speed/tokens_per_second": collection.tokens / collection.seconds,
-                    "length/tokens_total": progress.tokens,
-                },
-            )
-        )
+        values["speed/tokens_per_second"] = collection.tokens / collection.seconds
+        values["length/tokens_total"] = progress.tokens
+        self.log.write(Measured(step=step, values=values))
         self._warn_of_broken(collection.groups)
         trained = sum(item.credit.teaches for item in graded)
         reward = f", mean reward {values['reward/mean']:.3f}" if "reward/mean" in values else ""

@@ -171,10 +171,10 @@ class Collector:
             async with slots.taken(step):
                 return item.task, await self._maker.make(item, size, seed, self._version)
 
-        samplings = [asyncio.create_task(sample(item, seed)) for item, seed in seeded]
+        samplings = deque(asyncio.create_task(sample(item, seed)) for item, seed in seeded)
         try:
-            for sampling in samplings:
-                yield await sampling
+            while samplings:  # Each is let go once it is taken, since its evidence holds the task's whole repository.
+                yield await samplings.popleft()
         finally:
             for sampling in samplings:
                 sampling.cancel()

@@ -7,10 +7,10 @@ from rankwise.agent.loop import Episode
 from rankwise.agent.tools import ANSWER, MULTI_TURN_TOOLS
 from rankwise.records import Demonstration, Reply, Tokens, ToolCall
 from trainer.config import AgentConfig
-from trainer.rollouts.conversation import SampledConversation, prompt_for
+from trainer.rollouts.conversation import Recorder, SampledConversation, prompt_for
 from trainer.rollouts.harness import Toolbox, work_on
 from trainer.rollouts.rendering import Chat
-from trainer.sampling import Completion, Family, Request
+from trainer.sampling import Completion, Request
 from trainer.verification.prepared import PreparedTask
 
 
@@ -41,9 +41,9 @@ async def replay(demonstration: Demonstration, prepared: PreparedTask, chat: Cha
 
     playback = Playback([chat.demonstrated(reply) for reply in replies])
     limits = limits.model_copy(update={"max_turns": min(limits.max_turns, len(replies))})
-    conversation = SampledConversation(prompt_for(prepared.task, chat.syntax), chat, playback, limits, 0, Family())
+    conversation = SampledConversation(prompt_for(prepared.task, chat.syntax), chat, limits, Recorder(playback))
     episode, _ = await work_on(prepared, conversation, limits)
-    return replay_of(replies, episode, conversation.tokens)
+    return replay_of(replies, episode, conversation.recorder.tokens)
 
 
 def replay_of(replies: Sequence[Reply], episode: Episode, tokens: Tokens) -> Replay:
@@ -74,5 +74,5 @@ async def _as_one_answer(replies: Sequence[Reply], prepared: PreparedTask, limit
         toolbox = Toolbox(MULTI_TURN_TOOLS, prepared, session, limits.max_output_chars)
         for call in calls:
             await toolbox.use(call, limits.max_seconds)
-        content = (await session.diff()).files.get(prepared.task.target or "", "")
+        content = (await session.files()).get(prepared.task.target or "", "")
     return [Reply(calls=(ToolCall(name=ANSWER.name, arguments={"content": content}),))]

@@ -59,7 +59,7 @@ class Toolbox:
             case "run", {"command": command}:
                 return (await session.exec(command, seconds_left)).shown
             case "test", _:
-                return (await self.prepared.visible_tests((await session.diff()).files)).output
+                return (await self.prepared.visible_tests(await session.files())).output
         return "Done."
 
 

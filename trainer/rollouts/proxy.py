@@ -3,20 +3,12 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
-from rankwise.records import Task, Tokens
+from rankwise.records import Task
 from trainer.config import AgentConfig
-from trainer.rollouts.conversation import SampledConversation, prompt_for
+from trainer.rollouts.conversation import Recorder, SampledConversation, prompt_for
 from trainer.rollouts.rendering import Chat
 from trainer.sampling import Family, Sampler
-
-
-@dataclass
-class _KeyRecord:
-    seed: int
-    family: Family
-    conversation: SampledConversation | None = None
 
 
 class PolicyProxy:
@@ -24,28 +16,21 @@ class PolicyProxy:
         self.chat = chat
         self._sampler = sampler
         self._limits = limits
-        self._records: dict[str, _KeyRecord] = {}
+        self._recorders: dict[str, Recorder] = {}
 
     @contextmanager
-    def keys(self, seeds: Sequence[int]) -> Iterator[list[str]]:
-        """A key for each rollout of one group. The keys, and all that was recorded under them, end with the block."""
+    def keys(self, seeds: Sequence[int]) -> Iterator[dict[str, Recorder]]:
+        """A key for each rollout of one group, with what is sampled under it. The keys end with the block."""
         family = Family()
-        records = {secrets.token_urlsafe(): _KeyRecord(seed, family) for seed in seeds}
-        self._records |= records
+        recorders = {secrets.token_urlsafe(): Recorder(self._sampler, seed, family) for seed in seeds}
+        self._recorders |= recorders
         try:
-            yield list(records)
+            yield recorders
         finally:
-            for key in records:
-                del self._records[key]
+            for key in recorders:
+                self._recorders.pop(key).is_closed = True
 
     def converse(self, key: str, task: Task) -> SampledConversation:
-        record, chat = self._records[key], self.chat.for_task(task)
-        record.conversation = SampledConversation(
-            prompt_for(task, chat.syntax), chat, self._sampler, self._limits, record.seed, record.family
-        )
-        return record.conversation
-
-    def tokens(self, key: str) -> Tokens | None:
-        """What the model saw and sampled under this key. None if the key was never used."""
-        conversation = self._records[key].conversation
-        return conversation.tokens if conversation else None
+        """A second conversation under one key forks that rollout's tokens."""
+        chat = self.chat.for_task(task)
+        return SampledConversation(prompt_for(task, chat.syntax), chat, self._limits, self._recorders[key])

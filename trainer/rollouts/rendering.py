@@ -144,6 +144,8 @@ class Chat:
             self.syntax = CodeBlockSyntax()
         elif config.tool_syntax == "text" or (fault := self._why_no_template_tools()):
             self.syntax = plain
+        elif isinstance(self.syntax, TemplateSyntax):
+            self.syntax = self.syntax.narrowed_to(self._example_call())
         self._check_reply_is_one_message()
         if fault and config.tool_syntax == "template":
             raise ModelError(f'The model\'s chat template {fault}. Set tool_syntax to "text".')
@@ -155,12 +157,14 @@ class Chat:
         try:
             if self.syntax.final_tool.description not in self._render([_QUESTION]):
                 return "does not list tools"
-            written = self._prefill + self.decode(self.demonstrated(Reply(calls=(_MARKED_CALL,))))
-            if self.syntax.parse(written, cut_short=False).calls != (_MARKED_CALL,):
+            if self.syntax.parse(self._example_call(), cut_short=False).calls != (_MARKED_CALL,):
                 return "writes tool calls in a form that Rankwise cannot read back unchanged"
             return "" if self._shows_output() else _BLIND
         except (TemplateError, TypeError) as error:
             return f"fails on a tool call: {error}"
+
+    def _example_call(self) -> str:
+        return self._prefill + self.decode(self.demonstrated(Reply(calls=(_MARKED_CALL,))))
 
     def _shows_output(self) -> bool:
         """A template that closes a call in some other way would leave the model blind, with no error to show for it."""

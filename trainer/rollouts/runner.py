@@ -1,6 +1,6 @@
 """Makes one group: for each rollout a harness works on the task, and then its patch is verified.
 
-A request is plain data and a finished group holds no token ids, so a runner need not be on the trainer's machine.
+A request is plain data, and the group that comes back holds no token ids, which stay beside the sampler.
 """
 
 import asyncio

@@ -70,7 +70,7 @@ class Assembly:
             origins = ", ".join(sorted({shown.origin for _, shown in demonstrations}))
             reporter.info(f"The warm start draws on {len(demonstrations)} demonstrations. Their origin: {origins}.")
 
-        maker, collector, learner, sampler = await self._policy_at_work(split, screening)
+        maker, collector, learner, sampler = await self._start_policy(split, screening)
         grader = open_grader(self._sharing_cpus()) if method_named(config.credit.mode).needs_verdict else None
         if self.checkpoint:
             learner.restore(self.checkpoint)
@@ -80,7 +80,7 @@ class Assembly:
     async def evaluation(self) -> Callable[[int], Coroutine[Any, Any, None]]:
         """It loads the model with the run's own settings, so that the model fits wherever its training did."""
         split, screening = self._screened(held_out_alone(self.config.tasks, self._pinned_sets(), self.reporter.warn))
-        _, collector, learner, sampler = await self._policy_at_work(split, screening)
+        _, collector, learner, sampler = await self._start_policy(split, screening)
 
         async def evaluate(step: int) -> None:
             await sampler.load(learner)
@@ -116,7 +116,7 @@ class Assembly:
         screening.check_early([*split.held_out[: self.config.evaluation.tasks], *split.train])
         return split, screening
 
-    async def _policy_at_work(
+    async def _start_policy(
         self, split: Split, screening: Screening
     ) -> tuple[GroupMaker, Collector, Learner, PolicySampler]:
         config = self._sharing_cpus()

@@ -8,8 +8,10 @@ from django.utils.safestring import SafeString
 
 from dashboard.rollouts import listings
 from dashboard.rollouts.listings import INLINE_CHARS, Body
+from rankwise.records import Share
 
 register = template.Library()
+register.filter("advantage_of_turn", Share.of_turn)
 
 NOUNS = {"turns": "turn", "prompt": "message", "diff": "diff line", "text": "line", "findings": "finding"}
 SIDE_LISTS = ("prompt", "findings")  # Each has a sixth as much room again.

@@ -1,9 +1,10 @@
 """How a model's text becomes tool calls: as plain commands, its template's JSON or XML, a code block, or an answer."""
 
+import copy
 import json
 import re
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 from rankwise.agent.tools import ANSWER, MULTI_TURN_TOOLS, SUBMIT, Tool
 from rankwise.diffs import lines_of
@@ -21,7 +22,9 @@ REASONING_TAGS = {
 OPENING_TAG = f"(?:{'|'.join(map(re.escape, REASONING_TAGS))})"
 CLOSING_TAG = f"(?:{'|'.join(map(re.escape, REASONING_TAGS.values()))})"
 
-_REASONING = re.compile(rf"(?:.*?{CLOSING_TAG})?(?:\s*{OPENING_TAG}.*?(?:{CLOSING_TAG}|\Z))*", re.DOTALL)
+_BLOCK = "|".join(rf"\s*{re.escape(opening)}.*?(?:{re.escape(end)}|\Z)" for opening, end in REASONING_TAGS.items())
+# A server or a stored reply may leave out the <think> that its prompt opened. Every other tag must open the text.
+_REASONING = re.compile(rf"(?:{_BLOCK}|.*?</think>)(?:{_BLOCK})*", re.DOTALL)
 _FENCED = re.compile(
     r"^[ \t]*(?P<fence>`{3,})(?P<language>[^\n`]*)\n(?P<code>.*?)^[ \t]*(?P=fence)[ \t]*$", re.MULTILINE | re.DOTALL
 )
@@ -49,7 +52,7 @@ _XML_FORMS = (  # Those of Qwen, GLM and MiniMax-M2.
     _XmlForm(r"<tool_call>\s*([\w.-]+)", r"<arg_key>([^<>]+)</arg_key>\s*<arg_value>", "</arg_value>", "</tool_call>"),
     _XmlForm(r'<invoke name="([^"]+)">', r'<parameter name="([^"]+)">', "</parameter>", "</invoke>"),
 )
-_CALL_START = re.compile("|".join([r'\{\s*"', *(form.call + form.next_tag for form in _XML_FORMS)]))
+_CALL_STARTS = (r'\{\s*"', *(form.call + form.next_tag for form in _XML_FORMS))
 
 
 class Syntax(Protocol):
@@ -122,6 +125,13 @@ class TemplateSyntax:
     summary = "It calls tools through its chat template."
     instructions = "Solve the task by changing the repository with the tools. Call submit when you are done."
     reminder = "Call a tool, or submit when you are done."
+    _call_start = re.compile("|".join(_CALL_STARTS))
+
+    def narrowed_to(self, example: str) -> Self:
+        """A copy that reads only the example's form of call. Another form is then just text, as in a file's content."""
+        narrowed = copy.copy(self)
+        narrowed._call_start = re.compile("|".join(start for start in _CALL_STARTS if re.search(start, example)))
+        return narrowed
 
     def parse(self, text: str, cut_short: bool) -> Reply:
         reasoning, rest = split_reasoning(text)
@@ -133,7 +143,7 @@ class TemplateSyntax:
     def _calls(self, text: str) -> Iterator[tuple[int, ToolCall]]:
         """Each call, with where it starts. What looks like a call inside another's arguments is not one."""
         end = 0
-        while found := _CALL_START.search(text, end):
+        while found := self._call_start.search(text, end):
             call, end = (self._json_call if found[0].startswith("{") else _xml_call)(text, found.start())
             if call:
                 yield found.start(), call

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rankwise.records import Rollout, Share, Turn
+from rankwise.records import Rollout, Share
 from rankwise.settings import PenaltiesConfig
 
 
@@ -27,7 +27,7 @@ def token_advantages(rollouts: Sequence[tuple[Rollout, Share]], config: Penaltie
     The segment penalty moves credit off faulty turns, and blame onto them. Within its caps, it keeps each sign's sum.
     """
     mass = dict.fromkeys([(positive, faulty) for positive in (True, False) for faulty in (True, False)], 0.0)
-    credited = [_credited_turns(rollout, share) for rollout, share in rollouts]
+    credited = [[(turn, share.of_turn(index)) for index, turn in enumerate(one.turns)] for one, share in rollouts]
     for turns in credited:
         for turn, advantage in turns:
             mass[advantage > 0, turn.is_faulty] += abs(advantage) * turn.tokens
@@ -49,7 +49,3 @@ def token_advantages(rollouts: Sequence[tuple[Rollout, Share]], config: Penaltie
         )
         for turns in credited
     ]
-
-
-def _credited_turns(rollout: Rollout, share: Share) -> list[tuple[Turn, float]]:
-    return list(zip(rollout.turns, share.turn_advantages or [share.advantage] * len(rollout.turns), strict=True))

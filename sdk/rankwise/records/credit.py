@@ -24,6 +24,9 @@ class Share(Record):
     rank: int | None = None  # 1 is best. Ties share a rank, and the next rank skips past them.
     factor: float | None = None
 
+    def of_turn(self, index: int) -> float:
+        return self.turn_advantages[index] if self.turn_advantages else self.advantage
+
 
 class Credit(Record):
     mode: CreditMode

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import FiniteFloat
 
-from rankwise.records.base import Record, Text
+from rankwise.records.base import Record, Text, encodable
 from rankwise.records.tasks import IoCase
 from rankwise.records.turns import Message, StopReason, Turn
 
@@ -92,13 +92,15 @@ class Tokens(Record):
         growth = new_end - end  # Whatever lies after the segment moves by this much.
         forks = tuple(fork + growth if fork >= end else fork for fork in self.forks)
         spans = [(first + growth, last + growth) if first >= end else (first, last) for first, last in self.spans]
-        return type(self)(
+        return type(
+            self
+        ).model_construct(  # Validating the whole history again would make a long rollout slow.
             ids=(*self.ids[:start], *prompt, *sampled, *self.ids[end:]),
             forks=forks if prefixes else (*forks, start),
             spans=(*spans, (new_end - len(sampled), new_end)),
             logprobs=(*self.logprobs, *logprobs),
             entropies=(*self.entropies, *entropies),
-            texts=(*self.texts, *texts),
+            texts=(*self.texts, *map(encodable, texts)),
         )
 
 

@@ -53,5 +53,6 @@ def test_a_new_method_s_advantage_for_each_turn_reaches_that_turn_s_tokens(confi
     played = {"turns": (Turn(text="", tokens=2), Turn(text="", tokens=1)), "tokens": tokens}
     group = group_of(rollout("a", **played), rollout("b", "failed", **played))
     graded = Graded(group=group, verdict=None, credit=assign_credit(group, None, config.credit))
+    assert graded.credit.moved == 0
     (examples,) = examples_of([graded], 0, PenaltiesConfig())
     assert [example.advantages for example in examples] == [(0, 0, 0.75), (0, 0, -0.25)]

@@ -117,3 +117,17 @@ def test_an_error_closes_the_session(environment, scratch):
     with pytest.raises(LookupError):
         asyncio.run(work())
     assert not list(scratch.iterdir())
+
+
+def test_a_read_during_a_command_leaves_the_event_loop_free_to_close_the_session(environment, scratch):
+    async def work():
+        async with Session(environment, FILES, Offload(deterministic=False)) as session:
+            command = asyncio.create_task(session.exec("sleep 600", 600))
+            reading = asyncio.create_task(session.read("a.txt"))
+            await asyncio.sleep(0.2)
+            assert not command.done()
+        return await asyncio.gather(command, reading, return_exceptions=True)
+
+    _, refusal = asyncio.run(work())
+    assert "is closed" in str(refusal)
+    assert not list(scratch.iterdir())

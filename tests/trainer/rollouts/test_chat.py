@@ -231,3 +231,11 @@ def test_reasoning_that_the_template_would_drop_from_earlier_turns_stays_as_it_w
     assert [list(tokens.ids[start:end]) for start, end in tokens.spans] == sampled
     assert agent.sampler.requests[1].prompt == tokens.ids[: tokens.spans[1][0]]
     assert "Step 0." in agent.chat.decode(agent.sampler.requests[1].prompt)
+
+
+def test_a_model_s_calls_are_read_only_in_its_template_s_form():
+    xml_call = "<function=submit></function>"
+    assert [len(chat_for(template_with(form)).syntax.parse(xml_call, False).calls) for form in ("json", "qwen")] == [
+        0,
+        1,
+    ]

@@ -1,4 +1,6 @@
 import asyncio
+import gc
+import weakref
 from dataclasses import dataclass, field, replace
 
 import pytest
@@ -7,8 +9,11 @@ from rankwise.errors import SandboxError
 from rankwise.records import Group
 from tests.scripted import roll_out, scripted_agent
 from tests.tiny import FIX, SUBMIT, tiny_task
+from trainer.rollouts.collector import Collector
 from trainer.rollouts.runner import GroupRequest, Runner
-from trainer.tasks.loading import SourcedTask
+from trainer.rollouts.screening import Screening
+from trainer.tasks.loading import SourcedTask, Split
+from trainer.verification.checking import Checker
 
 
 @dataclass
@@ -57,3 +62,32 @@ def test_a_task_that_cannot_be_prepared_gives_broken_rollouts_and_no_evidence(sa
     finished = asyncio.run(maker.make(SourcedTask(source="tests", task=tiny_task()), 2, 0, 0))
     assert [(one.outcome, one.test_output) for one in finished.group.rollouts] == [("broken", "The image is gone.")] * 2
     assert finished.evidence is None
+
+
+def test_a_second_conversation_under_one_key_forks_its_tokens_and_none_outlives_the_key(sandbox):
+    proxy = scripted_agent(sandbox, [FIX, SUBMIT, SUBMIT]).maker.proxy
+    with proxy.keys([0]) as recorders:
+        ((key, recorder),) = recorders.items()
+        for _ in range(2):
+            asyncio.run((conversation := proxy.converse(key, tiny_task())).reply(None))
+    assert (len(recorder.tokens.segments), len(recorder.tokens.spans)) == (2, 2)
+    with pytest.raises(SandboxError, match="has ended"):
+        asyncio.run(conversation.reply(None))
+
+
+@pytest.mark.slow
+def test_an_evaluation_lets_go_of_each_group_s_repository(sandbox):
+    agent = scripted_agent(sandbox, [SUBMIT] * 6, sampling={"concurrent_rollouts": 1}, evaluation={"samples": 1})
+    live, counts = weakref.WeakSet(), []
+
+    async def prepare(task):
+        gc.collect()
+        counts.append(len(live))
+        live.add(prepared := await agent.prepare(task))
+        return prepared
+
+    maker = replace(agent.maker, runner=replace(agent.maker.runner, prepare=prepare))
+    split = Split([], [SourcedTask("tests", tiny_task(number)) for number in range(6)])
+    collector = Collector(maker, split, Screening(Checker(sandbox), maker.offload, print), blocked=set)
+    assert len(asyncio.run(collector.evaluate(0, lambda done, total: None))) == 6
+    assert max(counts) <= 2

@@ -159,3 +159,18 @@ def test_an_edit_must_match_once(old, message):
 
 def test_long_output_keeps_its_start_and_its_end():
     assert shorten("start" + "x" * 100 + "close", 10) == "start\n[100 characters cut]\nclose"
+
+
+@pytest.mark.parametrize("tag", [tag for tag in REASONING_TAGS.values() if tag != "</think>"])
+def test_a_closing_tag_that_nothing_opened_is_only_text(tag):
+    assert calls(CommandSyntax(), f"/write a.py\nEND = '{tag}'") == [
+        ("write", {"path": "a.py", "content": f"END = '{tag}'\n"})
+    ]
+
+
+def test_a_syntax_that_is_narrowed_to_one_form_takes_the_others_for_text():
+    as_json, as_xml = (TemplateSyntax().narrowed_to(one) for one in ('{"name": "test"}', xml("qwen", "test")))
+    broken_write = '{"name": "write", "arguments": {"content": "<function=submit></function>'
+    assert calls(as_json, broken_write) == []
+    assert calls(as_json, 'Not <function=f><parameter=x>, but {"name": "test"}') == [("test", {})]
+    assert calls(as_xml, '{"name": "submit"}' + xml("qwen", "test")) == [("test", {})]

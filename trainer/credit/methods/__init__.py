@@ -42,7 +42,7 @@ class Advantages:
 class Method:
     advantages: Callable[[Sequence[ScoredRollout], CreditConfig], Advantages]
     needs_verdict: bool = True  # If so, a group in which no rollout has a standing keeps its plain advantages.
-    keeps: Callable[[Group], bool] = lambda group: group.kind == "mixed"  # Others are dropped, and drawn anew.
+    keeps: Callable[[Group], bool] = lambda group: group.kind == "mixed"  # Asked if sampling.mixed_only is on.
 
 
 def method_named(mode: CreditMode) -> Method:

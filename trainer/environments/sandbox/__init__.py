@@ -64,8 +64,8 @@ def _tested(kind: SandboxKind, config: SandboxConfig, view: View) -> Sandbox:
             "Use a Python whose libraries lie under its own prefix or under /usr."
         )
     allows_no_process = kind(config.model_copy(update={"max_processes": 0}), view)
-    if _run_trial(allows_no_process, "sleep", "5").limit != "processes":
-        raise SandboxError(f"The processes in {sandbox.name} cannot be seen through /proc, so they cannot be limited.")
+    if _run_trial(allows_no_process, "sleep", "5").exit_code == 0:
+        raise SandboxError(f"{sandbox.name} does not limit a command's processes. Is /proc hidden from it?")
     return sandbox
 
 

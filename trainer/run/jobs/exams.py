@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rankwise.credit.agreement import Pairs, Ranks, compare, ranks_of
 from rankwise.diffs import lines_changed
 from rankwise.records import Group, Verdict
-from trainer.records.events import Exam, Result
+from trainer.records.events import Exam, ExamResult
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def examine(groups: Sequence[ExamGroup], teacher: str) -> Exam:
     )
 
 
-def _of_student(groups: Sequence[ExamGroup]) -> Result:
+def _of_student(groups: Sequence[ExamGroup]) -> ExamResult:
     def inspected(verdict: Verdict) -> bool:
         results = (result for transcript in verdict.transcripts for turn in transcript.turns for result in turn.results)
         return not verdict.error and any(result.ok and result.call.name != "submit" for result in results)
@@ -48,9 +48,9 @@ def _of_student(groups: Sequence[ExamGroup]) -> Result:
     return _result(groups, ranks, inspected=sum(inspected(one.student) for one in groups))
 
 
-def _result(groups: Sequence[ExamGroup], given: Sequence[Ranks], inspected: int = 0) -> Result:
+def _result(groups: Sequence[ExamGroup], given: Sequence[Ranks], inspected: int = 0) -> ExamResult:
     both = [(ranks_of(one.teacher), ranks) for one, ranks in zip(groups, given, strict=True)]
-    return Result(
+    return ExamResult(
         groups=len(groups),
         valid=sum(map(bool, given)),
         inspected=inspected,
