@@ -34,7 +34,6 @@ ALIASES = {
     },
 }
 
-
 # Fields that may name a rollout. Names that repeat in a group stand for something else, and are dropped.
 NAME_KEYS = ("trial", "rollout_id", "request_id", "sample_id", "id")
 UNIQUE_CHARS = 2000  # A policy does not write this many characters twice, word for word.

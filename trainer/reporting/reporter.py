@@ -8,7 +8,7 @@ from rankwise.records import Graded, Group
 from trainer.learning.learner import UpdateReport
 from trainer.records.events import GroupFinished, Measured, Progressed
 from trainer.records.progress import Progress
-from trainer.reporting.journal import Journal
+from trainer.reporting.event_log import Journal
 from trainer.reporting.metrics import (
     batch_metrics,
     credit_metrics,

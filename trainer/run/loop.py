@@ -13,7 +13,7 @@ from trainer.learning.packing import Example, examples_of
 from trainer.learning.schedules import reinforcement_rate
 from trainer.records.progress import Progress
 from trainer.reporting.diagnosis import explain_empty_batch
-from trainer.reporting.journal import gather_reporting
+from trainer.reporting.event_log import gather_reporting
 from trainer.reporting.reporter import Reporter
 from trainer.rollouts.collector import Collector
 from trainer.run.judge import GroupJudge

@@ -79,7 +79,7 @@ class Tokens(Record):
         logprobs: Sequence[float],
         entropies: Sequence[float] = (),
         texts: Sequence[str] = (),
-    ) -> Self:
+    ) -> "Tokens":
         """The turn extends the longest segment that its prompt starts with, or else starts a new segment."""
         prompt = tuple(prompt)
         prefixes = [(start, end) for start, end in self.segments if self.ids[start:end] == prompt[: end - start]]
@@ -92,9 +92,7 @@ class Tokens(Record):
         growth = new_end - end  # Whatever lies after the segment moves by this much.
         forks = tuple(fork + growth if fork >= end else fork for fork in self.forks)
         spans = [(first + growth, last + growth) if first >= end else (first, last) for first, last in self.spans]
-        return type(
-            self
-        ).model_construct(  # Validating the whole history again would make a long rollout slow.
+        return Tokens.model_construct(  # Validating the whole history again would make a long rollout slow.
             ids=(*self.ids[:start], *prompt, *sampled, *self.ids[end:]),
             forks=forks if prefixes else (*forks, start),
             spans=(*spans, (new_end - len(sampled), new_end)),
