@@ -64,6 +64,8 @@ def _unfit_sets(config: RunConfig) -> dict[str, str]:
     undemonstrated = TaskSet.objects.filter(name__in=train, has_demonstrations=False)
     if config.warm_start.steps and undemonstrated.count() == len(train):
         found["warm_start.steps"] = "The warm start needs demonstrations, and these tasks have none. Set it to 0."
+    if not config.tasks.held_out and TaskSet.objects.filter(name__in=train, size=1).count() == len(train):
+        found["tasks.train"] = "One task of each set is held out, which leaves none to train on. Add more tasks."
     untargeted = TaskSet.objects.filter(name__in={*train, *config.tasks.held_out}, has_targets=False).first()
     if config.agent.mode == "single_turn" and untargeted:
         found["agent.mode"] = f'Some tasks of {untargeted} name no "target" file for an answer. Choose multi_turn.'

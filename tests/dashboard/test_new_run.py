@@ -9,10 +9,12 @@ from dashboard.fleet import workers
 from dashboard.launching import drafts
 from dashboard.pages import schema
 from dashboard.runs.models import Run
+from dashboard.tasksets import catalog
 from dashboard.tasksets.uploads import upload
+from rankwise import records
 from tests.dashboard.samples import mbpp_file
 from tests.gpus import gpus
-from tests.tiny import tiny_model
+from tests.tiny import tiny_model, tiny_task
 from trainer.config import RunConfig
 from trainer.files.configs import presets
 from trainer.run.hardware import Machine
@@ -133,6 +135,12 @@ def test_a_warm_start_without_demonstrations_is_refused(person, admin):
     upload(SimpleUploadedFile("sums.jsonl", mbpp_file()), "", "", admin)
     assert "needs demonstrations" in person.post("/runs/new", {"tasks.train": "sums", "warm_start.steps": "2"}).text
     assert person.post("/runs/new", {"tasks.train": "sums"}).status_code == 302
+
+
+def test_a_set_of_one_task_is_refused_unless_another_set_is_held_out(person, admin):
+    catalog.add("one", "one.jsonl", records.TaskSet(format="rankwise", tasks=(tiny_task(),)), admin)
+    assert "leaves none to train on" in person.post("/runs/new", {"tasks.train": "one"}).text
+    assert person.post("/runs/new", {"tasks.train": "one", "tasks.held_out": "demo"}).status_code == 302
 
 
 def test_the_form_warns_until_a_worker_fits(person):

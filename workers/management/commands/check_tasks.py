@@ -47,8 +47,8 @@ class Command(RankwiseCommand):
 def print_report(report: CheckReport) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(f"{report.tasks} task{pluralize(report.tasks)}, in the {report.format} format")
-    console.print(f"The reference solution passes in {report.reference_passed}.")
-    console.print(f"The starting code fails, as it should, in {report.start_failed}.")
+    console.print(f"Tasks whose reference solution passes: {report.reference_passed}.")
+    console.print(f"Tasks that fail before any change, as they should: {report.start_failed}.")
     if report.not_runnable:
         console.print(f"{report.not_runnable} cannot run on this machine.")
     if report.left_out:
