@@ -136,10 +136,10 @@ def test_a_container_that_cannot_start_is_a_fault_of_the_sandbox(image):
 def test_the_container_ends_when_the_trainer_is_killed(image, tmp_path, with_clients):
     sleep = unique_sleep()
     script = (
-        "from trainer.config import SandboxConfig\n"
+        "from pathlib import Path\nfrom trainer.config import SandboxConfig\n"
         "from trainer.environments.sandbox.containers import Engine, ImageSandbox\n"
         "from tests.trainer.environments.commands import run_in\n"
-        f"run_in({image!r}, {str(tmp_path)!r}, 'setsid {sleep} & {sleep}', 600)"
+        f"run_in({image!r}, Path({str(tmp_path)!r}), 'setsid {sleep} & {sleep}', 600)"
     )
     with psutil.Popen([sys.executable, "-c", script]) as trainer:
         has_started = wait_until(lambda: running(sleep) == 2)
