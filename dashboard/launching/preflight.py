@@ -59,14 +59,14 @@ def _unknown_sets(config: RunConfig) -> dict[str, str]:
 
 
 def _unfit_sets(config: RunConfig) -> dict[str, str]:
-    found = {}
-    train = set(config.tasks.train)
-    undemonstrated = TaskSet.objects.filter(name__in=train, has_demonstrations=False)
-    if config.warm_start.steps and undemonstrated.count() == len(train):
+    found, train = {}, set(config.tasks.train)
+    named = TaskSet.objects.filter(name__in={*train, *config.tasks.held_out})
+    uploaded = [task_set for task_set in named if task_set.name in train]
+    if config.warm_start.steps and sum(not task_set.has_demonstrations for task_set in uploaded) == len(train):
         found["warm_start.steps"] = "The warm start needs demonstrations, and these tasks have none. Set it to 0."
-    if not config.tasks.held_out and TaskSet.objects.filter(name__in=train, size=1).count() == len(train):
+    if not config.tasks.held_out and sum(task_set.size == 1 for task_set in uploaded) == len(train):
         found["tasks.train"] = "One task of each set is held out, which leaves none to train on. Add more tasks."
-    untargeted = TaskSet.objects.filter(name__in={*train, *config.tasks.held_out}, has_targets=False).first()
+    untargeted = next((task_set for task_set in named if not task_set.has_targets), None)
     if config.agent.mode == "single_turn" and untargeted:
         found["agent.mode"] = f'Some tasks of {untargeted} name no "target" file for an answer. Choose multi_turn.'
     return found

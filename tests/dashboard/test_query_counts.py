@@ -31,7 +31,7 @@ QUERIES = {
     "/runs/{run}/config": 6,
     "/runs/{run}/log": 8,
     "/runs/{run}/delete": 10,
-    "/runs/new": 13,
+    "/runs/new": 12,
     "/groups/{group}": 14,
     "/groups/{group}?view=transcript": 14,
     "/groups/{group}/rank": 8,
