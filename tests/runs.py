@@ -2,7 +2,7 @@
 
 from safetensors.torch import load_file
 
-from trainer.records.events import Ended
+from rankwise.events import Ended
 from trainer.reporting.event_log import read_events
 from workers.launch import TrainerProcess, leasing_now
 

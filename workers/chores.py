@@ -19,9 +19,10 @@ from dashboard.tasksets.models import CheckStatus, Revision, TaskSet
 from dashboard.uploads import storage
 from rankwise import records
 from rankwise.errors import InputError, RankwiseError
+from rankwise.settings import PASS_REWARD
 from trainer.config import SandboxConfig
 from trainer.environments.sandbox import Sandbox, open_sandbox
-from trainer.imports import PASS_REWARD, Spool
+from trainer.imports import Spool
 from trainer.imports.paths import unpacked
 from trainer.imports.reports import NothingReadError
 from trainer.records.events import Progressed

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from rankwise.errors import ConfigError
+from rankwise.events import Ended
 from trainer.config import RunConfig
 from trainer.cpus import available_cpus
 from trainer.files.configs import load_config
-from trainer.records.events import LOG_NAME, Body, Ended, Event, Progressed
+from trainer.records.events import LOG_NAME, Body, Event, Progressed
 from trainer.reporting.event_log import read_events
 from trainer.run import control
 from trainer.run.hardware import Machine, count_gpus, misfit, needs_of

@@ -13,9 +13,10 @@ from dashboard.ingest import StaleAttemptError, store_events
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run, Status
 from rankwise.errors import RankwiseError, StorageError
+from rankwise.events import Ended
 from trainer.files.configs import CONFIG_NAME
 from trainer.files.disk import sync_file
-from trainer.records.events import LOG_NAME, Ended, Saved
+from trainer.records.events import LOG_NAME, Saved
 from trainer.reporting.event_log import LOCK_NAME, fence_off_writer, is_closed, read_events
 from trainer.run.control import Halt
 from trainer.run.jobs import Job

@@ -8,8 +8,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from rankwise.errors import StorageError
+from rankwise.events import Ended, Logged, Measured
 from trainer.files.configs import load_config
-from trainer.records.events import LOG_NAME, Body, Ended, Logged, Measured, Progressed, Saved
+from trainer.records.events import LOG_NAME, Body, Progressed, Saved
 from trainer.reporting.event_log import read_events
 from trainer.run.control import CONTROL_NAME
 from trainer.run.jobs import Job

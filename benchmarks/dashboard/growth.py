@@ -18,8 +18,8 @@ from dashboard.accounts.access import ensure_first_admin
 from dashboard.imports.storing import imported
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
+from rankwise.events import Measured
 from rankwise.records import Case, Group, Message, Rollout, Turn
-from trainer.records.events import Measured
 
 GROUP_SIZE, GROUPS_PER_STEP = 8, 25
 RARE = "frobnicate_quux_7391"

@@ -14,13 +14,14 @@ from statistics import median
 from transformers import AutoTokenizer
 
 from benchmarks.step.workload import Measurement, Workload, peak_mb, random_rewards, statement
+from rankwise.events import GroupFinished, Measured
 from rankwise.records import Files, Task
 from trainer.config import RunConfig
 from trainer.cpus import Offload
 from trainer.environments.sandbox import open_sandbox
 from trainer.grading.evidence import SandboxEvidence
 from trainer.learning.processes import Processes
-from trainer.records.events import Body, GroupFinished, Measured, Started
+from trainer.records.events import Body, Started
 from trainer.records.progress import Progress
 from trainer.reporting.event_log import EventLog, read_events
 from trainer.reporting.reporter import Reporter

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from rankwise.errors import ConfigError, TrainingError
+from rankwise.events import Ended, Logged, Measured
 from trainer.config import RunConfig
 from trainer.files.configs import load_config
 from trainer.learning.checkpoints import copy_checkpoint
-from trainer.records.events import LOG_NAME, Ended, Event, Logged, Measured, Started
+from trainer.records.events import LOG_NAME, Event, Started
 from trainer.reporting.event_log import read_events
 from trainer.reporting.measures import MEASURES
 

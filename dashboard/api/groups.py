@@ -40,8 +40,8 @@ from rankwise.records import (
     Tokens,
     Turn,
 )
+from rankwise.settings import PASS_REWARD
 from trainer.files import Row
-from trainer.imports import PASS_REWARD
 from trainer.imports.formats import chat
 from trainer.imports.grouping import group_of
 from trainer.imports.records import FromFile

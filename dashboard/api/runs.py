@@ -18,8 +18,8 @@ from dashboard.pages.inputs import Posted
 from dashboard.runs import checkpoints, lifecycle
 from dashboard.runs.lifecycle import Name, RunChange
 from dashboard.runs.models import Run, Status
+from rankwise.settings import PASS_REWARD
 from trainer.config import RunConfig, parse_config
-from trainer.imports import PASS_REWARD
 from trainer.run.jobs import Job
 from trainer.run.sweeps import variants
 

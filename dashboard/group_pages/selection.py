@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, ValidationError
 from dashboard.review.models import Annotation, Ranking
 from dashboard.rollouts.models import Group
 from dashboard.runs.models import Run
+from rankwise.events import Use
 from rankwise.records import Flag, GroupKind, Tier
-from trainer.records.events import Use
 
 CURRENT = Q(superseded=False)
 USES = {

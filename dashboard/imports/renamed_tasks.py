@@ -10,9 +10,9 @@ from dashboard.fields import storable
 from dashboard.rollouts.models import Group
 from dashboard.runs.models import Run
 from rankwise.records import Case, Rollout
+from rankwise.transcripts import task_named_by
 from trainer.imports.formats import harbor, inspect_logs, verifiers
 from trainer.imports.grouping import is_same_reply
-from trainer.imports.records import task_named_by
 
 
 class RenamedTasks:

@@ -14,8 +14,8 @@ from dashboard.runs import lifecycle
 from dashboard.runs.models import MAX_NAME_LENGTH, Run, Status
 from dashboard.uploads import storage
 from rankwise.errors import InputError
+from rankwise.events import Ended
 from trainer.imports import Summary
-from trainer.records.events import Ended
 
 MAX_UPLOAD_GIB = 8
 

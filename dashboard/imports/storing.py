@@ -20,16 +20,18 @@ from dashboard.metrics.axes import WARM_START
 from dashboard.rollouts.models import Group, Rollout
 from dashboard.runs.models import Run
 from rankwise import records
+from rankwise.events import GroupFinished, Logged, Measured
+from rankwise.metrics import ALIASES
 from rankwise.records import Case
 from rankwise.settings import CreditConfig
 from trainer.credit import assign_credit
 from trainer.imports import Spool, Summary
 from trainer.imports.curves import is_same_value
 from trainer.imports.grouping import joined, updated
-from trainer.imports.records import ALIASES, Point
+from trainer.imports.records import Point
 from trainer.imports.reports import counted
 from trainer.imports.reward_columns import parse_columns
-from trainer.records.events import Body, GroupFinished, Logged, Measured, Progressed
+from trainer.records.events import Body, Progressed
 
 BATCH_SECONDS = 0.5
 BATCH_ROLLOUTS, BATCH_POINTS = 200, 5000

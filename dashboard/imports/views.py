@@ -10,7 +10,7 @@ from dashboard.accounts.gate import signed_in
 from dashboard.imports.runs import queue_import
 from dashboard.pages.inputs import Posted, parse_form
 from rankwise.errors import RankwiseError
-from trainer.imports import PASS_REWARD
+from rankwise.settings import PASS_REWARD
 
 
 class NewImport(Posted):

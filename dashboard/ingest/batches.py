@@ -17,20 +17,8 @@ from dashboard.runs import lifecycle
 from dashboard.runs.models import Checkpoint, LogLine, Rewind, Run, Status
 from dashboard.runs.notifications import notify
 from rankwise.errors import RankwiseError
-from trainer.records.events import (
-    Body,
-    Ended,
-    Event,
-    Examined,
-    GroupFinished,
-    Logged,
-    Measured,
-    Progressed,
-    Regraded,
-    RubricWritten,
-    Saved,
-    Started,
-)
+from rankwise.events import Ended, GroupFinished, Logged, Measured
+from trainer.records.events import Body, Event, Examined, Progressed, Regraded, RubricWritten, Saved, Started
 
 IDLE_LOCK_SECONDS = 30.0
 PROGRESS_FIELDS = ("step", "steps", "phase", "phase_done", "phase_total", "step_began_at", "step_seconds")

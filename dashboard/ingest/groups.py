@@ -8,7 +8,7 @@ from dashboard.rollouts.models import Group, Rollout, TokenArrays
 from dashboard.search.models import Passage
 from dashboard.search.passages import passages_of
 from rankwise import records
-from trainer.records.events import GroupFinished
+from rankwise.events import GroupFinished
 
 LONG_CHARS = 10_000
 

@@ -17,7 +17,8 @@ from dashboard.fields import storable
 from dashboard.metrics.models import Chunk, Key, Write
 from dashboard.metrics.series import POINT, Points, is_ordered, thin
 from dashboard.runs.models import Rewind, Run
-from trainer.records.events import Event, Measured
+from rankwise.events import Measured
+from trainer.records.events import Event
 
 KEY_INDEX = np.dtype("<u4")
 MAX_STAGED_WRITES = 200

@@ -18,8 +18,8 @@ from dashboard.runs.models import Run
 from dashboard.search.models import Passage
 from dashboard.search.passages import PART_NAMES, Part
 from rankwise.errors import InputError
+from rankwise.events import Use
 from rankwise.records import Outcome, Tier
-from trainer.records.events import Use
 
 MAX_SECONDS = 10
 CONTEXT_CHARS = 80

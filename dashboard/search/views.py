@@ -20,8 +20,8 @@ from dashboard.search.passages import PART_NAMES, Part, piece_at
 from dashboard.search.queries import Search, SlowSearchError, time_limit
 from dashboard.tabs import render_tab
 from rankwise.errors import InputError
+from rankwise.events import Use
 from rankwise.records import Outcome, Tier
-from trainer.records.events import Use
 
 HITS_PER_PAGE = 50
 FILTERS = (

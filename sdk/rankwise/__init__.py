@@ -1,1 +1,36 @@
-"""What another trainer imports: records, the arithmetic of credit, and graders. No torch and no Django."""
+"""GAGAR and the Rankwise dashboard, for the trainer that you already have. It needs neither torch nor Django.
+
+group = [rankwise.Candidate(reward=1, patch=a), rankwise.Candidate(reward=1, patch=b), rankwise.Candidate(reward=0)]
+ranked = rankwise.rank(group, statement="...")
+
+with rankwise.init(name="my run") as run:
+    run.log({"reward/mean": 0.67}, step=1)
+    run.log_group(ranked, task="t1", step=1)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = ["Candidate", "Ranked", "Ranker", "RankwiseError", "Run", "init", "rank"]
+
+if TYPE_CHECKING:
+    from rankwise.candidates import Candidate
+    from rankwise.client.run import Run, init
+    from rankwise.errors import RankwiseError
+    from rankwise.ranking import Ranked, Ranker, rank
+else:
+    _MODULES = {
+        "Candidate": "candidates",
+        **dict.fromkeys(["Ranked", "Ranker", "rank"], "ranking"),
+        **dict.fromkeys(["Run", "init"], "client.run"),
+        "RankwiseError": "errors",
+    }
+
+    def __getattr__(name: str) -> object:
+        """Names load on first use, so a process that only logs never loads the graders' parsers."""
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, model_validator
 from rankwise.records import CreditMode, Scores
 from rankwise.validation import Closed
 
+PASS_REWARD = 1.0  # Where nothing says whether a rollout passed, it did if its reward is at least this.
 PRINTABLE = r"^[^\x00-\x1f]*$"
 
 

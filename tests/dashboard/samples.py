@@ -7,6 +7,7 @@ from asgiref.sync import async_to_sync
 
 from dashboard.ingest import store_events
 from dashboard.runs.models import Run
+from rankwise.events import GroupFinished, Measured
 from rankwise.records import (
     Assessment,
     Finding,
@@ -23,7 +24,7 @@ from rankwise.records import (
 )
 from rankwise.settings import CreditConfig
 from trainer.credit import assign_credit
-from trainer.records.events import Body, Event, GroupFinished, Measured
+from trainer.records.events import Body, Event
 
 TIDY = (
     "--- a/clamp.py\n+++ b/clamp.py\n@@ -1,2 +1,2 @@\n def clamp(x, high):\n-    return x\n+    return min(x, high)\n"

@@ -15,6 +15,7 @@ from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run, Worker
 from dashboard.tasksets import catalog
+from rankwise.events import Ended, GroupFinished, Logged, Measured
 from rankwise.records import TaskSet
 from rankwise.settings import CreditConfig
 from tests.almanac import TASK, almanac_group, verdict_with, wrong_result
@@ -24,7 +25,7 @@ from tests.gpus import gpus
 from tests.saving import as_lines
 from trainer.config import RunConfig
 from trainer.credit import assign_credit
-from trainer.records.events import Ended, Examined, GroupFinished, Logged, Measured, Regraded, Saved
+from trainer.records.events import Examined, Regraded, Saved
 from trainer.run.hardware import Machine
 from trainer.run.jobs.exams import ExamGroup, examine
 from workers.alerting import look_at_changed_runs

@@ -4,9 +4,10 @@ from django.utils import timezone
 from dashboard.alerts.models import Alert
 from dashboard.alerts.webhook import send_due_alerts
 from dashboard.runs.models import Run
+from rankwise.events import Ended, Measured
 from tests.dashboard.samples import graded_group, report
 from tests.endpoint import Response
-from trainer.records.events import Ended, Measured, Progressed
+from trainer.records.events import Progressed
 from workers.alerting import look_at, look_at_changed_runs
 
 HEALTHY = {

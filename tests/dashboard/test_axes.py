@@ -11,9 +11,10 @@ from dashboard.launching.launch import queue_run
 from dashboard.metrics import storage
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
+from rankwise.events import Measured
 from tests.dashboard.samples import events, report, reward, words
 from trainer.config import RunConfig
-from trainer.records.events import Measured, Started
+from trainer.records.events import Started
 
 
 def at(step, **values):

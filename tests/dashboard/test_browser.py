@@ -12,10 +12,10 @@ from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.search import queries, views
 from dashboard.search.queries import SlowSearchError
+from rankwise.events import Measured
 from tests.dashboard.browsing import browser_page
 from tests.dashboard.samples import events, graded_group, report, reward
 from trainer.config import RunConfig
-from trainer.records.events import Measured
 
 pytestmark = pytest.mark.slow
 

@@ -15,6 +15,7 @@ from dashboard.launching.launch import queue_run
 from dashboard.tasksets import catalog, rubrics
 from dashboard.tasksets.models import Revision, Task, TaskSet
 from rankwise import records
+from rankwise.events import GroupFinished
 from rankwise.settings import CreditConfig
 from tests.almanac import NAIVE, PATH, TASK, almanac_group, verdict_with, wrong_result
 from tests.dashboard.samples import downloaded, report, words
@@ -22,7 +23,7 @@ from tests.saving import parse_tasks
 from tests.workers.harness import TASK as OTHER
 from trainer.config import RunConfig
 from trainer.credit import assign_credit
-from trainer.records.events import GroupFinished, Regraded
+from trainer.records.events import Regraded
 from trainer.tasks.pins import version_of
 from workers.chores import run_check
 

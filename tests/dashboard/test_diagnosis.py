@@ -10,12 +10,13 @@ from dashboard.diagnosis import tallies
 from dashboard.diagnosis.causes import diagnose
 from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
+from rankwise.events import Ended, GroupFinished, Measured
 from rankwise.records import Assessment, Group, Scores, ToolCall, ToolResult, Transcript, Turn, Verdict
 from rankwise.settings import CreditConfig
 from tests.dashboard.cases import mostly_slow
 from tests.dashboard.samples import SLOPPY, TIDY, report, rollout, words
 from trainer.credit import assign_credit
-from trainer.records.events import Ended, GroupFinished, Measured, Progressed, Started
+from trainer.records.events import Progressed, Started
 from workers.alerting import look_at
 
 NO_CALL = Turn(text="I would fix it.", feedback="Call a tool.", tokens=5)

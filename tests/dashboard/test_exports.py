@@ -7,11 +7,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from dashboard.exports import tables
+from rankwise.events import Measured
 from rankwise.records import Turn
 from tests.dashboard.samples import downloaded, graded_group, ids_of, report
 from trainer.files import Source
 from trainer.imports import Spool
-from trainer.records.events import Measured
 
 
 @pytest.fixture

@@ -6,9 +6,10 @@ from django.utils.html import escape
 
 from dashboard.pages.formats import figure
 from dashboard.tasksets import catalog, rubrics
+from rankwise.events import GroupFinished
 from rankwise.records import Group, Rubric, Task, TaskSet, Verdict
 from tests.dashboard.samples import SLOPPY, TIDY, graded_group, ids_of, report, rollout, words
-from trainer.records.events import GroupFinished, Started
+from trainer.records.events import Started
 
 
 @pytest.fixture

@@ -8,13 +8,13 @@ from dashboard import ingest
 from dashboard.imports.storing import Import, imported
 from dashboard.metrics import storage
 from dashboard.runs import lifecycle
+from rankwise.events import GroupFinished, Measured
 from rankwise.records import Case
 from tests.dashboard.samples import downloaded, events, graded_group, report, reward
 from tests.foreign_files import dialogue
 from tests.saving import as_lines
 from trainer.files import Source
 from trainer.imports import Spool
-from trainer.records.events import GroupFinished, Measured
 
 EVALUATION = GroupFinished(step=0, use="evaluation", group=graded_group(text="held").group)
 WARM_START = Measured(step=18, values={"warm_start/loss": 1})

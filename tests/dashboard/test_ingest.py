@@ -6,8 +6,9 @@ from dashboard.rollouts import tokens
 from dashboard.rollouts.models import Rollout
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
+from rankwise.events import Ended, Logged
 from tests.dashboard.samples import TOKENS, events, graded_group, report, reward
-from trainer.records.events import Ended, Logged, Progressed, Saved, Started
+from trainer.records.events import Progressed, Saved, Started
 
 
 def restart(run: Run) -> Run:

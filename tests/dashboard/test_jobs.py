@@ -16,6 +16,7 @@ from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from dashboard.tasksets import catalog as task_sets
 from dashboard.tasksets.models import Rubric
+from rankwise.events import GroupFinished
 from rankwise.grading.evidence_grader import EvidenceGrader
 from rankwise.grading.protocol import Facts
 from rankwise.records import Case, Finding, TaskSet, Verdict
@@ -26,7 +27,7 @@ from tests.endpoint import calls, refusal
 from trainer.config import RunConfig, TasksConfig
 from trainer.credit import assign_credit
 from trainer.files.configs import load_config
-from trainer.records.events import Examined, GroupFinished, Saved
+from trainer.records.events import Examined, Saved
 from trainer.reporting.event_log import read_events
 from trainer.run.attempt import run_attempt
 from trainer.run.jobs.exams import ExamGroup, examine

@@ -11,9 +11,10 @@ from dashboard.metrics import storage
 from dashboard.metrics.series import POINT, Points, thin
 from dashboard.metrics.storage import read_stretch
 from dashboard.runs import lifecycle
+from rankwise.events import Measured
 from tests.dashboard.cases import mostly_slow
 from tests.dashboard.samples import report
-from trainer.records.events import Measured, Started
+from trainer.records.events import Started
 
 
 def points_of(values) -> Points:

@@ -14,10 +14,11 @@ from dashboard.review.models import Annotation
 from dashboard.rollouts.models import Rollout
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Pulse, Run, Worker
+from rankwise.events import Ended
 from rankwise.settings import GraderConfig
 from tests.dashboard.samples import graded_group, report, reward, words
 from tests.gpus import gpus
-from trainer.records.events import Ended, Saved
+from trainer.records.events import Saved
 from trainer.run.hardware import Machine
 from workers import housekeeping
 

@@ -11,11 +11,12 @@ from dashboard.fleet import workers
 from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.tasksets import catalog
+from rankwise.events import Logged
 from rankwise.records import TaskSet
 from tests.dashboard.conftest import ApiClient
 from tests.dashboard.samples import graded_group, report, reward
 from tests.workers.harness import TASK
-from trainer.records.events import Logged, Saved
+from trainer.records.events import Saved
 from trainer.run.hardware import Machine
 
 QUERIES = {

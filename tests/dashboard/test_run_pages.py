@@ -7,10 +7,11 @@ from dashboard.fleet import workers
 from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Pulse, Run
+from rankwise.events import Ended, Measured
 from tests.dashboard.samples import graded_group, report, reward
 from tests.gpus import gpus
 from trainer.config import RunConfig
-from trainer.records.events import Ended, Measured, Progressed, Saved
+from trainer.records.events import Progressed, Saved
 from trainer.run.hardware import Machine
 
 

@@ -7,10 +7,11 @@ import pytest
 from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
+from rankwise.events import Measured
 from tests.dashboard.cases import mostly_slow
 from tests.dashboard.samples import report, words
 from trainer.config import RunConfig
-from trainer.records.events import Measured, Saved
+from trainer.records.events import Saved
 from trainer.run.sweeps import parse_axes, variants
 
 MODES = 'credit.mode = ["binary", "redistribute"]'

@@ -5,10 +5,11 @@ import pytest
 from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.tasksets import catalog
+from rankwise.events import Ended, Logged
 from rankwise.records import Problem, Task, TaskSet
 from tests.dashboard.samples import graded_group, ids_of, report
 from trainer.config import RunConfig
-from trainer.records.events import Ended, Logged, Saved
+from trainer.records.events import Saved
 from workers.alerting import look_at_changed_runs
 
 ODD = '<blink>"\0\ud800'

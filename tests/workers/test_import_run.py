@@ -8,10 +8,11 @@ from django.db import connection
 from dashboard.metrics import storage
 from dashboard.rollouts.models import Rollout
 from dashboard.runs.models import Run
+from rankwise.events import Ended, GroupFinished, Measured
 from tests.saving import as_lines, as_parquet
 from tests.scripted import group_of, rollout
 from tests.workers.harness import Program, eventually, rankwise
-from trainer.records.events import Ended, GroupFinished, Measured, Started
+from trainer.records.events import Started
 from trainer.reporting.event_log import EventLog
 from workers.stack.layout import current_layout
 from workers.stack.postgres import database_url

@@ -14,9 +14,9 @@ from dashboard.runs.models import Run
 from dashboard.tasksets import catalog
 from dashboard.tasksets.models import TaskSet
 from rankwise import records
+from rankwise.events import Measured
 from tests.workers.harness import TASK
 from trainer.config import RunConfig
-from trainer.records.events import Measured
 from trainer.run.hardware import Machine
 from workers import chores, machine, recovery
 from workers.machine import worker_name

@@ -5,10 +5,11 @@ import signal
 
 import pytest
 
+from rankwise.events import Ended, GroupFinished
 from tests.runs import curve
 from tests.tiny import tiny_run, tiny_task
 from tests.workers.harness import Program, alive, eventually, rankwise
-from trainer.records.events import LOG_NAME, Ended, GroupFinished, Started
+from trainer.records.events import LOG_NAME, Started
 from trainer.reporting.event_log import read_events
 from trainer.run.attempt import run_attempt
 from trainer.tasks import dump_tasks

@@ -5,11 +5,12 @@ from contextlib import closing
 from pathlib import Path
 
 from rankwise.records import Case
+from rankwise.settings import PASS_REWARD
 from trainer.imports.paths import sources_of
 from trainer.imports.reports import ImportReport, Summary
-from trainer.imports.spool import PASS_REWARD, Spool
+from trainer.imports.spool import Spool
 
-__all__ = ["PASS_REWARD", "ImportReport", "Spool", "Summary", "read_groups", "sources_of", "summarise"]
+__all__ = ["ImportReport", "Spool", "Summary", "read_groups", "sources_of", "summarise"]
 
 
 def read_groups(

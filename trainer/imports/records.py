@@ -4,35 +4,17 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
 from rankwise.errors import InputError
 from rankwise.grading.hacks import hack_attempts
-from rankwise.records import Case, Message, Outcome, Record, Rollout, StopReason, Text
+from rankwise.records import Case, Outcome, Record, Rollout, StopReason, Text
+from rankwise.transcripts import Dialogue, asked_in, task_named_by
 from trainer.files import Row, Source
 from trainer.files.rows import unwrapped
-from trainer.imports.transcripts import Dialogue
-
-# Other trainers' names for the standard charts. An import keeps the original beside the alias.
-ALIASES = {
-    "critic/rewards/mean": "reward/mean",
-    "actor/entropy": "policy/entropy",
-    "actor/entropy_loss": "policy/entropy",
-    "response_length/mean": "length/tokens_mean",
-    **{
-        prefix + name: alias
-        for prefix in ("", "train/")  # TRL's, in its state file and in TensorBoard.
-        for name, alias in {
-            "reward": "reward/mean",
-            "entropy": "policy/entropy",
-            "completion_length": "length/tokens_mean",
-            "completions/mean_length": "length/tokens_mean",
-        }.items()
-    },
-}
 
 # Fields that may name a rollout. Names that repeat in a group stand for something else, and are dropped.
 NAME_KEYS = ("trial", "rollout_id", "request_id", "sample_id", "id")
@@ -185,7 +167,7 @@ def sample_of(
     is_unfinished: bool = False,
 ) -> Sample:
     """Without a task, the prompt names it. Without `passed`, a report or the score labels it later."""
-    asked = statement or _asked_in(transcript.prompt)
+    asked = statement or asked_in(transcript.prompt)
     task = task_named_by(transcript.prompt, asked) if task is None else _text_of(task)
     outcome: Outcome = "unlabelled" if passed is None else "passed" if passed else "failed"
     outcome, score = ("broken", None) if fault else (outcome, score)
@@ -220,15 +202,6 @@ def whole_step(step: float) -> int:
     if not (0 <= step < 2**53 and step == int(step)):
         raise InputError(f"the step must be a whole number from 0 on, not {step}.")
     return int(step)
-
-
-def task_named_by(prompt: Sequence[Message], asked: str = "") -> str:
-    digest = hashlib.sha256(ascii([one.content for one in prompt]).encode()).hexdigest()
-    return f"{' '.join((asked or _asked_in(prompt))[:200].split())[:40]} #{digest[:10]}".strip()
-
-
-def _asked_in(prompt: Sequence[Message]) -> str:
-    return next((one.content for one in reversed(prompt) if one.role == "user"), "")
 
 
 def _text_of(name: object) -> str:

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 from rankwise.errors import InputError
 from rankwise.records import Case, encodable
+from rankwise.settings import PASS_REWARD
 from trainer.files import Source
 from trainer.imports.copies import Copies
 from trainer.imports.curves import Curves, Stored
@@ -15,8 +16,6 @@ from trainer.imports.grouping import digest_of, group_of
 from trainer.imports.records import Columns, Fault, FromFile, Point, ReportEntry, Sample, Trial
 from trainer.imports.reports import ImportReport
 from trainer.imports.reward_columns import Choice, choose
-
-PASS_REWARD = 1.0
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;

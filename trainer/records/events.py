@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from rankwise.credit.agreement import Pairs
-from rankwise.records import Credit, Group, Record, Rubric, Text, Verdict
+from rankwise.events import Ended, GroupFinished, Logged, Measured
+from rankwise.records import Credit, Record, Rubric, Text, Verdict
 
 LOG_NAME = "events.jsonl"
-Use = Literal["trained", "dropped", "evaluation", "imported"]
 Phase = Literal[
     "loading", "warm_start", "syncing", "evaluating", "sampling", "grading", "updating", "saving", "importing"
 ]
@@ -29,29 +29,6 @@ class Progressed(Record):
     step: int  # Updates already made.
     done: int = 0
     total: int = 0  # 0 when the phase has no parts to count.
-
-
-class Logged(Record):
-    type: Literal["logged"] = "logged"
-    level: Literal["info", "warning", "error"]
-    message: Text
-
-
-class Measured(Record):
-    """Points of curves. Keys under `warm_start/` count supervised updates; all others count RL updates."""
-
-    type: Literal["measured"] = "measured"
-    step: int
-    values: dict[Text, float]
-
-
-class GroupFinished(Record):
-    type: Literal["group"] = "group"
-    step: int
-    use: Use
-    group: Group
-    verdict: Verdict | None = None
-    credit: Credit | None = None  # None in an evaluation.
 
 
 class Regraded(Record):
@@ -114,14 +91,6 @@ class Saved(Record):
     kind: Literal["checkpoint", "final"]
     step: int
     path: Text
-
-
-class Ended(Record):
-    type: Literal["ended"] = "ended"
-    status: Literal["finished", "paused", "stopped", "failed"]
-    step: int
-    cause: Text = ""  # For a failure, or a pause that nobody asked for, in plain words.
-    traceback: Text = ""  # Only for a failure that nobody foresaw.
 
 
 Body = Started | Progressed | Logged | Measured | GroupFinished | Regraded | RubricWritten | Examined | Saved | Ended

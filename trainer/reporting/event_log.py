@@ -14,8 +14,9 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from rankwise.errors import ReplacedError, StorageError
+from rankwise.events import Ended, Logged
 from trainer.files.disk import sync_file
-from trainer.records.events import Body, Ended, Event, Logged, Phase, Progressed, Saved, Started
+from trainer.records.events import Body, Event, Phase, Progressed, Saved, Started
 from trainer.records.progress import OnProgress
 
 T = TypeVar("T")

@@ -3,14 +3,13 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from statistics import fmean
 from typing import get_args
 
 import numpy as np
 
-from rankwise.credit.agreement import Pairs, compare, ranks_of
 from rankwise.diffs import lines_changed
-from rankwise.records import Credit, Graded, Group, GroupKind, Rollout, Tier
+from rankwise.metrics import means
+from rankwise.records import Group, GroupKind, Rollout
 
 
 def sampling_metrics(groups: Sequence[Group], sources: Collection[str]) -> dict[str, float]:
@@ -22,7 +21,7 @@ def sampling_metrics(groups: Sequence[Group], sources: Collection[str]) -> dict[
     if lengths:
         values |= {f"length/tokens_p{rank}": float(np.percentile(lengths, rank)) for rank in (10, 90)}
     values |= _pass_rates_by_source("source_reward", groups) if len(sources) > 1 else {}
-    return values | _means(
+    return values | means(
         {
             "reward/mean": [rollout.passed for rollout in rollouts],
             "policy/entropy": _entropies(rollouts),
@@ -42,55 +41,7 @@ def batch_metrics(groups: Sequence[Group], version: int, sources: Collection[str
     ages = [version - rollout.policy_version for group in groups for rollout in group.scorable]
     counts = Counter(group.source for group in groups)
     values = {f"source_groups/{source}": float(counts[source]) for source in sources if len(sources) > 1}
-    return values | _means({"policy/age_mean": ages, "policy/age_max": sorted(ages)[-1:]})
-
-
-def credit_metrics(credits: Sequence[Credit]) -> dict[str, float]:
-    tiers = [share.tier for credit in credits for share in credit.shares.values() if share.tier]
-    penalties = [share.length_penalty for credit in credits for share in credit.shares.values()]
-    return _means(
-        {
-            "credit/moved": [credit.moved for credit in credits],
-            "credit/length_penalty_mean": penalties if any(penalties) else [],
-            "credit/factor_mean": [s.factor for credit in credits for s in credit.shares.values() if s.factor],
-            "credit/scale_mean": [credit.scale for credit in credits if credit.scale is not None],
-            "credit/capped_share": [credit.capped for credit in credits if credit.scale is not None],
-            "grader/fallback_share": [
-                credit.grading == "fallback" for credit in credits if credit.grading != "skipped"
-            ],
-            **{f"credit/tier{name[1]}_share": [tier == name for tier in tiers] for name in get_args(Tier)},
-        }
-    )
-
-
-def grader_metrics(graded: Sequence[Graded]) -> dict[str, float]:
-    verdicts = [item.verdict for item in graded if item.verdict]
-    agentic = [verdict.transcripts for verdict in verdicts if verdict.transcripts]
-    pairs, best, worst = Pairs(), list[float](), list[float]()
-    for item in graded:
-        ranks = ranks_of(item.verdict) if item.verdict else {}
-        lengths = {passer.id: passer.length for passer in item.group.passers}
-        if len(places := set(ranks.values())) > 1:
-            pairs += compare(ranks, lengths)
-            best.append(fmean(lengths[rollout] for rollout in ranks if ranks[rollout] == min(places)))
-            worst.append(fmean(lengths[rollout] for rollout in ranks if ranks[rollout] == max(places)))
-    return _means(
-        {
-            "hacks/confirmed_share": [
-                "hack" in assessment.flags for verdict in verdicts for assessment in verdict.assessments.values()
-            ],
-            "grader/best_length": best,
-            "grader/worst_length": worst,
-            "grader/rank_length_correlation": [] if pairs.correlation is None else [pairs.correlation],
-            "grader/seconds_mean": [verdict.seconds for verdict in verdicts],
-            "grader/seconds_max": sorted(verdict.seconds for verdict in verdicts)[-1:],
-            "grader/turns_mean": [sum(len(one.turns) for one in transcripts) for transcripts in agentic],
-            "grader/context_tokens_mean": [sum(one.context_tokens for one in transcripts) for transcripts in agentic],
-            "grader/written_tokens_mean": [
-                sum(turn.tokens for one in transcripts for turn in one.turns) for transcripts in agentic
-            ],
-        }
-    )
+    return values | means({"policy/age_mean": ages, "policy/age_max": sorted(ages)[-1:]})
 
 
 def evaluation_metrics(groups: Sequence[Group]) -> dict[str, float]:
@@ -99,7 +50,7 @@ def evaluation_metrics(groups: Sequence[Group]) -> dict[str, float]:
     samples = max((len(group.rollouts) for group in groups), default=0)
     counts = [(len(group.scorable), len(group.passers)) for group in groups]
     by_source = _pass_rates_by_source("source_pass_rate", groups)
-    return (by_source if len(by_source) > 1 else {}) | _means(
+    return (by_source if len(by_source) > 1 else {}) | means(
         {
             "eval/pass_rate": [rollout.passed for rollout in rollouts],
             "eval/out_of_scope_rate": _out_of_scope(rollouts),
@@ -132,7 +83,7 @@ def _pass_rates_by_source(area: str, groups: Sequence[Group]) -> dict[str, float
     outcomes: dict[str, list[float]] = defaultdict(list)
     for group in groups:
         outcomes[f"{area}/{group.source}"] += [rollout.passed for rollout in group.scorable]
-    return _means(outcomes)
+    return means(outcomes)
 
 
 def _entropies(rollouts: Sequence[Rollout]) -> list[float]:
@@ -147,7 +98,3 @@ def _patch_sizes(rollouts: Sequence[Rollout]) -> list[int]:
 
 def _out_of_scope(rollouts: Sequence[Rollout]) -> list[bool]:
     return [rollout.out_of_scope for rollout in rollouts if rollout.out_of_scope is not None]
-
-
-def _means(samples: Mapping[str, Sequence[float]]) -> dict[str, float]:
-    return {key: fmean(values) for key, values in samples.items() if values}

@@ -8,9 +8,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from rankwise.errors import RankwiseError, StorageError
+from rankwise.events import Ended
 from trainer.config import RunConfig
 from trainer.files.disk import clear_partials
-from trainer.records.events import LOG_NAME, Ended
+from trainer.records.events import LOG_NAME
 from trainer.reporting.event_log import LOCK_NAME, EventLog
 from trainer.run.jobs import Job
 from trainer.run.jobs.grading import run_grading_job

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from rankwise.grading.protocol import Grader
 from rankwise.records import Graded, Group, Rubric, Task
 from trainer.config import RunConfig
-from trainer.credit.assignment import assign_credit
-from trainer.credit.methods import method_named
+from trainer.credit import assign_credit, method_named
 from trainer.rollouts.runner import FinishedGroup
 
 

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from rankwise.errors import ConfigError, EndpointError, GraderFailingError, NoUsableGroupError, SamplerGapError
+from rankwise.events import Ended
 from trainer.config import FIXED_SETTINGS, RunConfig
 from trainer.files.disk import write_atomically
 from trainer.learning.checkpoints import State, latest_checkpoint, save_checkpoint
 from trainer.learning.learner import Learner
 from trainer.learning.processes import Processes
-from trainer.records.events import Ended, Saved, Started
+from trainer.records.events import Saved, Started
 from trainer.records.progress import Progress
 from trainer.reporting.event_log import EventLog
 from trainer.reporting.reporter import Reporter

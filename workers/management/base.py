@@ -5,7 +5,7 @@ from django.core.management.base import BaseCommand, CommandParser
 from dashboard.accounts.access import ensure_first_admin
 from dashboard.accounts.models import User
 from rankwise.errors import RankwiseError
-from trainer.imports import PASS_REWARD
+from rankwise.settings import PASS_REWARD
 from trainer.imports.reward_columns import parse_columns
 from workers.stack.layout import current_layout
 from workers.stack.programs import provide_bubblewrap

@@ -4,17 +4,18 @@ from typing import get_args
 
 import pytest
 
+from rankwise.credit import assignment
 from rankwise.records import Credit, CreditMode, Graded, Tokens, Turn
 from rankwise.settings import PenaltiesConfig
 from tests.scripted import group_of, rollout
 from tests.tiny import tiny_task
 from trainer.config import RunConfig
-from trainer.credit import assign_credit, assignment, methods
+from trainer.credit import assign_credit, methods
 from trainer.learning.packing import examples_of
 from trainer.run.judge import GroupJudge
 
 LAST_TURN = """
-from trainer.credit.methods import Advantages, Method
+from rankwise.credit.method import Advantages, Method
 
 
 def advantages(group, config):

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rankwise.errors import InputError
+from rankwise.events import GroupFinished, Logged
 from rankwise.records import Case
 from tests.calc import TASK, calc_group
 from tests.saving import as_csv, as_lines, as_parquet
@@ -15,7 +16,7 @@ from trainer.files import Source, sources_in
 from trainer.imports import Spool, read_groups, summarise
 from trainer.imports.grouping import joined
 from trainer.imports.records import Point
-from trainer.records.events import GroupFinished, Logged, Started
+from trainer.records.events import Started
 from trainer.reporting.event_log import EventLog
 
 ITEMS = [

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankwise.errors import StorageError
-from trainer.records.events import Event, Logged, Measured
+from rankwise.events import Logged, Measured
+from trainer.records.events import Event
 from trainer.reporting.event_log import EventLog, read_events
 from trainer.run import control
 

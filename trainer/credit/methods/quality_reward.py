@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from rankwise.credit.advantages import centre
+from rankwise.credit.method import Advantages, Method, ScoredRollout
 from rankwise.settings import CreditConfig
-from trainer.credit.methods import Advantages, Method, ScoredRollout
 
 
 def advantages(group: Sequence[ScoredRollout], config: CreditConfig) -> Advantages:

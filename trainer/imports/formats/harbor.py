@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from rankwise.records import StopReason
+from rankwise.transcripts import Dialogue
 from trainer.files import Row, Source
 from trainer.imports.records import Fault, Imported, Sample, Trial, fingerprint, sample_of
-from trainer.imports.transcripts import Dialogue
 
 FORMAT = "harbor"
 

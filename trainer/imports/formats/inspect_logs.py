@@ -10,10 +10,11 @@ from typing import Any
 
 from rankwise.errors import InputError
 from rankwise.records import StopReason
+from rankwise.transcripts import text_of
 from trainer.files import Row, Source, limits, read_rows
 from trainer.files.sources import open_zip
 from trainer.imports.records import Fault, Imported, row_by_row, sample_of
-from trainer.imports.transcripts import text_of, transcript_of
+from trainer.imports.transcripts import transcript_of
 
 FORMAT = "inspect"
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
+from rankwise.transcripts import text_of
 from trainer.files import Row, Source
 from trainer.imports.records import Imported, Sample, original_name, row_by_row, sample_of
-from trainer.imports.transcripts import text_of, transcript_of
+from trainer.imports.transcripts import transcript_of
 
 FORMAT = "mini-swe-agent"
 

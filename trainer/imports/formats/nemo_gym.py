@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from rankwise.transcripts import text_of
 from trainer.files import Row, Source
 from trainer.imports.records import Sample, sample_of
-from trainer.imports.transcripts import messages_of, text_of, transcript_of
+from trainer.imports.transcripts import messages_of, transcript_of
 
 FORMAT = "nemo-gym"
 

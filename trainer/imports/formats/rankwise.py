@@ -5,10 +5,11 @@ from contextlib import suppress
 from functools import cache, partial
 
 from rankwise.errors import InputError
+from rankwise.events import GroupFinished, Measured
 from rankwise.records import Case
 from trainer.files import Row, RowError, Source, read_rows
 from trainer.imports.records import Imported, Point, row_by_row
-from trainer.records.events import Event, GroupFinished, Measured
+from trainer.records.events import Event
 from trainer.tasks.formats.rankwise import check_task
 
 FORMAT = "rankwise"

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from rankwise.metrics import ALIASES
 from trainer.files import Row, RowError, Source
 from trainer.imports.formats.points import time_in
-from trainer.imports.records import ALIASES, Point, original_name, whole_step
+from trainer.imports.records import Point, original_name, whole_step
 
 FORMAT = "tensorboard csv"
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from rankwise.records import Message, StopReason
+from rankwise.transcripts import Dialogue, text_of
 from trainer.files import Row, Source
 from trainer.imports.records import Sample, sample_of
-from trainer.imports.transcripts import Dialogue, messages_of, text_of, transcript_of
+from trainer.imports.transcripts import messages_of, transcript_of
 
 FORMAT = "verifiers traces"
 

@@ -7,13 +7,14 @@ import asyncio
 from pathlib import Path
 
 from rankwise.errors import GraderFailingError, RankwiseError
+from rankwise.events import Ended
 from rankwise.grading.protocol import Grader, NoRubricError
 from rankwise.records import Case, Verdict
 from trainer.config import RunConfig
 from trainer.credit import assign_credit
 from trainer.grading.failures import FailureMonitor
 from trainer.grading.graders import open_grader
-from trainer.records.events import LOG_NAME, Ended, Progressed, Regraded, RubricWritten, Started
+from trainer.records.events import LOG_NAME, Progressed, Regraded, RubricWritten, Started
 from trainer.reporting.event_log import EventLog, Journal, read_events
 from trainer.run.control import HALTS, until_halted
 from trainer.run.jobs import GradingJob

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
 
 from rankwise.errors import InputError
+from rankwise.events import Measured
 from rankwise.grading.agentic.grader import AgenticGrader
 from rankwise.records import Case
 from rankwise.seeds import derive_seed
@@ -16,7 +17,7 @@ from trainer.learning.learner import Learner
 from trainer.learning.packing import Example
 from trainer.learning.schedules import falling_rate
 from trainer.model.policy import Policy
-from trainer.records.events import Examined, Measured, Progressed, Regraded
+from trainer.records.events import Examined, Progressed, Regraded
 from trainer.records.progress import Progress
 from trainer.reporting.event_log import Journal
 from trainer.run.jobs.cases import StoredCases

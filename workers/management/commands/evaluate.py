@@ -6,10 +6,11 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from rankwise.errors import InputError, TrainingError
+from rankwise.events import Measured
 from trainer.config import RunConfig
 from trainer.files.configs import CONFIG_NAME, find_config, load_config
 from trainer.learning.checkpoints import STATE_NAME, Checkpoint, copy_checkpoint, latest_checkpoint, read_checkpoint
-from trainer.records.events import LOG_NAME, Measured
+from trainer.records.events import LOG_NAME
 from trainer.reporting.event_log import read_events
 from trainer.reporting.metrics import evaluation_figures
 from workers.management.base import RankwiseCommand

@@ -13,12 +13,13 @@ from rich.table import Table
 from dashboard.pages.formats import figure
 from rankwise.endpoints import KEY_VARIABLE, Address
 from rankwise.errors import ConfigError, TrainingError
+from rankwise.events import Ended
 from rankwise.records import Case, Graded, Rollout, Share
 from trainer.config import RunConfig, parse_config
 from trainer.credit import method_named
 from trainer.files.configs import CONFIG_NAME, load_config
 from trainer.imports import read_groups
-from trainer.records.events import Ended, Regraded
+from trainer.records.events import Regraded
 from trainer.run.jobs import CASES_NAME
 from workers.launch import TrainerProcess, leasing_now
 from workers.management.base import RankwiseCommand, add_reward_options

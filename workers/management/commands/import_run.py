@@ -19,9 +19,9 @@ from dashboard.ingest.batches import mirror
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run, Status
 from rankwise.errors import InputError
+from rankwise.events import Logged
 from trainer.imports import ImportReport, Spool, Summary, sources_of, summarise
 from trainer.imports.paths import distinct, own_log
-from trainer.records.events import Logged
 from trainer.reporting.event_log import read_events
 from workers.management.base import UserCommand, add_reward_options
 from workers.stack.database import open_database, require_database

@@ -3,19 +3,22 @@
 from dataclasses import asdict
 
 from rankwise.credit.advantages import centre
+from rankwise.credit.method import Advantages, Method, ScoredRollout
 from rankwise.credit.penalties import length_penalties
 from rankwise.credit.tiers import standings
 from rankwise.records import Credit, Grading, Group, Share, Verdict
 from rankwise.rubrics import rubric_reward
 from rankwise.settings import CreditConfig, PenaltiesConfig
-from trainer.credit.methods import Advantages, Method, ScoredRollout, method_named
 
 
-def assign_credit(
-    group: Group, verdict: Verdict | None, config: CreditConfig, penalties: PenaltiesConfig = PenaltiesConfig()
+def credit_by(
+    method: Method,
+    group: Group,
+    verdict: Verdict | None,
+    config: CreditConfig,
+    penalties: PenaltiesConfig = PenaltiesConfig(),
 ) -> Credit:
     """Broken rollouts take no part. Without the verdict that it needs, a method gives way to plain advantages."""
-    method = method_named(config.mode)
     grading = _grading(group, verdict, method)
     verdict = verdict if verdict and grading == "graded" else Verdict(grader="")
     scored = _scored(group, verdict, config, penalties)

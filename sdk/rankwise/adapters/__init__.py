@@ -1,0 +1,1 @@
+"""GAGAR inside other trainers. Each adapter finds its trainer's groups, and `gagar.py` does the rest."""
