@@ -55,7 +55,7 @@ _API = {
         /task-sets/*/download /task-sets/*/remove-test /groups/*/counterexamples /groups/*/candidates
         /groups/* /groups/*/annotations /groups/*/rankings /rollouts /rollouts/* /rollouts/*/difference/*
         /searches/* /labels /labels/* /annotations/* /queues/* /queues/*/next /blocks/* /alerts/*/dismiss
-        /checkpoints/*/download /checkpoints/*/fork /checkpoints/*/evaluate
+        /checkpoints/*/download /checkpoints/*/fork /checkpoints/*/evaluate /streams/*
     """,
     ADMINS: "/people /people/* /workers/* /webhook",
 }

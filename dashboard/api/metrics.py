@@ -9,15 +9,13 @@ from pydantic import Field
 from dashboard.accounts.gate import signed_in
 from dashboard.ingest.points import feed_points
 from dashboard.metrics import series
-from dashboard.metrics.storage import LAST_STEP, read_stretch
+from dashboard.metrics.storage import LAST_STEP, MAX_KEY_CHARS, MAX_KEYS, read_stretch
 from dashboard.pages.inputs import Posted
 from dashboard.runs.models import Run
 
 router = Router(tags=["metrics"])
 
-MAX_KEYS = 20_000  # In one request. Each new key costs rows of its own.
-
-Key = Annotated[str, Field(min_length=1, max_length=250)]
+Key = Annotated[str, Field(min_length=1, max_length=MAX_KEY_CHARS)]
 
 
 class StepValues(Posted):

@@ -15,9 +15,9 @@ from ninja.security import HttpBearer, django_auth
 
 from dashboard.accounts.gate import BEARER, ForbiddenError
 from dashboard.accounts.models import User
-from dashboard.api import actions, graders, groups, insights, metrics, review, runs, search, tasksets, team
+from dashboard.api import actions, graders, groups, insights, metrics, review, runs, search, streams, tasksets, team
 from dashboard.fleet import deletion
-from dashboard.ingest import ClosedRunError
+from dashboard.ingest import ClosedRunError, DeletedRunError
 from rankwise.errors import RankwiseError
 from rankwise.validation import MAX_PROBLEMS, shortened
 from trainer.config import InvalidSettingsError
@@ -85,7 +85,7 @@ api = NinjaAPI(
     renderer=StrictJson(),
     docs=Swagger(settings={"validatorUrl": None}),
 )
-for subject in (runs, metrics, groups, search, insights, review, actions, graders, tasksets, team):
+for subject in (runs, streams, metrics, groups, search, insights, review, actions, graders, tasksets, team):
     api.add_router("", subject.router)
 
 
@@ -94,8 +94,8 @@ def _refused(request: HttpRequest, error: RankwiseError) -> HttpResponse:
     answer: dict[str, object] = {"detail": shortened(str(error), MAX_MESSAGE_CHARS)}
     if isinstance(error, InvalidSettingsError):
         answer["problems"] = {name: shortened(problem, MAX_MESSAGE_CHARS) for name, problem in error.problems.items()}
-    status = {ClosedRunError: 409, deletion.InUseError: 409, ForbiddenError: 403}.get(type(error), 422)
-    return api.create_response(request, answer, status=status)
+    statuses = {ClosedRunError: 409, deletion.InUseError: 409, DeletedRunError: 410, ForbiddenError: 403}
+    return api.create_response(request, answer, status=statuses.get(type(error), 422))
 
 
 @api.exception_handler(ValidationError)

@@ -33,6 +33,10 @@ class ClosedRunError(RankwiseError):
     """The run takes no events from outside."""
 
 
+class DeletedRunError(ClosedRunError):
+    """The run that a stream belongs to is gone."""
+
+
 @transaction.atomic
 def store_events(run_id: int, attempt: int, events: Sequence[Event], offset: int) -> None:
     """Stores what a worker read from a run's log, up to the byte `offset`. Events already stored are skipped."""

@@ -21,6 +21,8 @@ from rankwise.events import Measured
 from trainer.records.events import Event
 
 KEY_INDEX = np.dtype("<u4")
+MAX_KEY_CHARS = 250
+MAX_KEYS = 20_000  # In one write. Each new key costs rows of its own.
 MAX_STAGED_WRITES = 200
 MAX_STAGED_POINTS = 50_000
 OUTLINE_WIDTH = 16  # Of so many points in a row, an outline has the lowest and the highest.
@@ -64,7 +66,12 @@ def pack(rows: Sequence[Row]) -> Staged:
 def append(run: Run, events: Sequence[Event]) -> None:
     """Stores the events' points. The caller holds the lock on the run's row, and saves its STAGING_FIELDS."""
     measured = ((event, event.body) for event in events if isinstance(event.body, Measured))
-    if rows := [Row(event.number, body.step, event.time, body.values) for event, body in measured if body.values]:
+    stage(run, [Row(event.number, body.step, event.time, body.values) for event, body in measured if body.values])
+
+
+def stage(run: Run, rows: Sequence[Row]) -> None:
+    """Like `append`, for rows that each hold a point."""
+    if rows:
         Write.objects.create(run=run, **pack(rows)._asdict())
         run.staged_writes += 1
         run.staged_points += sum(len(row.values) for row in rows)
@@ -83,9 +90,9 @@ def read(run: Run, keys: Collection[str] | None = None, after: int = 0) -> dict[
 
 def read_many(runs: Sequence[Run], keys: Collection[str] | None, after: int = 0) -> dict[int, dict[str, Points]]:
     """Like `read`, for several runs in three queries."""
-    stored, superseded = _stored(runs, keys, after), defaultdict[int, list[Any]](list)
-    for run_id, *between in Rewind.objects.filter(run__in=runs).values_list("run", "kept_through", "number"):
-        superseded[run_id].append(between)
+    stored, superseded = _stored(runs, keys, after), defaultdict[int, list[Rewind]](list)
+    for rewind in Rewind.objects.filter(run__in=runs):
+        superseded[rewind.run_id].append(rewind)
     found = {}
     for run in runs:
         current = ((key, _current(all_, after, run.cursor, superseded[run.pk])) for key, all_ in stored[run.pk].items())
@@ -155,12 +162,15 @@ def _fetch_binary(query: QuerySet[Any, Any]) -> list[Any]:
         return cursor.execute(sql, parameters, binary=True).fetchall()
 
 
-def _current(points: Points, after: int, through: int, superseded: Iterable[Sequence[int]]) -> Points:
+def _current(points: Points, after: int, through: int, rewinds: Iterable[Rewind]) -> Points:
     """Where a step was written twice, the later value counts."""
     numbers = points["number"]
     wanted = (after < numbers) & (numbers <= through)
-    for kept_through, reopened in superseded:
-        wanted &= (numbers <= kept_through) | (reopened < numbers)
+    for rewind in rewinds:
+        if rewind.time is None:
+            wanted &= (numbers <= rewind.kept_through) | (rewind.number < numbers)
+        else:
+            wanted &= (points["step"] <= rewind.step) | (rewind.time <= points["time"])
     points = points if wanted.all() else points[wanted]
     if is_ordered(points):
         return points

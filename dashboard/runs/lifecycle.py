@@ -16,6 +16,7 @@ from dashboard.runs.models import MAX_NAME_LENGTH, Run, Runs, Status
 from dashboard.runs.notifications import notify
 from trainer.run.control import Halt
 
+MAX_TAGS = 20
 RESUMABLE = (Status.PAUSED, Status.STOPPED, Status.FAILED)
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_NAME_LENGTH)]
 Tag = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=40, pattern=r"^[^\x00-\x1f]*$")]
@@ -144,7 +145,7 @@ def check_owner(run: Run, person: User, verb: str) -> None:
 
 class RunChange(Posted):
     name: Name | None = None
-    tags: list[Tag] | None = Field(None, max_length=20)
+    tags: list[Tag] | None = Field(None, max_length=MAX_TAGS)
     archived: bool | None = None
 
 

@@ -1,7 +1,8 @@
+import json
 import uuid
 from datetime import timedelta
 from functools import cached_property
-from typing import Self, get_args
+from typing import Any, Self, get_args
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
@@ -49,6 +50,9 @@ class Run(models.Model):
     forked_at_step = models.BigIntegerField(null=True)
     origin = models.CharField(default="", db_index=True)  # Of an import: a digest of its paths or its uploads.
     reward_columns = AnyTextField(default="")  # Of an import: those that a person named, with commas between them.
+    client_id = AnyTextField(default="", db_default="")  # What `rankwise.init` resumes it by.
+    trainer = AnyTextField(default="", db_default="")  # The other trainer, such as "trl".
+    trainer_config_json = models.TextField(default="", db_default="")  # Its settings. JSONB would refuse some.
     tags = ArrayField(models.CharField(), default=list)
     archived = models.BooleanField(default=False)
     pruned = models.BooleanField(default=False)  # Its checkpoints are deleted.
@@ -91,6 +95,10 @@ class Run(models.Model):
     def run_config(self) -> RunConfig:
         return parse_config(self.config or {}, self.name)
 
+    @cached_property
+    def trainer_config(self) -> dict[str, Any] | None:
+        return json.loads(self.trainer_config_json) if self.trainer_config_json else None
+
     @property
     def is_fed(self) -> bool:
         return self.config is None
@@ -122,12 +130,33 @@ class Run(models.Model):
         return (self.steps - self.step) * self.step_seconds - spent
 
 
+class Stream(models.Model):
+    """What one process logged through `rankwise.init`. It outlives its run, so that a retry cannot bring half back."""
+
+    uuid = models.UUIDField(primary_key=True)
+    run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="streams")
+    attempt = models.PositiveIntegerField()
+    offset = models.BigIntegerField(default=0)  # The bytes that are stored.
+    from_step = models.BigIntegerField(null=True)
+    opened_at = models.FloatField()  # This and the next are Unix seconds, by the client's clock.
+    last_line_at = models.FloatField()
+    has_ended = models.BooleanField(default=False)
+
+    def __str__(self) -> str:
+        return str(self.uuid)
+
+
 class Rewind(models.Model):
-    """An attempt went back to a checkpoint, so the events between the two numbers are superseded."""
+    """An attempt went back to a checkpoint, so the events between the two numbers are superseded.
+
+    Streams arrive in any order, so theirs supersedes whatever was logged after its step and before its time.
+    """
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="rewinds")
     kept_through = models.BigIntegerField()
     number = models.BigIntegerField()  # Of the event that opened the attempt.
+    step = models.BigIntegerField(null=True)
+    time = models.FloatField(null=True)
 
     def __str__(self) -> str:
         return f"events between {self.kept_through} and {self.number}"

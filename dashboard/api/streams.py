@@ -1,0 +1,27 @@
+from uuid import UUID
+
+from django.http import HttpRequest
+from ninja import Query, Router, Schema
+from pydantic import Field
+
+from dashboard.accounts.gate import signed_in
+from dashboard.ingest.streams import Receipt, store_stream
+
+router = Router(tags=["streams"])
+
+_LINES = {"requestBody": {"content": {"application/x-ndjson": {"schema": {"type": "string"}}}}}
+
+
+class Place(Schema):
+    offset: int = Field(0, ge=0, description="The byte of the stream at which the body starts.")
+
+
+class StreamOut(Schema):
+    offset: int = Field(description="How many bytes of the stream are stored. The next request starts there.")
+    run: int | None = Field(description="The run's id. Null until the stream's first line is stored.")
+
+
+@router.post("streams/{uuid:stream}", response=StreamOut, openapi_extra=_LINES)
+def add_lines(request: HttpRequest, stream: UUID, place: Query[Place]) -> Receipt:
+    """Stores whole lines that `rankwise.init` spooled, each once. A stopped run gets 409, and a deleted one 410."""
+    return store_stream(stream, place.offset, request.body, signed_in(request))

@@ -1,0 +1,241 @@
+"""Stores what `rankwise.init` logs. A stream's rows and its offset commit together, so every line is stored once.
+
+One run's streams arrive in any order, and several may be live at once. So the clients' times decide what is superseded
+and whether the run goes on, and the order of arrival does not.
+"""
+
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+from uuid import UUID
+
+from django.db import DataError, transaction
+from django.db.models.functions import Now
+from pydantic import TypeAdapter, ValidationError
+
+from dashboard.accounts.gate import ForbiddenError
+from dashboard.accounts.models import User
+from dashboard.database import lock_name
+from dashboard.ingest.batches import (
+    PROGRESS_FIELDS,
+    ClosedRunError,
+    DeletedRunError,
+    is_warm_start,
+    store_rows,
+    track_progress,
+)
+from dashboard.ingest.lines import Points, read_line, read_opened
+from dashboard.metrics import storage
+from dashboard.runs import lifecycle
+from dashboard.runs.models import MAX_NAME_LENGTH, Run, Status, Stream
+from dashboard.runs.notifications import notify
+from rankwise.client.lines import Opened
+from rankwise.errors import InputError
+from rankwise.events import Ended, GroupFinished, Logged
+from rankwise.records import encodable
+from rankwise.validation import MAX_PROBLEMS, shortened
+from trainer.records.events import Event, Progressed
+
+_TAG = TypeAdapter[str](lifecycle.Tag)
+
+
+class Receipt(NamedTuple):
+    offset: int  # The bytes of the stream that are now stored.
+    run: int | None
+    points: int = 0  # This and the next count what was added.
+    rollouts: int = 0
+
+
+@transaction.atomic
+def store_stream(uuid: UUID, offset: int, data: bytes, sender: User) -> Receipt:
+    """Stores the whole lines of `data`, which starts at the byte `offset`. After a gap, nothing is stored."""
+    lock_name(f"stream {uuid}")
+    data = data[: data.rfind(b"\n") + 1]
+    if stream := Stream.objects.filter(pk=uuid).first():
+        batch = _Batch(_locked_run(stream, sender), stream)
+    elif offset or not data:
+        return Receipt(0, None)
+    else:
+        batch = _open(uuid, data[: data.index(b"\n") + 1], sender)
+    if batch.run.halt:
+        raise ClosedRunError(f"Run {batch.run.pk} was stopped in the dashboard. Resume it there to send more.")
+    return batch.store(data[batch.stream.offset - offset :] if offset <= batch.stream.offset else b"")
+
+
+def _locked_run(stream: Stream, sender: User) -> Run:
+    run = Run.objects.select_for_update(no_key=True).filter(pk=stream.run_id or 0).first()
+    if run is None:
+        raise DeletedRunError("The run was deleted in the dashboard.")
+    if run.owner_id != sender.pk:
+        raise ForbiddenError(f"This stream belongs to run {run.pk}, and only its owner {run.owner} can add to it.")
+    return run
+
+
+def _open(uuid: UUID, line: bytes, sender: User) -> "_Batch":
+    opened, problems = read_opened(line)
+    if opened.stream != uuid:
+        raise InputError(f"The first line opens the stream {opened.stream}, and not {uuid}.")
+    run = _run_of(opened, sender)
+    run.attempt = run.streams.count() + 1
+    stream = run.streams.create(
+        uuid=uuid,
+        attempt=run.attempt,
+        offset=len(line),
+        from_step=opened.from_step,
+        opened_at=opened.time,
+        last_line_at=opened.time,
+    )
+    is_newest = not run.streams.filter(opened_at__gt=opened.time).exists()
+    problems += _describe(run, opened, is_newest)
+    if is_newest:
+        run.halt, run.step_began_at = "", None
+        run.step = run.step if opened.from_step is None else max(opened.from_step, 0)
+    run.save()
+    _rewind(run)
+    batch = _Batch(run, stream)
+    start = "" if opened.from_step is None else f" at step {max(opened.from_step, 0)}"
+    batch.log("info", f"Attempt {stream.attempt} started{start}.")
+    for problem in problems:
+        batch.log("warning", f"Left out of what `rankwise.init` was given: {problem}")
+    return batch
+
+
+def _run_of(opened: Opened, sender: User) -> Run:
+    client_id = opened.run or str(opened.stream)
+    lock_name(f"streams of {sender.pk} {client_id!a}")
+    run = Run.objects.select_for_update(no_key=True).filter(owner=sender, client_id=client_id).first()
+    if run is None:
+        run = lifecycle.open_fed_run((opened.name.strip() or client_id)[:MAX_NAME_LENGTH], sender)
+        run.client_id = client_id
+    return run
+
+
+def _describe(run: Run, opened: Opened, is_newest: bool) -> list[str]:
+    """What the newest stream says of the run holds, and an older one only fills gaps. Returns the problems."""
+    given = {
+        "name": opened.name.strip()[:MAX_NAME_LENGTH],
+        "trainer": opened.trainer[:MAX_NAME_LENGTH],
+        "steps": max(opened.steps, 0),
+        "trainer_config_json": encodable(json.dumps(opened.config, ensure_ascii=False)) if opened.config else "",
+    }
+    for field, value in given.items():
+        if value and (is_newest or getattr(run, field) in ("", 0, run.client_id)):
+            setattr(run, field, value)
+    problems = []
+    for tag in opened.tags[: lifecycle.MAX_TAGS]:
+        try:
+            run.tags = sorted({*run.tags, _TAG.validate_python(tag)})
+        except ValidationError:
+            problems.append(f"The tag {shortened(tag, 60)!r} is not one line of 1 to 40 characters.")
+    del run.tags[lifecycle.MAX_TAGS :]
+    return problems + [f"A run may have {lifecycle.MAX_TAGS} tags."] * (len(opened.tags) > lifecycle.MAX_TAGS)
+
+
+def _rewind(run: Run) -> None:
+    """The first stream has nothing to supersede, unless one from before it turns up."""
+    for stream in run.streams.order_by("opened_at")[1:]:
+        if stream.from_step is not None:
+            numbers = {"kept_through": 0, "number": run.cursor + 1}
+            run.rewinds.get_or_create(step=stream.from_step, time=stream.opened_at, defaults=numbers)
+            opened_at = datetime.fromtimestamp(stream.opened_at, UTC)
+            run.group_set.filter(step__gt=stream.from_step, time__lt=opened_at).update(superseded=True)
+
+
+class _Batch:
+    """Stores lines of one stream, under the lock on its run's row."""
+
+    def __init__(self, run: Run, stream: Stream) -> None:
+        self.run, self.stream = run, stream
+        self._others = list(run.streams.exclude(pk=stream.pk))
+        self._rewinds = [(one.from_step, one.opened_at) for one in self._others if one.from_step is not None]
+        self._rows: list[storage.Row] = []
+        self._reached = (run.step, 0.0)  # The highest step, and when it was first logged.
+        self._ending: Ended | None = None
+        self._rollouts = self._problems = 0
+
+    def store(self, data: bytes) -> Receipt:
+        run, stream = self.run, self.stream
+        for line in data.split(b"\n")[:-1]:
+            try:
+                self._store_line(line)
+            except InputError as error:
+                if (problems := self._problems + 1) <= MAX_PROBLEMS:
+                    self.log("warning", f"Left out the line at byte {stream.offset:,} of stream {stream}. {error}")
+                self._problems = problems
+            stream.offset += len(line) + 1
+        if self._problems > MAX_PROBLEMS:
+            self.log("warning", f"Left out {self._problems - MAX_PROBLEMS:,} more lines of stream {stream}.")
+        storage.stage(run, self._rows)
+        if (step := self._reached[0]) > run.step:
+            track_progress(run, self._event(Progressed(phase="updating", step=step), self._reached[1]))
+        run.phase, run.heartbeat_at = "", Now()
+        run.save(update_fields=["cursor", "heartbeat_at", *PROGRESS_FIELDS, *storage.STAGING_FIELDS])
+        stream.save()
+        self._settle_status()
+        notify(run.pk)
+        return Receipt(stream.offset, run.pk, sum(len(row.values) for row in self._rows), self._rollouts)
+
+    def log(self, level: str, message: str) -> None:
+        self.run.cursor += 1
+        logged = Logged.model_validate({"level": level, "message": message})
+        store_rows(self.run, self._event(logged, self.stream.last_line_at))
+
+    def _store_line(self, line: bytes) -> None:
+        if not line or line.isspace():
+            return
+        run, stream = self.run, self.stream
+        time, body = read_line(line)
+        if stream.from_step is not None:  # Or a clock that is set back would make the stream supersede itself.
+            time = max(time, stream.opened_at)
+        stream.last_line_at = time
+        run.cursor += 1
+        if isinstance(body, Points):
+            if body.values:
+                self._rows.append(storage.Row(run.cursor, body.step, time, body.values))
+                if body.step > self._reached[0] and not is_warm_start(body.values):
+                    self._reach(body.step, time)
+        elif isinstance(body, GroupFinished):
+            self._store_group(body, time)
+        else:
+            store_rows(run, self._event(body, time))
+            if isinstance(body, Ended):
+                self._ending, stream.has_ended = body, True
+
+    def _store_group(self, finished: GroupFinished, time: float) -> None:
+        try:
+            with transaction.atomic():
+                store_rows(self.run, self._event(finished, time))
+        except (DataError, ValueError, OverflowError) as error:
+            raise InputError(f"The group cannot be stored: {shortened(str(error))}") from None
+        self._rollouts += len(finished.group.rollouts)
+        self._reach(finished.step, time)
+        if self._is_superseded(finished.step, time):
+            self.run.group_set.filter(number=self.run.cursor).update(superseded=True)
+
+    def _reach(self, step: int, time: float) -> None:
+        if step > self._reached[0] and not (self._rewinds and self._is_superseded(step, time)):
+            self._reached = (step, time)
+
+    def _is_superseded(self, step: int, time: float) -> bool:
+        return any(step > from_step and time < opened_at for from_step, opened_at in self._rewinds)
+
+    def _event(self, body: GroupFinished | Logged | Ended | Progressed, time: float) -> Event:
+        return Event(number=self.run.cursor, attempt=self.stream.attempt, time=time, body=body)
+
+    def _settle_status(self) -> None:
+        """A stream that was killed never ends. So only the newest counts as live, and those that outlast every end."""
+        run, streams = self.run, [self.stream, *self._others]
+        live = [one for one in streams if not one.has_ended and _is_ahead(one, streams)]
+        is_last_word = self._ending is not None and _is_ahead(self.stream, streams)
+        if run.status != Status.RUNNING and (self.stream in live or is_last_word):
+            lifecycle.reopen(run.pk)
+        if self._ending and not live:
+            status = Status.STOPPED if self._ending.status == "paused" else self._ending.status
+            lifecycle.end(run.pk, run.attempt, status, self._ending.cause, self._ending.traceback)
+
+
+def _is_ahead(stream: Stream, streams: Sequence[Stream]) -> bool:
+    ends = [one.last_line_at for one in streams if one.has_ended and one != stream]
+    is_newest = stream.opened_at >= max(one.opened_at for one in streams)
+    return is_newest or (bool(ends) and stream.last_line_at > max(ends))
