@@ -65,6 +65,7 @@ class RolloutOut(BaseModel):
     factor: float | None = None
     advantage_before: float | None = None
     advantage: float | None = Field(None, description="After grading. Null in a group that got no credit.")
+    shadow_advantage: float | None = Field(None, description="In shadow mode, what GAGAR would have given instead.")
 
 
 class WholeRollout(RolloutOut):
@@ -86,6 +87,7 @@ class GroupOut(Schema):
     source: str
     statement: str
     kind: GroupKind
+    is_shadow: bool = Field(description="Its trainer kept its own advantages, so `moved` is what would have moved.")
     grading: Grading
     grader: str | None = Field(None, validation_alias="verdict.grader", description="The grader's label.")
     note: str | None = Field(None, validation_alias="verdict.note", description="The grader's note.")

@@ -81,7 +81,8 @@ def count_groups(run: Run, groups: QuerySet[Group]) -> Iterator[tuple[int, Tally
         tally = Tally()
         tally.add(group.pk, groups=1, scored=group.scored, passed=group.passed, single=group.scored == 1)
         tally.add(group.pk, **{"teaching" if teaches else group.kind: 1})
-        tally.add(group.pk, verdicts=group.grading != "skipped", fallbacks=group.grading == "fallback")
+        if not group.is_shadow:
+            tally.add(group.pk, verdicts=group.grading != "skipped", fallbacks=group.grading == "fallback")
         tally.add(group.pk, ranked=len(ranks) > 1, ties=len(ranks) > 1 and len(set(ranks)) == 1)
         yield group.step, tally
 

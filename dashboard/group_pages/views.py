@@ -60,7 +60,7 @@ def group_list(request: HttpRequest, run_id: int) -> HttpResponse:
 def group(request: HttpRequest, group_id: int) -> HttpResponse:
     group = get_object_or_404(Group.objects.select_related("run").prefetch_related("rollouts"), pk=group_id)
     selection = Selection.from_query(request.GET, "superseded" if group.superseded else group.use)
-    regrades = list(group.regrades.select_related("job").defer(*Group.LARGE_FIELDS).order_by("job"))
+    regrades = list(group.regrades.select_related("job").defer(*Regrade.LARGE_FIELDS).order_by("job"))
     regrade = next((one for one in regrades if str(one.job_id) == request.GET.get("regrade")), None)
     verdict, people = (regrade or group).verdict, rankings.latest(group.rankings.select_related("author"))
     blindness.mark_page_shown(signed_in(request), group, regrade, with_rankings=bool(people))

@@ -45,6 +45,37 @@ class Regrade(Judgement):
         return Change.model_validate_json(self.change_json)
 
 
+class Effect(models.Model):
+    """What GAGAR would have done to a mixed group, in columns that add up without reading a verdict."""
+
+    source = models.ForeignKey(Run, models.CASCADE, db_index=False)  # A re-grade, or the group's run in shadow mode.
+    group = models.ForeignKey(Group, models.CASCADE, related_name="effects")
+    result = models.CharField()
+    static = models.BooleanField()  # The task was not run.
+    cause = AnyTextField()  # Of a fallback.
+    credit = models.FloatField()
+    moved = models.FloatField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["source", "group"], name="one_effect_per_source_and_group")]
+
+    def __str__(self) -> str:
+        return f"group {self.group_id} by run {self.source_id}"
+
+
+class PaidHabit(models.Model):
+    """A group's passers that had one kind of finding and got a positive advantage."""
+
+    effect = models.ForeignKey(Effect, models.CASCADE, related_name="habits")
+    kind = AnyTextField()
+    passers = models.PositiveIntegerField()
+    credit = models.FloatField()
+    taken = models.FloatField()
+
+    def __str__(self) -> str:
+        return self.kind
+
+
 class Exam(EventRow):
     step = models.BigIntegerField()
     record_json = models.TextField()

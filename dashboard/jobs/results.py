@@ -1,14 +1,16 @@
 """Stores what a job reports, and sums it up."""
 
 from collections import Counter
+from dataclasses import asdict
 
+from dashboard.jobs import effects
 from dashboard.jobs.changes import Change
-from dashboard.jobs.models import Regrade
+from dashboard.jobs.models import Effect, PaidHabit, Regrade
 from dashboard.metrics import storage
 from dashboard.rollouts.models import Group
 from dashboard.runs.models import Run
 from dashboard.tasksets import rubrics
-from rankwise.records import Record
+from rankwise.records import Credit, Record, Verdict
 from trainer.records.events import Regraded, RubricWritten
 from trainer.reporting.metrics import evaluation_figures
 
@@ -18,11 +20,8 @@ MAX_CAUSES = 3
 def store_regrade(job: Run, regraded: Regraded) -> None:
     """The latest verdict stands, after a fallback that was tried again or another exam of a grader that is taught."""
     group, verdict = Group.objects.get(pk=regraded.case), regraded.verdict
-    recorded = group.credit.shares if group.credit else {}
-    shifts = (
-        share.advantage - (recorded[rollout].advantage if rollout in recorded else share.advantage_before)
-        for rollout, share in regraded.credit.shares.items()
-    )
+    before = effects.baseline(group.credit, regraded.credit)
+    shifts = (share.advantage - before[rollout] for rollout, share in regraded.credit.shares.items())
     change, fell_back = Change.of(group.verdict, regraded), regraded.credit.grading == "fallback"
     values = {
         "verdict_json": verdict.model_dump_json() if verdict else "",
@@ -34,6 +33,18 @@ def store_regrade(job: Run, regraded: Regraded) -> None:
         "change_json": change.model_dump_json(),
     }
     Regrade.objects.update_or_create(job=job, group=group, defaults=values)
+    if verdict and job.is_grading_job:
+        job.effect_set.filter(group=group).delete()
+        store_effect(job.pk, group, verdict, regraded.credit)
+
+
+def store_effect(source_id: int, group: Group, verdict: Verdict, proposed: Credit) -> None:
+    """As in the method, only a group with both passes and failures counts."""
+    if group.kind == "mixed":
+        columns = asdict(effects.impact_of(group.credit, verdict, proposed))
+        habits = columns.pop("habits")
+        effect = Effect.objects.create(source_id=source_id, group=group, **columns)
+        PaidHabit.objects.bulk_create(PaidHabit(effect=effect, kind=kind, **pay) for kind, pay in habits.items())
 
 
 def store_rubric(job: Run, written: RubricWritten) -> None:

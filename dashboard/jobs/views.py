@@ -17,7 +17,7 @@ from dashboard.launching import preflight
 from dashboard.pages import schema
 from dashboard.pages.formats import last_part
 from dashboard.pages.inputs import id_of, page_of, parse
-from dashboard.rollouts.models import Judgement
+from dashboard.rollouts.models import Group
 from dashboard.runs import checkpoints
 from dashboard.runs.models import MAX_NAME_LENGTH, Run
 from dashboard.tabs import render_tab
@@ -80,7 +80,7 @@ def results(request: HttpRequest, run_id: int) -> HttpResponse:
         page = page_of(request, job.rubric_set.select_related("editor"), ROWS_PER_PAGE)
         return render_tab(request, job, "jobs/rubrics.html", sources=sources, page=page)
 
-    large = [*Judgement.LARGE_FIELDS, *(f"group__{name}" for name in Judgement.LARGE_FIELDS)]
+    large = [*Regrade.LARGE_FIELDS, *(f"group__{name}" for name in Group.LARGE_FIELDS)]
     regrades = job.regrade_set.select_related("group").defer(*large).order_by(*Regrade.ORDER)
     context = {"sources": sources, "page": page_of(request, regrades, ROWS_PER_PAGE)}
     if job.job == "teach":

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dashboard.rollouts.models import Group, Judgement
-from rankwise.records import Assessment, Finding, Rollout, Share, Verdict
+from rankwise.records import Assessment, Credit, Finding, Rollout, Share, Verdict
 
 MAX_COLUMNS = 4
 OUTCOME_ORDER = ("passed", "failed", "unlabelled", "broken")
@@ -20,7 +20,8 @@ class Member:
     assessment: Assessment | None
     twins: tuple[str, ...]  # The labels of the others with this very patch.
     unmet: Sequence[Finding] = ()  # Its faults against a rubric.
-    recorded: Share | None = None  # What it was trained on, when a re-grade is shown.
+    recorded: Share | None = None  # What it was trained on, when a re-grade or a shadow's credit is shown.
+    is_shadow: bool = False  # Its share is what GAGAR would have given.
 
     @property
     def rank(self) -> int | None:
@@ -32,9 +33,16 @@ class Member:
 
     @property
     def credit(self) -> dict[str, Any]:
-        """A share's fields. Dropped and evaluation groups get none, but their tests still gave a reward."""
+        """The fields of the share that it was trained on, with the grader's standing also in shadow mode.
+
+        Dropped and evaluation groups get no share, but their tests still gave a reward.
+        """
+        if self.is_shadow and self.share and self.recorded:
+            standing = self.share.model_dump(include={"tier", "rank", "factor"})
+            return self.recorded.model_dump() | standing | {"shadow_advantage": self.share.advantage}
         tested = {"reward": self.rollout.reward} if self.rollout.is_scored else {}
-        return self.share.model_dump() if self.share else dict.fromkeys(Share.model_fields) | tested
+        fields = self.share.model_dump() if self.share else dict.fromkeys(Share.model_fields) | tested
+        return fields | {"shadow_advantage": None}
 
     @property
     def is_hack(self) -> bool:
@@ -61,9 +69,15 @@ class Member:
         return list(dict.fromkeys([*exposed, *assessed, *self.unmet, *self.rollout.hack_attempts]))
 
 
+def shown_credit(group: Group, regrade: Judgement | None) -> Credit | None:
+    """The credit that follows from the verdict, whether or not it was trained on."""
+    return regrade.credit if regrade else group.shadow or group.credit
+
+
 def members(group: Group, regrade: Judgement | None = None) -> list[Member]:
-    verdict, credit = (regrade or group).verdict or Verdict(grader=""), (regrade or group).credit
-    recorded = group.credit.shares if regrade and group.credit else {}
+    verdict, credit = (regrade or group).verdict or Verdict(grader=""), shown_credit(group, regrade)
+    is_shadow = not regrade and group.shadow is not None
+    recorded = group.credit.shares if (regrade or is_shadow) and group.credit else {}
     rows = {row.label: row for row in group.rollouts.all()}
     found = []
     for label, row in rows.items():
@@ -72,8 +86,8 @@ def members(group: Group, regrade: Judgement | None = None) -> list[Member]:
             other for other in rows if other != label and rollout.patch and rows[other].record.patch == rollout.patch
         )
         share, assessment = credit.shares.get(rollout.id) if credit else None, verdict.assessments.get(rollout.id)
-        unmet = verdict.unmet.get(rollout.id, ())
-        found.append(Member(row.pk, label, rollout, share, assessment, tuple(twins), unmet, recorded.get(rollout.id)))
+        unmet, trained = verdict.unmet.get(rollout.id, ()), recorded.get(rollout.id)
+        found.append(Member(row.pk, label, rollout, share, assessment, tuple(twins), unmet, trained, is_shadow))
     return sorted(found, key=_merit)
 
 

@@ -11,11 +11,13 @@ from dashboard.fields import AnyTextField
 from dashboard.runs.models import EventRow
 from rankwise import records
 
+FOREIGN_CREDIT = models.Q(is_shadow=True) | models.Q(use="imported")  # One can ask what GAGAR would have changed.
+
 
 class Judgement(models.Model):
     """A verdict on a group, and the credit that follows from it."""
 
-    LARGE_FIELDS = ("verdict_json", "credit_json")  # Lists leave them in the database.
+    LARGE_FIELDS: tuple[str, ...] = ("verdict_json", "credit_json")  # Lists leave them in the database.
 
     verdict_json = models.TextField(default="")
     credit_json = models.TextField(default="")
@@ -33,6 +35,10 @@ class Judgement(models.Model):
 
 
 class Group(EventRow, Judgement):
+    """`credit` is what was trained on. In shadow mode, `tiers`, `grading`, `moved` and `scale` are `shadow`'s."""
+
+    LARGE_FIELDS = (*Judgement.LARGE_FIELDS, "shadow_json")
+
     step = models.BigIntegerField()
     use = models.CharField()
     superseded = models.BooleanField(default=False)
@@ -50,11 +56,14 @@ class Group(EventRow, Judgement):
     grading = models.CharField()
     moved = models.FloatField()
     scale = models.FloatField(null=True)
+    is_shadow = models.BooleanField(default=False, db_default=False)  # Its trainer kept its own advantages.
+    shadow_json = models.TextField(default="", db_default="")
 
     class Meta(EventRow.Meta):
         indexes = [
             models.Index(fields=["run", "step"]),
             models.Index(fields=["run", "use", "number"], condition=models.Q(superseded=False), name="current_groups"),
+            models.Index(fields=["run"], condition=FOREIGN_CREDIT, name="groups_of_foreign_credit"),
             HashIndex(fields=["task"]),
         ]
 
@@ -63,6 +72,11 @@ class Group(EventRow, Judgement):
 
     def get_absolute_url(self) -> str:
         return reverse("group", args=[self.pk])
+
+    @cached_property
+    def shadow(self) -> records.Credit | None:
+        """What GAGAR would have given, if the group was graded in shadow mode."""
+        return records.Credit.model_validate_json(self.shadow_json) if self.shadow_json else None
 
     @property
     def task_url(self) -> str:
