@@ -5,17 +5,13 @@ from dataclasses import asdict
 from typing import Literal
 
 from rankwise.events import GroupFinished, Measured
-from rankwise.metrics import credit_metrics, grader_metrics
+from rankwise.metrics import credit_metrics, evaluation_metrics, grader_metrics, sampling_metrics
 from rankwise.records import Graded, Group
 from trainer.learning.learner import UpdateReport
 from trainer.records.events import Progressed
 from trainer.records.progress import Progress
 from trainer.reporting.event_log import Journal
-from trainer.reporting.metrics import (
-    batch_metrics,
-    evaluation_metrics,
-    sampling_metrics,
-)
+from trainer.reporting.metrics import batch_metrics
 from trainer.rollouts.collector import Collection
 
 

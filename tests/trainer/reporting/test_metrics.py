@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rankwise.metrics import evaluation_metrics, pass_at
 from tests.scripted import group_of, rollout
-from trainer.reporting.metrics import evaluation_figures, evaluation_metrics, pass_at
+from trainer.reporting.metrics import evaluation_figures
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=8), st.data())
