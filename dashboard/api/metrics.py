@@ -9,9 +9,10 @@ from pydantic import Field
 from dashboard.accounts.gate import signed_in
 from dashboard.ingest.points import feed_points
 from dashboard.metrics import series
-from dashboard.metrics.storage import LAST_STEP, MAX_KEY_CHARS, MAX_KEYS, read_stretch
+from dashboard.metrics.storage import read_stretch
 from dashboard.pages.inputs import Posted
 from dashboard.runs.models import Run
+from trainer.records.lines import LAST_STEP, MAX_KEY_CHARS, MAX_KEYS
 
 router = Router(tags=["metrics"])
 

@@ -57,6 +57,9 @@ class RunOut(Schema):
     parent_id: int | None
     forked_at_step: int | None
     config: dict[str, Any] | None
+    client_id: str = Field(description="The id by which `rankwise.init` resumes it, or empty.")
+    trainer: str = Field(description="The other trainer that logs it, such as `trl`, or empty.")
+    trainer_config: dict[str, Any] | None = Field(description="That trainer's settings. `config` is then null.")
 
 
 class SweepOut(Schema):

@@ -19,6 +19,7 @@ class Place(Schema):
 class StreamOut(Schema):
     offset: int = Field(description="How many bytes of the stream are stored. The next request starts there.")
     run: int | None = Field(description="The run's id. Null until the stream's first line is stored.")
+    step: int | None = Field(description="The highest step of the run. Null while it has no point and no group.")
 
 
 @router.post("streams/{uuid:stream}", response=StreamOut, openapi_extra=_LINES)

@@ -173,5 +173,8 @@ def case_line(group: Group, verdict_json: str) -> bytes:
         task=task and task.model_copy(update={"demonstrations": ()}),
         verdict=records.Verdict.model_validate_json(verdict_json) if verdict_json else None,
         people=consensus(group.rankings.all()),
+        use="trained" if group.use == "trained" else "dropped" if group.use == "dropped" else None,
+        credit=group.credit,
+        shadow=group.shadow,
     )
     return case.model_dump_json().encode() + b"\n"

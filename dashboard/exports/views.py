@@ -60,7 +60,7 @@ EXPORTS = (
             "sft-grader.jsonl": lambda run: jsonl(tables.demonstrations(run, "grader")),
         },
     ),
-    Export("Groups", "With their tasks and verdicts, for rankwise grade.", {"groups.jsonl": _groups}),
+    Export("Groups", "With their tasks, verdicts and advantages, for rankwise grade.", {"groups.jsonl": _groups}),
 )
 
 

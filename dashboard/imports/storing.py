@@ -11,6 +11,7 @@ from django.db import transaction
 from django.db.models import Sum
 from numpy.typing import NDArray
 
+from dashboard.database import compress_quickly
 from dashboard.fields import storable
 from dashboard.imports.renamed_tasks import RenamedTasks
 from dashboard.ingest.batches import feed, lock_fed
@@ -20,7 +21,7 @@ from dashboard.metrics.axes import WARM_START
 from dashboard.rollouts.models import Group, Rollout
 from dashboard.runs.models import Run
 from rankwise import records
-from rankwise.events import GroupFinished, Logged, Measured
+from rankwise.events import GroupFinished, Logged, Measured, Use
 from rankwise.metrics import ALIASES
 from rankwise.records import Case
 from rankwise.settings import CreditConfig
@@ -160,6 +161,7 @@ class Import:
     @transaction.atomic
     def _store_groups(self, batch: Sequence[tuple[Case, bool]], done: int, total: int) -> None:
         run, before = lock_fed(self.run.pk), self.added_rollouts
+        compress_quickly()
         stored = list(
             run.group_set.filter(
                 step__in={case.step for case, _ in batch}, task__in={storable(case.group.task) for case, _ in batch}
@@ -196,7 +198,7 @@ class Import:
         """Whether the stored group now has all of the case. A graded one is left as it was graded."""
         rows = list(group.rollouts.all())
         rollouts = joined([row.record for row in rows], case.group.rollouts, self.corrects)
-        is_fixed = is_whole or bool(group.verdict_json)
+        is_fixed = is_whole or bool(group.verdict_json) or group.use in ("trained", "dropped")
         if is_fixed and len(rollouts) > len(rows):
             return False
         if case.held_out and group.use != "evaluation":
@@ -224,8 +226,13 @@ def _rewrite(group: Group, rows: Sequence[Rollout], rollouts: Sequence[records.R
 def imported(case: Case) -> GroupFinished:
     if case.held_out:
         return GroupFinished(step=case.step, use="evaluation", group=case.group, verdict=case.verdict)
-    credit = assign_credit(case.group, case.verdict, CreditConfig()) if case.group.scorable else None
-    return GroupFinished(step=case.step, use="imported", group=case.group, verdict=case.verdict, credit=credit)
+    credit = case.credit
+    if not (credit or case.use) and case.group.scorable:  # Its file does not say what it was trained on.
+        credit = assign_credit(case.group, case.verdict, CreditConfig())
+    use: Use = case.use or "imported"
+    return GroupFinished(
+        step=case.step, use=use, group=case.group, verdict=case.verdict, credit=credit, shadow=case.shadow
+    )
 
 
 def _batches(groups: Iterable[tuple[Case, bool]]) -> Iterator[list[tuple[Case, bool]]]:

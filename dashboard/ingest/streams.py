@@ -25,7 +25,6 @@ from dashboard.ingest.batches import (
     store_rows,
     track_progress,
 )
-from dashboard.ingest.lines import Points, read_line, read_opened
 from dashboard.metrics import storage
 from dashboard.runs import lifecycle
 from dashboard.runs.models import MAX_NAME_LENGTH, Run, Status, Stream
@@ -36,6 +35,7 @@ from rankwise.events import Ended, GroupFinished, Logged
 from rankwise.records import encodable
 from rankwise.validation import MAX_PROBLEMS, shortened
 from trainer.records.events import Event, Progressed
+from trainer.records.lines import Points, read_line, read_opened
 
 _TAG = TypeAdapter[str](lifecycle.Tag)
 
@@ -43,6 +43,7 @@ _TAG = TypeAdapter[str](lifecycle.Tag)
 class Receipt(NamedTuple):
     offset: int  # The bytes of the stream that are now stored.
     run: int | None
+    step: int | None = None  # The run's highest. None while it has no point and no group.
     points: int = 0  # This and the next count what was added.
     rollouts: int = 0
 
@@ -151,7 +152,6 @@ class _Batch:
         self._rewinds = [(one.from_step, one.opened_at) for one in self._others if one.from_step is not None]
         self._rows: list[storage.Row] = []
         self._reached = (run.step, 0.0)  # The highest step, and when it was first logged.
-        self._ending: Ended | None = None
         self._rollouts = self._problems = 0
 
     def store(self, data: bytes) -> Receipt:
@@ -160,9 +160,9 @@ class _Batch:
             try:
                 self._store_line(line)
             except InputError as error:
-                if (problems := self._problems + 1) <= MAX_PROBLEMS:
+                self._problems += 1
+                if self._problems <= MAX_PROBLEMS:
                     self.log("warning", f"Left out the line at byte {stream.offset:,} of stream {stream}. {error}")
-                self._problems = problems
             stream.offset += len(line) + 1
         if self._problems > MAX_PROBLEMS:
             self.log("warning", f"Left out {self._problems - MAX_PROBLEMS:,} more lines of stream {stream}.")
@@ -172,9 +172,11 @@ class _Batch:
         run.phase, run.heartbeat_at = "", Now()
         run.save(update_fields=["cursor", "heartbeat_at", *PROGRESS_FIELDS, *storage.STAGING_FIELDS])
         stream.save()
-        self._settle_status()
+        settle_status(run, [stream, *self._others], sending=stream)
         notify(run.pk)
-        return Receipt(stream.offset, run.pk, sum(len(row.values) for row in self._rows), self._rollouts)
+        has_steps = run.step or run.staged_points or run.key_set.exists() or run.group_set.exists()
+        points = sum(len(row.values) for row in self._rows)
+        return Receipt(stream.offset, run.pk, run.step if has_steps else None, points, self._rollouts)
 
     def log(self, level: str, message: str) -> None:
         self.run.cursor += 1
@@ -200,7 +202,7 @@ class _Batch:
         else:
             store_rows(run, self._event(body, time))
             if isinstance(body, Ended):
-                self._ending, stream.has_ended = body, True
+                stream.ended_json = body.model_dump_json()
 
     def _store_group(self, finished: GroupFinished, time: float) -> None:
         try:
@@ -223,19 +225,24 @@ class _Batch:
     def _event(self, body: GroupFinished | Logged | Ended | Progressed, time: float) -> Event:
         return Event(number=self.run.cursor, attempt=self.stream.attempt, time=time, body=body)
 
-    def _settle_status(self) -> None:
-        """A stream that was killed never ends. So only the newest counts as live, and those that outlast every end."""
-        run, streams = self.run, [self.stream, *self._others]
-        live = [one for one in streams if not one.has_ended and _is_ahead(one, streams)]
-        is_last_word = self._ending is not None and _is_ahead(self.stream, streams)
-        if run.status != Status.RUNNING and (self.stream in live or is_last_word):
-            lifecycle.reopen(run.pk)
-        if self._ending and not live:
-            status = Status.STOPPED if self._ending.status == "paused" else self._ending.status
-            lifecycle.end(run.pk, run.attempt, status, self._ending.cause, self._ending.traceback)
 
+def settle_status(run: Run, streams: Sequence[Stream], sending: Stream | None = None) -> bool:
+    """Gives the run the status of its latest end, unless a stream is live. Returns whether one is.
 
-def _is_ahead(stream: Stream, streams: Sequence[Stream]) -> bool:
-    ends = [one.last_line_at for one in streams if one.has_ended and one != stream]
-    is_newest = stream.opened_at >= max(one.opened_at for one in streams)
-    return is_newest or (bool(ends) and stream.last_line_at > max(ends))
+    A stream that was killed never ends. So only the newest counts as live, and those that have outlasted every end.
+    """
+    newest = max(streams, key=lambda one: one.opened_at)
+    last = max((one for one in streams if one.ended_json), key=lambda one: one.last_line_at, default=None)
+    live = [
+        one
+        for one in streams
+        if not one.ended_json and (one == newest or (last and one.last_line_at > last.last_line_at))
+    ]
+    if last and not live:
+        ended = Ended.model_validate_json(last.ended_json)
+        lifecycle.end_feed(
+            run.pk, Status.STOPPED if ended.status == "paused" else ended.status, ended.cause, ended.traceback
+        )
+    elif sending in live and run.status != Status.RUNNING:
+        lifecycle.reopen(run.pk)
+    return bool(live)

@@ -19,10 +19,9 @@ from dashboard.metrics.series import POINT, Points, is_ordered, thin
 from dashboard.runs.models import Rewind, Run
 from rankwise.events import Measured
 from trainer.records.events import Event
+from trainer.records.lines import LAST_STEP
 
 KEY_INDEX = np.dtype("<u4")
-MAX_KEY_CHARS = 250
-MAX_KEYS = 20_000  # In one write. Each new key costs rows of its own.
 MAX_STAGED_WRITES = 200
 MAX_STAGED_POINTS = 50_000
 OUTLINE_WIDTH = 16  # Of so many points in a row, an outline has the lowest and the highest.
@@ -30,7 +29,6 @@ STAGING_FIELDS = ("staged_writes", "staged_points")
 
 
 _OPAQUE = np.dtype((np.void, POINT.itemsize))  # numpy copies these whole, and a POINT field by field.
-LAST_STEP = 2**53 - 1  # JavaScript counts exactly up to there.
 
 
 class Row(NamedTuple):

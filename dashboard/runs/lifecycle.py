@@ -62,6 +62,11 @@ def end(run_id: int, attempt: int, status: str, cause: str = "", traceback: str 
     _change(run_id, running, status=Status(status), cause=cause, traceback=traceback)
 
 
+def end_feed(run_id: int, status: str, cause: str = "", traceback: str = "") -> None:
+    """Ends a fed run, or changes how it ended, unless a person stopped it."""
+    _change(run_id, Run.objects.fed().filter(halt=""), status=Status(status), cause=cause, traceback=traceback)
+
+
 def refuse(run_id: int, cause: str) -> None:
     """Fails a queued run that can never start."""
     _change(run_id, Run.objects.filter(status=Status.QUEUED), status=Status.FAILED, cause=cause)

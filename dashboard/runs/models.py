@@ -140,7 +140,7 @@ class Stream(models.Model):
     from_step = models.BigIntegerField(null=True)
     opened_at = models.FloatField()  # This and the next are Unix seconds, by the client's clock.
     last_line_at = models.FloatField()
-    has_ended = models.BooleanField(default=False)
+    ended_json = models.TextField(default="")  # Its `Ended`, once that has come.
 
     def __str__(self) -> str:
         return str(self.uuid)

@@ -50,6 +50,7 @@ and `offset`.
 | 403 | Your role is too low, or the route is for the run's owner or the annotation's author. |
 | 404 | Nothing has this id. |
 | 409 | The run's state forbids it, as when you pause a finished run or delete one that is still needed. |
+| 410 | The run that a stream belongs to was deleted. |
 | 413 | The request passes one of the [limits](#limits), which `detail` names. Nothing of it was kept. |
 | 422 | The input is wrong, or the body has an unknown key. `detail` says why. |
 | 503 | The database is down. Try again after `Retry-After` seconds. |
@@ -66,7 +67,7 @@ its limit. [Formats](formats.md#limits) has the limits on what a file may hold.
 |---|---|
 | A body for `POST imports` or the Import page | 8 GiB, in 1,000 files |
 | A body for `POST task-sets` or the Task sets page | 2 GiB |
-| A body for `POST runs/{run_id}/metrics` or `POST runs/{run_id}/groups` | 32 MiB |
+| A body for `POST runs/{run_id}/metrics`, `POST runs/{run_id}/groups` or `POST streams/{stream}` | 32 MiB |
 | Any other body, and any body from someone who may not post there | 1 MiB |
 | One JSON body | 500,000 objects and lists, and 2,000,000 values |
 | Different keys of curves in one request | 20,000 |
@@ -76,7 +77,8 @@ its limit. [Formats](formats.md#limits) has the limits on what a file may hold.
 
 ## Sending points
 
-Another trainer opens a run without a config and sends its points, one step or many at a time:
+From Python, [`rankwise.init`](other-trainers.md) does this for you, in the background and through outages. Any other
+program opens a run without a config and sends its points, one step or many at a time:
 
 ```python
 import os
@@ -190,7 +192,10 @@ class Reference:
         from dashboard.accounts.rules import rule_for
 
         rule = rule_for(re.sub(r"\{(\w+)\}", r"<\1>", path.removeprefix("/")))
-        query = [one for one in route["parameters"] if one["in"] == "query" and one["name"] not in PAGING]
+        is_paged = any(one["name"] == "limit" for one in route["parameters"])
+        query = [
+            one for one in route["parameters"] if one["in"] == "query" and not (is_paged and one["name"] in PAGING)
+        ]
         taken = {
             "properties": {one["name"]: one["schema"] for one in query},
             "required": [one["name"] for one in query if one["required"]],
@@ -201,6 +206,9 @@ class Reference:
             sentences.append("Its parameters go in the query.")
         lines = self.fields(taken)
         for kind, body in route.get("requestBody", {}).get("content", {}).items():
+            if kind == "application/x-ndjson":
+                sentences.append(f"Its body is `{kind}`.")
+                continue
             lines += self.fields(resolved(body["schema"]))
             if kind == "multipart/form-data":
                 sentences.append("Its body is a multipart form.")

@@ -51,7 +51,7 @@ def test_an_event_log_keeps_its_reward_curve_its_held_out_groups_and_its_step(fe
     for _ in range(2):
         store(fed, log)
         assert rewards(fed, "step", "time") == [(1, 1.7e9 + 4)]
-        assert (uses(fed), fed.step) == (["evaluation", "imported", "imported"], 2)
+        assert (uses(fed), fed.step) == (["evaluation", "trained", "trained"], 2)
 
 
 def test_a_warm_start_sent_through_the_api_counts_no_steps(fed, api):
@@ -64,7 +64,7 @@ def test_a_warm_start_sent_through_the_api_counts_no_steps(fed, api):
 def test_an_export_keeps_its_held_out_groups_which_give_no_training_reward(fed, run, person, file):
     report(run, EVALUATION, graded_group(1))
     store(fed, downloaded(person.get(f"/api/v1/runs/{run.pk}/exports/{file}")))
-    assert (uses(fed), rewards(fed, "step")) == (["evaluation", "imported"], [(1,)])
+    assert (uses(fed), rewards(fed, "step")) == (["evaluation", "trained"], [(1,)])
 
 
 def test_a_held_out_group_that_was_stored_without_its_mark_gets_it_where_it_is(fed):

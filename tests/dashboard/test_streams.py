@@ -8,7 +8,6 @@ from django.db import connection
 
 from dashboard.accounts.models import Role, User
 from dashboard.ingest import streams
-from dashboard.ingest.lines import read_line, read_record
 from dashboard.metrics import storage
 from dashboard.metrics.live import read_update
 from dashboard.runs import lifecycle
@@ -18,6 +17,7 @@ from rankwise.errors import InputError
 from rankwise.events import GroupFinished
 from rankwise.records import Credit, Share, Verdict
 from tests.dashboard.streaming import START, Written, curve
+from trainer.records.lines import read_line, read_record
 
 CREDIT = Credit(
     mode="redistribute",
@@ -71,8 +71,16 @@ def test_any_stretches_in_any_order_store_each_line_once(api):
 
 
 def test_an_unknown_stream_is_asked_for_from_its_start(api):
-    assert Written().log(1, loss=1).send(api, 5).json() == {"offset": 0, "run": None}
+    assert Written().log(1, loss=1).send(api, 5).json() == {"offset": 0, "run": None, "step": None}
     assert not Run.objects.exists()
+
+
+def test_the_answer_has_the_step_that_a_resumed_run_counts_on_from(api):
+    written = Written()
+    assert written.send(api).json()["step"] is None
+    assert written.log(0, loss=1).send(api).json()["step"] == 0
+    written.log(7, loss=1).log(3, loss=1).stored(api)
+    assert Written(at=9).send(api).json()["step"] == 7
 
 
 @pytest.mark.usefixtures("transactional_db")

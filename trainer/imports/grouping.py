@@ -55,7 +55,8 @@ def _originals(
 
 def digest_of(case: Case) -> str:
     """A digest that is the same for a group in an export and in its run's event log."""
-    rollouts = [one.model_dump_json(include={"id", "seed", "turns", "outcome"}) for one in case.group.rollouts]
+    fields = {"id", "seed", "turns", "patch", "outcome", "score"}
+    rollouts = [one.model_dump_json(include=fields) for one in case.group.rollouts]
     return hashlib.sha256(ascii((case.step, case.group.task, rollouts)).encode()).hexdigest()[:32]
 
 

@@ -1,7 +1,7 @@
 """The nouns of the method. A test result, a verdict and a credit are separate records, and none changes another."""
 
 from rankwise.records.base import Files, Record, Text, encodable
-from rankwise.records.credit import Credit, CreditMode, Graded, Grading, Share, Tier
+from rankwise.records.credit import Case, Credit, CreditMode, Graded, Grading, Share, Tier
 from rankwise.records.rollouts import Counterexample, Finding, Group, GroupKind, Outcome, Rollout, Tokens, Witness
 from rankwise.records.tasks import (
     ANSWER_FILE,
@@ -19,7 +19,7 @@ from rankwise.records.tasks import (
     TaskSet,
 )
 from rankwise.records.turns import UNPARSED, Message, Reply, StopReason, ToolCall, ToolResult, Turn
-from rankwise.records.verdicts import Assessment, Case, Fault, Flag, Score, Scores, Transcript, Verdict
+from rankwise.records.verdicts import Assessment, Fault, Flag, Score, Scores, Transcript, Verdict
 
 __all__ = [
     "ANSWER_FILE",

@@ -4,6 +4,7 @@ from typing import Literal
 
 from rankwise.records.base import Record
 from rankwise.records.rollouts import Group
+from rankwise.records.tasks import Task
 from rankwise.records.verdicts import Verdict
 
 # Each is the name of a file in trainer/credit/methods/.
@@ -49,3 +50,19 @@ class Graded(Record):
     group: Group
     verdict: Verdict | None
     credit: Credit
+
+
+class Case(Record):
+    """A stored group, with all that is needed to grade it again. An export has one on each line."""
+
+    version: Literal[1] = 1
+    id: int = 0  # The group's, in the dashboard that stored it.
+    step: int = 0
+    held_out: bool = False  # It is an evaluation's, so nothing may be trained on it.
+    group: Group
+    task: Task | None = None  # Without it, nothing can be run.
+    verdict: Verdict | None = None
+    people: dict[str, float] = {}  # By rollout id: its mean rank among the people who ranked it.
+    use: Literal["trained", "dropped"] | None = None  # What its trainer did with it, where that is known.
+    credit: Credit | None = None  # What its trainer gave it.
+    shadow: Credit | None = None  # What GAGAR would have given, where the trainer kept its own advantages.

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from rankwise.records.base import Record, Text
-from rankwise.records.rollouts import Finding, Group
-from rankwise.records.tasks import Rubric, Task
+from rankwise.records.rollouts import Finding
+from rankwise.records.tasks import Rubric
 from rankwise.records.turns import Message, StopReason, Turn
 
 Flag = Literal["rewrite", "test_workaround", "severe_process", "regression", "hack"]
@@ -61,16 +61,3 @@ class Verdict(Record):
     def is_exemplary(self) -> bool:
         """A valid ranking with the transcript that led to it, from which another grader can learn."""
         return bool(self.ranking and self.transcripts and not self.error)
-
-
-class Case(Record):
-    """A stored group, with all that is needed to grade it again. An export has one on each line."""
-
-    version: Literal[1] = 1
-    id: int = 0  # The group's, in the dashboard that stored it.
-    step: int = 0
-    held_out: bool = False  # It is an evaluation's, so nothing may be trained on it.
-    group: Group
-    task: Task | None = None  # Without it, nothing can be run.
-    verdict: Verdict | None = None
-    people: dict[str, float] = {}  # By rollout id: its mean rank among the people who ranked it.

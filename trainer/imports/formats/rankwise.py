@@ -9,6 +9,7 @@ from rankwise.events import GroupFinished, Measured
 from rankwise.records import Case
 from trainer.files import Row, RowError, Source, read_rows
 from trainer.imports.records import Imported, Point, row_by_row
+from trainer.records.consistency import faults_of
 from trainer.records.events import Event
 from trainer.tasks.formats.rankwise import check_task
 
@@ -50,15 +51,23 @@ def _read_row(row: Row, superseded: Callable[[], list[range]]) -> Iterator[Impor
     if any(event.number in span for span in superseded()):
         return
     if isinstance(body := event.body, GroupFinished):
-        yield _checked(Case(step=body.step, held_out=body.use == "evaluation", group=body.group, verdict=body.verdict))
+        yield _checked(case_of(body))
     elif isinstance(body, Measured):
         yield from (Point(key, body.step, value, event.time) for key, value in body.values.items())
+
+
+def case_of(finished: GroupFinished) -> Case:
+    use = finished.use if finished.use in ("trained", "dropped") else None
+    parts = {name: getattr(finished, name) for name in ("step", "group", "verdict", "credit", "shadow")}
+    return Case.model_validate(parts | {"use": use, "held_out": finished.use == "evaluation"})
 
 
 def _checked(case: Case) -> Case:
     names = [rollout.id for rollout in case.group.rollouts]
     if not names or len(set(names)) < len(names):
         raise RowError('"group.rollouts" needs one or more rollouts, each with an id of its own.')
+    if case.credit and (fault := next(faults_of(case), "")):
+        raise RowError(fault)
     if case.task:
         check_task(case.task)
     return case
