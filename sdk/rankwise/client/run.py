@@ -1,65 +1,151 @@
 """A run that a script logs to."""
 
+import atexit
+import multiprocessing.util
 import os
 import secrets
+import shlex
+import sys
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, SupportsFloat
+from typing import Any, Literal, SupportsFloat, get_args
 from uuid import uuid4
 
-from rankwise.client.lines import Line, Opened
-from rankwise.events import Ended, GroupFinished, Logged, Measured
-from rankwise.records import Credit, Graded, Share
+from typing_extensions import Self
 
-if TYPE_CHECKING:
-    from rankwise.events import Use
+from rankwise.client import encoding, opening
+from rankwise.client.config import plain_config
+from rankwise.client.lines import Opened
+from rankwise.client.link import Link
+from rankwise.client.spool import default_root, streams_in
+from rankwise.client.upload import Server
+from rankwise.client.voice import Voice
+from rankwise.client.writer import Writer
+from rankwise.errors import ConfigError, InputError
+from rankwise.events import GroupFinished, Use
+from rankwise.records import Graded, encodable
+
+Mode = Literal["online", "offline", "disabled"]
+
+FINISH_SECONDS = 120
+
+_SYNC = "python -m rankwise sync"
+_open_runs: set["Run"] = set()
 
 
 class Run:
-    def __init__(self, opened: Opened, folder: Path) -> None:
-        self.id, self.dir, self.step = opened.run, folder, 0
-        folder.mkdir(parents=True, exist_ok=True)
-        self._spool = (folder / f"{opened.stream}.jsonl").open("ab", buffering=0)
-        self._spool.write(opened.model_dump_json().encode() + b"\n")
+    """Made by `init`. No method raises, and only `finish` waits for the server. Threads and forks may share it."""
 
-    def log(self, data: Mapping[str, Any], step: int | None = None) -> None:
-        self.step = self.step + 1 if step is None else step
-        self._write(Measured(step=self.step, values=dict(data)))
+    def __init__(
+        self,
+        id: str,
+        voice: Voice,
+        writer: Writer | None = None,
+        link: Link | None = None,
+        *,
+        reached: int | None = None,
+        draws_curves: bool = False,
+    ) -> None:
+        """Without a writer it does nothing."""
+        self.id = id
+        self.dir = writer.path.parent if writer else None
+        self.step = 0 if reached is None else max(reached + 1, 0)
+        """The step that the next call gets, unless it names one."""
+        self._voice, self._writer, self._link = voice, writer, link
+        self._highest, self._pid, self._why_silent = max(reached or 0, 0), os.getpid(), ""
+        self._lock = threading.RLock()  # A signal handler may log in the middle of a call.
+        self._curves = encoding.GroupCurves() if draws_curves else None
+        self._old_error = getattr(sys, "last_value", None)
+        if writer:
+            _open_runs.add(self)
+            atexit.register(self._finish_at_exit)
+            if multiprocessing.parent_process():  # Such a process skips atexit.
+                multiprocessing.util.Finalize(None, self._finish_at_exit, exitpriority=0)
+
+    @property
+    def url(self) -> str | None:
+        """The run's page, once the server has answered."""
+        return self._link.url if self._link else None
+
+    def log(self, data: Mapping[str, Any], step: int | None = None, commit: bool | None = None) -> None:
+        """Adds a point to each curve. The points are on disk when it returns, whatever `commit` is.
+
+        As in wandb, `commit` says whether the step is complete. It defaults to true if no step is named.
+        """
+        if self._is_silent():
+            return
+        try:
+            values = encoding.numbers_in(data, self._skip)
+            with self._lock:
+                at = self._step_of(step)
+                self.step = max(self.step, at + (step is None if commit is None else bool(commit)))
+                if values:
+                    self._write(encoding.points_line(at, values), at)
+                    if self._curves:
+                        self._curves.taken.update(values)
+        except Exception as error:
+            self._voice.left_out("A call of log", error)
 
     def log_group(
         self,
         ranked: Graded,
-        task: str | None = None,
+        task: str | int | None = None,
         step: int | None = None,
         *,
         source: str = "",
-        use: "Use" = "trained",
+        use: Use = "trained",
         trained_on: Sequence[SupportsFloat] | None = None,
     ) -> None:
         """With `trained_on`, the trainer kept these advantages, and the ranked ones are what GAGAR would have given."""
-        group = ranked.group.model_copy(update={"task": task or ranked.group.task, "source": source})
-        credit, shadow = ranked.credit, None
-        if trained_on is not None:
-            shares = {
-                one.id: Share(reward=one.reward, advantage_before=float(value), advantage=float(value))
-                for one, value in zip(group.rollouts, trained_on, strict=True)
-                if one.is_scored
-            }
-            credit, shadow = Credit(mode="binary", grading="skipped", shares=shares), ranked.credit
-        step = self.step if step is None else step
-        self._write(
-            GroupFinished(step=step, use=use, group=group, verdict=ranked.verdict, credit=credit, shadow=shadow)
-        )
+        if self._is_silent():
+            return
+        with self._voice.guarding("A group"):
+            if not isinstance(ranked, Graded):
+                raise InputError(f"log_group takes what `rankwise.rank` returns, and not a {type(ranked).__name__}.")
+            names = {"task": ranked.group.task if task in (None, "") else task, "source": source or ranked.group.source}
+            group = ranked.group.model_copy(update={key: encodable(str(name)) for key, name in names.items()})
+            credit, shadow = ranked.credit, None
+            if trained_on is not None:
+                credit, shadow = encoding.trainers_credit(group, trained_on), ranked.credit
+            at = self._step_of(step)
+            line = encoding.line_of(
+                GroupFinished(step=at, use=use, group=group, verdict=ranked.verdict, credit=credit, shadow=shadow)
+            )
+            if len(line) > encoding.MAX_LINE_BYTES:
+                line = encoding.shortened(line)
+                self._voice.say("A group is too large for the dashboard, so its longest texts are cut short.")
+            with self._lock:
+                self._write(line, at)
+                if self._curves and use == "trained":
+                    if at != self._curves.step:
+                        self._write_curves()
+                    self._curves.add(at, [one.reward for one in group.scorable], None if shadow else credit)
 
     def log_text(self, message: str, level: Literal["info", "warning", "error"] = "info") -> None:
         """Adds a line to the run's log."""
-        self._write(Logged(level=level, message=message))
+        if self._is_silent():
+            return
+        with self._voice.guarding("A line of the log"), self._lock:
+            self._write(encoding.text_line(str(message), level))
 
-    def finish(self, error: BaseException | None = None) -> None:
-        if not self._spool.closed:
-            self._write(Ended(status="failed" if error else "finished", step=self.step))
-            self._spool.close()
+    def finish(self, error: BaseException | None = None, *, timeout: float = FINISH_SECONDS) -> None:
+        """Ends the run, as failed if there is an error. It waits while the server takes the rest, up to `timeout`."""
+        with self._lock:
+            if self._writer is None or os.getpid() != self._pid:
+                return
+            with self._voice.guarding("The run's end"):
+                self._write_curves()
+                self._write(encoding.line_of(encoding.ending(error, self._highest)))
+            writer, self._writer = self._writer, None
+            self._why_silent = "The run has finished, so nothing more is logged."
+            writer.close()
+        _open_runs.discard(self)
+        atexit.unregister(self._finish_at_exit)
+        if writer.is_behind:
+            self._voice.say("The disk is still full, so the run lacks its last lines.")
+        self._voice.say(self._whereabouts(shlex.quote(str(self.dir)), timeout))
 
     def __enter__(self) -> Self:
         return self
@@ -67,23 +153,139 @@ class Run:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.finish(error)
 
-    def _write(self, body: Measured | GroupFinished | Logged | Ended) -> None:
-        self._spool.write(Line(time=time.time(), body=body).model_dump_json().encode() + b"\n")
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A data set or a callback that holds the run may be pickled for a worker."""
+        why = "This is a pickled copy of the run, which logs nothing. Call rankwise.init(id=..., any_rank=True) here."
+        return Run, (self.id, Voice()), {"_why_silent": why}
+
+    def _step_of(self, step: object) -> int:
+        if step is None:
+            return self.step
+        number = step if type(step) is int else encoding.number_of(step)
+        if number is None or not 0 <= number <= encoding.MAX_STEP or number % 1:
+            raise InputError(f"A step must be a whole number from 0 to {encoding.MAX_STEP:,}, and not {step!r}.")
+        return int(number)
+
+    def _write(self, line: bytes, step: int = 0) -> None:
+        self._highest = max(self._highest, step)
+        try:
+            if self._writer:
+                self._writer.write(line)
+        except OSError as error:
+            self._voice.say(f"{self.dir} cannot be written ({error.strerror}). The run waits in memory until it can.")
+
+    def _write_curves(self) -> None:
+        if self._curves and (values := self._curves.pop()):
+            self._write(encoding.points_line(self._curves.step, values))
+
+    def _skip(self, key: str, reason: str) -> None:
+        self._voice.say(f"The key {key[:80]!r} is left out: {reason}.", topic=f"key {key}")
+
+    def _is_silent(self) -> bool:
+        if self._why_silent:
+            self._voice.say(self._why_silent)
+        return self._writer is None
+
+    def _whereabouts(self, folder: str, timeout: float) -> str:
+        if self._link is None:
+            return f"The run is in {folder}. With RANKWISE_URL and RANKWISE_TOKEN, `{_SYNC} {folder}` sends it."
+        if self._link.close(timeout):
+            return f"The run is at {self.url}"
+        fault = self._link.fault or "The server does not have all of the run yet."
+        meanwhile = "" if self._link.is_refused else " Sending goes on in the background for a few minutes."
+        return f"{fault}{meanwhile} To send the rest later, run: {_SYNC} {folder}"
+
+    def _finish_at_exit(self) -> None:
+        """An error at a prompt or in a notebook did not end the script."""
+        error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+        self.finish(sys.exc_info()[1] or (None if error is self._old_error else error))
+
+    def _after_fork(self) -> None:
+        self._lock, self._curves = threading.RLock(), None
+        for part in filter(None, (self._writer, self._link)):
+            part.after_fork()
 
 
 def init(
     name: str | None = None,
     *,
     id: str | None = None,
-    config: Mapping[str, Any] | None = None,
-    tags: Sequence[str] = (),
+    project: str | None = None,
+    config: object = None,
+    tags: Sequence[str] | None = (),
     dir: str | os.PathLike[str] | None = None,
+    mode: Mode | None = None,
+    resume: Literal["allow", "must"] | None = None,
+    any_rank: bool = False,
     trainer: str = "",
     steps: int = 0,
     from_step: int | None = None,
 ) -> Run:
-    run = id or secrets.token_hex(6)
+    """Opens a run, and sends it to RANKWISE_URL with RANKWISE_TOKEN. Only a wrong argument raises.
+
+    Args:
+        name: What the dashboard calls the run.
+        id: A run with this id goes on, or else a new one gets it.
+        project: Becomes a tag.
+        config: A mapping, dataclass, namespace or pydantic model of settings. Secrets are left out.
+        dir: Holds a folder for each run. It defaults to RANKWISE_DIR, or else ./rankwise-runs.
+        mode: "offline" only writes the folder, and "disabled" does nothing. It defaults to RANKWISE_MODE.
+        resume: "must" raises if there is known to be no run with this id that has logged a step.
+        any_rank: Log from this process even if it is not rank 0.
+        trainer: The name of the trainer, such as "trl".
+        steps: How many steps are planned.
+        from_step: The step of the checkpoint that training goes on from. What was logged after it is superseded.
+    """
+    chosen = mode or os.environ.get("RANKWISE_MODE") or "online"
+    if chosen not in get_args(Mode):
+        raise ConfigError(f'The mode must be "online", "offline" or "disabled", and not {chosen!r}.')
+    if resume not in (None, "allow", "must") or (resume == "must" and not id):
+        raise ConfigError('A run is resumed by its id: pass id=, with resume="allow" or "must".')
+    is_named, voice = id not in (None, ""), Voice()
+    run = encodable(str(id)) if is_named else secrets.token_hex(6)
+    if chosen == "disabled" or not (any_rank or opening.rank() == 0):
+        return Run(run, voice)
+
+    labels = [project, *([tags] if isinstance(tags, str) else tags or ())]
     opened = Opened(
-        stream=uuid4(), run=run, time=time.time(), name=name or "", tags=tuple(tags), trainer=trainer, steps=steps
-    ).model_copy(update={"from_step": from_step, "config": dict(config or {})})
-    return Run(opened, Path(dir or os.environ.get("RANKWISE_DIR") or "rankwise-runs") / run)
+        stream=uuid4(),
+        run=run,
+        time=time.time(),
+        name=str(name or ""),
+        tags=tuple(str(label) for label in labels if label),
+        trainer=trainer,
+        steps=int(steps or 0),
+        from_step=None if from_step is None else int(from_step),
+    )
+    with voice.guarding("The config"):
+        opened = opened.model_copy(update={"config": {} if config is None else plain_config(config)})
+    url = ""
+    with voice.guarding("Sending"):
+        url = opening.url_from_environment() if chosen == "online" else ""
+    if not (writer := opening.open_stream(Path(dir) if dir else default_root(), opened, url, voice)):
+        return Run(run, voice)
+
+    link, reached = None, opened.from_step
+    if url:
+        with voice.guarding("Sending"):
+            link = Link(writer.path, Server.at(url), voice)
+    if is_named and reached is None:
+        with voice.guarding("The run's last step"):
+            reached = opening.step_reached(writer.path.parent, link)
+    opened_run = Run(run, voice, writer, link, reached=reached, draws_curves=not trainer)
+    is_known = reached is not None or len(streams_in(writer.path.parent)) > 1
+    if resume == "must" and not is_known and not (url and not opened_run.url):
+        opened_run.finish(error := ConfigError(f'There is no run "{run}" to resume. Check the id, or drop resume=.'))
+        raise error
+    return opened_run
+
+
+def _after_fork() -> None:
+    for run in _open_runs:
+        run._after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)
