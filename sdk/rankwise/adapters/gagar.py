@@ -68,6 +68,7 @@ class Gagar:
         self._ranker = options.open_ranker()
         self._seconds = 0.0  # Of grading, since groups were last logged.
         self._sources: set[str] = set()
+        self._dropped: dict[int, list[Group]] = {}  # By step, until its other groups are logged.
         self._effect = _Effect()
         self._background = ThreadPoolExecutor(1, "rankwise-shadow")
         self._steps_given = 0
@@ -102,8 +103,9 @@ class Gagar:
         for index, ranked in enumerate(groups):
             kept = None if trained_on is None else trained_on[index]
             self.run.log_group(ranked, step=step, source=ranked.group.source, trained_on=kept)
-        self._sources |= {ranked.group.source for ranked in groups}
-        sampled = sampling_metrics([ranked.group for ranked in groups], self._sources)
+        drawn = [ranked.group for ranked in groups] + self._dropped.pop(step, [])
+        self._sources |= {group.source for group in drawn}
+        sampled = sampling_metrics(drawn, self._sources)
         if not any(rollout.patch for ranked in groups for rollout in ranked.group.passers):
             sampled.pop("length/patch_lines_mean", None)
         if "reward/mean" in sampled:  # Another trainer's reward need not be its pass rate.
@@ -119,6 +121,12 @@ class Gagar:
         """`rank` and `log_groups` in the background. It returns at once, and a fault is only logged."""
         self._steps_given += 1
         self._background.submit(self._shadow, groups, step, trained_on, self._steps_given)
+
+    def log_dropped(self, groups: Sequence[TrainerGroup], step: int) -> None:
+        """Groups that the trainer filtered out. Logged before the step's others, they count in its pass rates."""
+        for record in map(self._record, groups):
+            self.run.log_group(self._ranker.ungraded(record), step=step, source=record.source, use="dropped")
+            self._dropped.setdefault(step, []).append(record)
 
     def log_evaluation(self, groups: Sequence[TrainerGroup], step: int) -> None:
         """Takes all the groups of an evaluation. They are held out, so no grader sees them."""
