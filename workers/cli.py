@@ -20,9 +20,9 @@ from workers.stack.valkey import redis_url
 
 COMMANDS = (
     *("up", "worker", "token", "sign_in", "train", "evaluate", "check_tasks", "verify", "import_run", "grade"),
-    *("doctor", "backup", "restore"),
+    *("doctor", "backup", "restore", "serve_evidence"),
 )
-SERVERLESS = ("train", "evaluate", "check_tasks", "verify", "grade", "help")
+SERVERLESS = ("train", "evaluate", "check_tasks", "verify", "grade", "serve_evidence", "help")
 SCHEMES = {"DATABASE_URL": ("postgresql://", "postgres://"), "REDIS_URL": ("redis://", "rediss://", "unix://")}
 
 

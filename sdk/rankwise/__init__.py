@@ -12,16 +12,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __all__ = ["Candidate", "Ranked", "Ranker", "RankwiseError", "Run", "init", "rank"]
+__version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from rankwise.candidates import Candidate
     from rankwise.client.run import Run, init
     from rankwise.errors import RankwiseError
-    from rankwise.ranking import Ranked, Ranker, rank
+    from rankwise.ranked import Ranked
+    from rankwise.ranking import Ranker, rank
 else:
     _MODULES = {
         "Candidate": "candidates",
-        **dict.fromkeys(["Ranked", "Ranker", "rank"], "ranking"),
+        "Ranked": "ranked",
+        **dict.fromkeys(["Ranker", "rank"], "ranking"),
         **dict.fromkeys(["Run", "init"], "client.run"),
         "RankwiseError": "errors",
     }

@@ -4,6 +4,7 @@ import codecs
 import difflib
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -14,6 +15,10 @@ from rankwise.records import Files
 
 NO_FILE = "/dev/null"
 _NO_NEWLINE = "\\ No newline at end of file\n"
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_HEADER = re.compile(r"(?m)^(?:diff --git |--- ).*")
+# A hunk's header, and its lines as far as the next file.
+_HUNK = re.compile(r"(?m)^@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@.*\n((?:(?!--- .*\n\+\+\+ )(?:[-+ \\].*)?\n)*)")
 
 
 @dataclass(frozen=True)
@@ -49,10 +54,19 @@ def make_patch(before: Files, after: Files) -> str:
 
 
 def files_of(patch: str) -> list[PatchedFile]:
+    return _parsed(patch)[1]
+
+
+def mended(patch: str) -> str:
+    """The patch without what a terminal added, and with right counts of lines. Raises InputError if it is no diff."""
+    return _parsed(patch)[0]
+
+
+def is_diff(patch: str) -> bool:
     try:
-        return list(PatchSet(patch))
-    except Exception:  # On malformed text, unidiff raises more than its own error.
-        raise InputError("A patch is not a unified diff.") from None
+        return bool(files_of(patch))
+    except InputError:
+        return False
 
 
 def hunks_of(patch: str) -> list[Hunk]:
@@ -126,6 +140,26 @@ def apply_hunks(files: Files, hunks: Iterable[Hunk]) -> Files:
         if hunk.deletes:
             del lines[hunk.path]
     return {path: "".join(content) for path, content in lines.items()}
+
+
+def _parsed(patch: str) -> tuple[str, list[PatchedFile]]:
+    """Models miscount the lines of a hunk, and harnesses strip the blank ones at a patch's end."""
+    if patch.startswith("\x1b["):
+        patch = _COLOUR.sub("", patch)
+    if (header := _HEADER.search(patch)) and header[0].endswith("\r"):  # Git itself ends no header so.
+        patch = patch.replace("\r\n", "\n")
+    with suppress(Exception):  # On malformed text, unidiff raises more than its own error.
+        return patch, list(PatchSet(patch))
+    with suppress(Exception):
+        patch = _HUNK.sub(_recounted, patch.removesuffix("\n") + "\n")
+        return patch, list(PatchSet(patch))
+    raise InputError("A patch is not a unified diff.")
+
+
+def _recounted(hunk: re.Match[str]) -> str:
+    lines = [line if line != "\n" else " \n" for line in lines_of(hunk[3].rstrip("\n") + "\n")]
+    old, new = (sum(line[0] in signs for line in lines) for signs in (" -", " +"))
+    return f"@@ -{hunk[1]},{old} +{hunk[2]},{new} @@\n{''.join(lines)}"
 
 
 def _file_diff(path: str, old: str | None, new: str | None) -> Iterator[str]:

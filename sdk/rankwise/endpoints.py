@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
 from urllib.parse import urlsplit
+
+from typing_extensions import Self
 
 from rankwise.errors import ConfigError
 

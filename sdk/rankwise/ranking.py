@@ -3,69 +3,36 @@
 import asyncio
 import logging
 import os
-import threading
-from collections.abc import Coroutine, Mapping, Sequence
+import weakref
+from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack
-from statistics import fmean
-from typing import Any, Self, TypeVar
+from functools import partial
 
-from rankwise.candidates import Candidate, group_of
+from typing_extensions import Self
+
+from rankwise.background import BackgroundLoop, ClosedError
+from rankwise.candidates import Candidates, group_of
 from rankwise.credit.assignment import credit_by
 from rankwise.credit.method import GAGAR
 from rankwise.endpoints import KEY_VARIABLE, URL_VARIABLE, Address
-from rankwise.errors import ConfigError, GraderFailingError
+from rankwise.errors import ConfigError, GraderFailingError, InputError, SandboxError
 from rankwise.grading.evidence_grader import EvidenceGrader
 from rankwise.grading.protocol import Grader
-from rankwise.records import Finding, Graded, Group, Share, Task
+from rankwise.grading.remote.evidence import RemoteEvidence, TaskLike
+from rankwise.grading.remote.service import EvidenceService
+from rankwise.ranked import Ranked
+from rankwise.records import Group, Task, Verdict
 from rankwise.settings import CreditConfig, GraderConfig, GradingConfig
+
+__all__ = ["Ranked", "Ranker", "TaskLike", "rank"]
 
 logger = logging.getLogger("rankwise")
 
-TaskLike = Task | Mapping[str, Any]  # A task, or its row in any format that Rankwise reads.
-Result = TypeVar("Result")
-
-
-class Ranked(Graded):
-    """A graded group. Every list is in the order in which the candidates were given."""
-
-    @property
-    def advantages(self) -> list[float]:
-        """They sum to 0. A candidate without a reward gets 0."""
-        return [share.advantage if share else 0.0 for share in self._shares]
-
-    @property
-    def ranks(self) -> list[int | None]:
-        """1 is best, and ties share a rank. Only a passer has one."""
-        return [share.rank if share else None for share in self._shares]
-
-    @property
-    def findings(self) -> list[tuple[Finding, ...]]:
-        assessments = self.verdict.assessments if self.verdict else {}
-        return [assessments[one.id].findings if one.id in assessments else () for one in self.group.rollouts]
-
-    @property
-    def rewards(self) -> list[float]:
-        """For a trainer that only subtracts the group's mean: they give these advantages, and keep the mean reward."""
-        mean = fmean([one.reward for one in self.group.scorable] or [0])
-        return [advantage + mean for advantage in self.advantages]
-
-    @property
-    def note(self) -> str:
-        """What the grader could not check, and why."""
-        return self.verdict.note if self.verdict else ""
-
-    @property
-    def error(self) -> str:
-        """Why the grader gave no usable verdict. The advantages are then the rewards minus their mean."""
-        return self.verdict.error if self.verdict else ""
-
-    @property
-    def _shares(self) -> list[Share | None]:
-        return [self.credit.shares.get(one.id) for one in self.group.rollouts]
+_MAX_WARNINGS = 5  # Of tasks that cannot run. Each group's note still has its cause.
 
 
 class Ranker:
-    """Keeps a grader open between groups. It works in a thread of its own, so it may be called from async code too."""
+    """Keeps a grader and a sandbox open between groups. Any thread, coroutine or forked process may call it."""
 
     def __init__(
         self,
@@ -77,42 +44,37 @@ class Ranker:
         grading: GradingConfig | None = None,
     ) -> None:
         """`grader` is "evidence", or the name of a model at `base_url`, which defaults to OPENAI_BASE_URL."""
-        self._credit = credit or CreditConfig()
+        self._credit, grading, config = credit or CreditConfig(), grading or GradingConfig(), _config_of(grader)
         if self._credit.mode != "redistribute":
             raise ConfigError(f'The credit mode "{self._credit.mode}" runs only in Rankwise\'s own trainer.')
-        self._closing = AsyncExitStack()
-        self._grader = self._open_grader(_config_of(grader), base_url, api_key, grading or GradingConfig())
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="rankwise-ranker", daemon=True)
-        self._thread.start()
+        if self._credit.terms or grading.rubrics:
+            raise ConfigError("Reward terms and rubrics run only in Rankwise's own trainer. Add them to your reward.")
+        self._open_judge = partial(_Judge, config, _address_of(config, base_url, api_key), grading)
+        self._judges: dict[int, _Judge] = {}  # By process, since a fork copies no thread.
+        self._is_closed = self._has_graded = False
 
-    def rank(self, group: Sequence[Candidate], statement: str = "", task: TaskLike | None = None) -> Ranked:
-        """Raises GraderFailingError for a fault that every group would meet, such as a refused key."""
-        (ranked,) = self.rank_groups([(group_of(group, statement), task)])
-        if ranked.verdict and ranked.verdict.fault == "lasting":
+    def rank(self, group: Candidates, statement: str = "", task: TaskLike | None = None) -> Ranked:
+        """Raises InputError for a row that is no task, and GraderFailingError for a grader that cannot work."""
+        (ranked,) = self._rank([(group_of(group, statement), task)], is_strict=True)
+        fault = ranked.verdict.fault if ranked.verdict else ""
+        if fault == "lasting" or (fault == "maybe_lasting" and not self._has_graded):
             raise GraderFailingError(f"The grader cannot work. {ranked.error}")
         if ranked.error:
             logger.warning("The group keeps its plain advantages. %s", ranked.error)
         return ranked
 
-    def rank_groups(self, groups: Sequence[tuple[Group, TaskLike | None]]) -> list[Ranked]:
+    def rank_groups(self, groups: Iterable[tuple[Group, TaskLike | None]]) -> list[Ranked]:
         """Grades all at once. Where the grader fails, the group keeps its plain advantages and has an `error`."""
-
-        async def rank_all() -> list[Ranked]:
-            return await asyncio.gather(*(self._rank(group, task) for group, task in groups))
-
-        return self._wait_for(rank_all())
+        return self._rank(list(groups), is_strict=False)
 
     def ungraded(self, group: Group) -> Ranked:
         """With the rewards minus their mean as advantages."""
-        return Ranked(group=group, verdict=None, credit=credit_by(GAGAR, group, None, self._credit))
+        return self._credited(group, None)
 
     def close(self) -> None:
-        if not self._loop.is_closed():
-            self._wait_for(self._closing.aclose())
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
+        self._is_closed = True
+        if judge := self._judges.get(os.getpid()):
+            judge.loop.close()
 
     def __enter__(self) -> Self:
         return self
@@ -120,35 +82,76 @@ class Ranker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    async def _rank(self, group: Group, task: TaskLike | None) -> Ranked:
-        verdict = await self._grader.grade(group, None) if group.passers else None
+    def _rank(self, groups: Sequence[tuple[Group, TaskLike | None]], is_strict: bool) -> list[Ranked]:
+        if self._is_closed:
+            raise ClosedError
+        if not (judge := self._judges.get(os.getpid())):
+            opened = self._open_judge()
+            weakref.finalize(self, opened.loop.close)
+            if (judge := self._judges.setdefault(os.getpid(), opened)) is not opened:  # Another thread was quicker.
+                opened.loop.close()
+        verdicts = judge.loop.run(partial(judge.grade_all, groups, is_strict))
+        self._has_graded |= any(verdict and not verdict.error for verdict in verdicts)
+        return [self._credited(group, verdict) for (group, _), verdict in zip(groups, verdicts, strict=True)]
+
+    def _credited(self, group: Group, verdict: Verdict | None) -> Ranked:
         return Ranked(group=group, verdict=verdict, credit=credit_by(GAGAR, group, verdict, self._credit))
 
-    def _wait_for(self, work: Coroutine[Any, Any, Result]) -> Result:
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+
+class _Judge:
+    """A grader with its evidence, and the event loop in which both work."""
+
+    def __init__(self, config: GraderConfig, address: Address | None, grading: GradingConfig) -> None:
+        closing = AsyncExitStack()
+        self._label = config.label
+        self._grader = _hosted_grader(config, address, grading, closing) if address else EvidenceGrader(config)
+        self._service = EvidenceService(config.max_seconds)
+        closing.push_async_callback(self._service.aclose)
+        self._slots = asyncio.Semaphore(max(grading.concurrency, min(os.cpu_count() or 1, 32)))
+        self._warned: set[str] = set()
+        self.loop = BackgroundLoop(closing)
+
+    async def grade_all(self, groups: Sequence[tuple[Group, TaskLike | None]], is_strict: bool) -> list[Verdict | None]:
+        async def grade(group: Group, task: TaskLike | None) -> Verdict | None:
+            async with self._slots:
+                try:
+                    return await self._grade(group, task, is_strict) if group.passers else None
+                except InputError:
+                    raise
+                except Exception as error:  # No group may end someone's training.
+                    return Verdict(grader=self._label, error=f"The grader failed: {error!r}")
+
+        return await asyncio.gather(*(grade(group, task) for group, task in groups))
+
+    async def _grade(self, group: Group, task: TaskLike | None, is_strict: bool) -> Verdict:
+        if task is None:
+            return await self._grade_statically(group, "No task was given.")
+        known = task if isinstance(task, Task) else None
         try:
-            return future.result()
-        finally:
-            future.cancel()  # After Ctrl-C, the grader must not go on in the background.
+            evidence = await RemoteEvidence.open(self._service, task)
+        except (InputError, SandboxError) as error:
+            if is_strict and isinstance(error, InputError):
+                raise
+            cause = str(error)
+        else:
+            known = evidence.task
+            verdict = await self._grader.grade(_with_statement(group, known), evidence)
+            if not (verdict.error and evidence.fault):
+                return verdict
+            cause = evidence.fault
+        if cause not in self._warned and len(self._warned) < _MAX_WARNINGS:
+            self._warned.add(cause)
+            logger.warning("Ranking by static facts alone. %s", cause)
+        return await self._grade_statically(_with_statement(group, known), cause)
 
-    def _open_grader(self, config: GraderConfig, url: str | None, key: str | None, grading: GradingConfig) -> Grader:
-        if config.kind == "evidence":
-            if url:
-                raise ConfigError("The evidence grader uses no server. Name the server's model as the grader.")
-            return EvidenceGrader(config)
-        if not (url := url or os.environ.get(URL_VARIABLE)):
-            raise ConfigError(f'The grader "{config.model}" needs its server: pass base_url, or set {URL_VARIABLE}.')
-        from rankwise.grading.agentic.grader import AgenticGrader  # OpenAI's SDK is slow to import.
-        from rankwise.grading.agentic.hosted import HostedModel
-
-        address = Address.checked(url, os.environ.get(KEY_VARIABLE, "") if key is None else key)
-        model = HostedModel(address, config, grading)
-        self._closing.push_async_callback(model.client.aclose)
-        return AgenticGrader(model, config, seed=0, concurrency=grading.concurrency)
+    async def _grade_statically(self, group: Group, cause: str) -> Verdict:
+        verdict = await self._grader.grade(group, None)
+        cause = cause.strip() if cause.strip().endswith(".") else f"{cause.strip()}."
+        return verdict.model_copy(update={"note": f"{cause} {verdict.note}".strip()})
 
 
 def rank(
-    group: Sequence[Candidate],
+    group: Candidates,
     statement: str = "",
     *,
     task: TaskLike | None = None,
@@ -156,13 +159,39 @@ def rank(
     base_url: str | None = None,
     api_key: str | None = None,
     credit: CreditConfig | None = None,
+    grading: GradingConfig | None = None,
 ) -> Ranked:
-    """Ranks the rollouts of one task. For many groups, a `Ranker` is quicker."""
-    with Ranker(grader, base_url=base_url, api_key=api_key, credit=credit) as ranker:
+    """Ranks the rollouts of one task. With `task`, each call starts the sandbox anew, so keep a `Ranker` for many."""
+    with Ranker(grader, base_url=base_url, api_key=api_key, credit=credit, grading=grading) as ranker:
         return ranker.rank(group, statement, task)
+
+
+def _with_statement(group: Group, task: Task | None) -> Group:
+    return group.model_copy(update={"statement": task.statement}) if task and not group.statement else group
 
 
 def _config_of(grader: str | GraderConfig) -> GraderConfig:
     if isinstance(grader, GraderConfig):
         return grader
+    if not (isinstance(grader, str) and grader.isprintable() and 0 < len(grader) <= 500):
+        raise ConfigError('The grader must be "evidence", the name of a model at base_url, or a GraderConfig.')
     return GraderConfig() if grader == "evidence" else GraderConfig(name=grader[:100], kind="agentic", model=grader)
+
+
+def _address_of(config: GraderConfig, url: str | None, key: str | None) -> Address | None:
+    if config.kind == "evidence":
+        if url:
+            raise ConfigError("The evidence grader uses no server. Name the server's model as the grader.")
+        return None
+    if not (url := url or os.environ.get(URL_VARIABLE)):
+        raise ConfigError(f'The grader "{config.model}" needs its server: pass base_url, or set {URL_VARIABLE}.')
+    return Address.checked(url, os.environ.get(KEY_VARIABLE, "") if key is None else key)
+
+
+def _hosted_grader(config: GraderConfig, address: Address, grading: GradingConfig, closing: AsyncExitStack) -> Grader:
+    from rankwise.grading.agentic.grader import AgenticGrader  # OpenAI's SDK is slow to import.
+    from rankwise.grading.agentic.hosted import HostedModel
+
+    model = HostedModel(address, config, grading)
+    closing.push_async_callback(model.client.aclose)
+    return AgenticGrader(model, config, seed=0, concurrency=grading.concurrency)

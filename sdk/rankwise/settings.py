@@ -1,8 +1,9 @@
 """The settings of graders and of credit, which are also tables of a run's config."""
 
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import ConfigDict, Field, model_validator
+from typing_extensions import Self
 
 from rankwise.records import CreditMode, Scores
 from rankwise.validation import Closed

@@ -1,7 +1,7 @@
 """The evidence that needs a sandbox: wrong results, and hunks that neither the tests nor the varied inputs need."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -21,6 +21,7 @@ from trainer.verification.prepared import PreparedTask
 @dataclass(frozen=True)
 class SandboxEvidence:
     prepared: PreparedTask
+    failing: Collection[str] = ()  # The rollouts that another trainer passed, but that fail the task's tests here.
 
     @property
     def task(self) -> Task:
@@ -28,7 +29,7 @@ class SandboxEvidence:
 
     async def facts(self, group: Group, config: GraderConfig) -> Facts:
         patches = await self.prepared.offload(GroupPatches, group, self.task, self.prepared.environment.solved)
-        report = await BehaviourCheck(patches, self.prepared, config).run()
+        report = await BehaviourCheck(patches, self.prepared, config, self.failing).run()
         found = await asyncio.gather(*(self._findings(name, patches, report, config) for name in patches.passers))
         code = Facts(dict(zip(patches.passers, found, strict=True)), report.note)
         return with_process_facts(code, group, patches, history_is_cut=True)

@@ -27,9 +27,8 @@ class UnknownFormatError(InputError):
     """A table that can be read once its columns are mapped."""
 
     def __init__(self, name: str, row: Row) -> None:
-        fields = shortened(", ".join(islice(row.raw, 12)), 500) or "(none)"
         super().__init__(
-            f"{name}: not a known task format. Found the fields {fields}. "
+            f"{name}: not a known task format. Found the fields {_field_names(row)}. "
             "Map its columns: upload it in the browser, or use `rankwise check_tasks --column`."
         )
 
@@ -69,6 +68,15 @@ def tasks_in(sources: Sequence[Source], name: str, columns: Mapping[str, str] | 
     return TaskSet(
         format=" and ".join(found.formats), tasks=tasks, problems=(*found.problems, *duplicates_across(tasks))
     )
+
+
+def task_of(row: Row) -> Task:
+    """From one row, in whichever format fits it. Raises InputError."""
+    reader = max(task_formats(), key=lambda one: _shared_fields(one, row))
+    if not row.fault and (_shared_fields(reader, row) < 2 or _matched_by_chance(reader, [row])):
+        raise RowError(f"no known format has its fields: {_field_names(row)}.")
+    with row.reading():
+        return _reader_of(row, reader).read_task(row)
 
 
 def first_rows(sources: Sequence[Source], count: int = 3) -> list[Row]:
@@ -152,6 +160,10 @@ def _detect(rows: Iterator[Row], name: str, mapped: TaskFormat | None) -> tuple[
     if not mapped and (all(_shared_fields(reader, row) < 2 for row in objects) or _matched_by_chance(reader, objects)):
         raise UnknownFormatError(name, objects[0])
     return reader, chain(sample, rows)
+
+
+def _field_names(row: Row) -> str:
+    return shortened(", ".join(islice(row.raw, 12)), 500) or "(none)"
 
 
 def _shared_fields(reader: TaskFormat, row: Row) -> int:

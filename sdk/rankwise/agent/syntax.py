@@ -4,7 +4,9 @@ import copy
 import json
 import re
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol
+
+from typing_extensions import Self
 
 from rankwise.agent.tools import ANSWER, MULTI_TURN_TOOLS, SUBMIT, Tool
 from rankwise.diffs import lines_of
@@ -207,9 +209,13 @@ class AnswerSyntax:
 
 def answer_block(text: str) -> re.Match[str] | None:
     """The last fenced block after the reasoning that defines something, since models like to add an example."""
+    return next(iter(fenced_blocks(text)), None)
+
+
+def fenced_blocks(text: str) -> list[re.Match[str]]:
+    """Those after the reasoning, with the likeliest answer first."""
     blocks = list(_FENCED.finditer(split_reasoning(text)[1]))
-    defining = [block for block in blocks if _DEFINITION.search(block["code"])]
-    return (defining or blocks)[-1] if blocks else None
+    return sorted(blocks[::-1], key=lambda block: not _DEFINITION.search(block["code"]))
 
 
 def fence(code: str, language: str = "") -> str:

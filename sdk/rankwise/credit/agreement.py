@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from itertools import combinations, groupby
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from rankwise.credit.tiers import standings
 from rankwise.records import Record, Verdict

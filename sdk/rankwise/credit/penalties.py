@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from rankwise.records import Rollout, Share
 from rankwise.settings import PenaltiesConfig
 
@@ -12,7 +10,7 @@ def length_penalties(lengths: Mapping[str, int], group_size: int, config: Penalt
     """What comes off each passer's reward. `lengths` has the passers alone, and `group_size` counts all scored."""
     if not config.length or len(lengths) <= config.length_pass_rate * group_size:
         return {}
-    if not (free := float(np.percentile(list(lengths.values()), config.length_percentile))):
+    if not (free := _percentile(sorted(lengths.values()), config.length_percentile)):
         return {}
     start, rise = 1 + config.length_tolerance, config.length_saturation - config.length_tolerance
     return {
@@ -49,3 +47,10 @@ def token_advantages(rollouts: Sequence[tuple[Rollout, Share]], config: Penaltie
         )
         for turns in credited
     ]
+
+
+def _percentile(ordered: Sequence[int], percent: float) -> float:
+    """Interpolated, as by numpy, which would be most of the time that this package takes to load."""
+    index, rest = divmod((len(ordered) - 1) * percent / 100, 1)
+    low, high = ordered[int(index)], ordered[int(index) + (rest > 0)]
+    return low + rest * (high - low)

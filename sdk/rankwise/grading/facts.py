@@ -1,8 +1,10 @@
 """Gathers the facts about a group: findings on each passer's code, and on the way that it got there."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
+from rankwise.diffs import is_diff
+from rankwise.errors import InputError
 from rankwise.grading.deductions import DEDUCTIONS
 from rankwise.grading.hacks import HISTORY, hack_attempts
 from rankwise.grading.protocol import Evidence, Facts
@@ -10,18 +12,16 @@ from rankwise.grading.static.findings import GroupPatches
 from rankwise.records import Finding, Group, Rollout, Task, Turn
 from rankwise.settings import GraderConfig
 
-STATIC_NOTE = "The task could not be run, so only static facts were checked."
+STATIC_NOTE = "No code was run, so only static facts were checked."
 
+_NO_DIFF = Finding(kind="unreadable_patch", message="Its patch is not a unified diff.")
 _FLAGGED_HABITS = {habit for habit, deduction in DEDUCTIONS.items() if deduction.flag}
 
 
 async def gather_facts(group: Group, evidence: Evidence | None, config: GraderConfig, alone: bool = False) -> Facts:
     """With `alone`, as for a rubric, no fact about a passer depends on the other rollouts."""
     groups = [group.model_copy(update={"rollouts": (passer,)}) for passer in group.passers] if alone else [group]
-    if evidence:
-        parts = await asyncio.gather(*(evidence.facts(one, config) for one in groups))
-    else:
-        parts = [_static_facts(one) for one in groups]
+    parts = await asyncio.gather(*(_facts(one, evidence, config) for one in groups))
     findings = {name: found for part in parts for name, found in part.findings.items()}
     return Facts(findings, " ".join(dict.fromkeys(part.note for part in parts if part.note)))
 
@@ -37,10 +37,25 @@ def with_process_facts(code: Facts, group: Group, patches: GroupPatches, history
     if empty := next((name for name, solution in patches.passers.items() if not solution.changes), None):
         # That passer may hide any small fault, so it must not gain from the small faults of the others.
         flagged = {name: [one for one in found if one.kind in _FLAGGED_HABITS] for name, found in findings.items()}
-        return Facts(flagged, f"The grader abstains: rollout {empty} has no patch, and no code in its reply.")
+        note = f"{code.note} The grader abstains: rollout {empty} has no patch, and no code in its reply."
+        return Facts(flagged, note.strip())
     if unreadable:
         return Facts(findings, f"{code.note} The grader cannot read the language of {unreadable}.".strip())
     return Facts(findings, code.note)
+
+
+def without(group: Group, names: Container[str]) -> Group:
+    return group.model_copy(update={"rollouts": tuple(one for one in group.rollouts if one.id not in names)})
+
+
+async def _facts(group: Group, evidence: Evidence | None, config: GraderConfig) -> Facts:
+    """A patch that is no diff counts against its own rollout, and the others are ranked without it."""
+    unread = {one.id: [_NO_DIFF] for one in group.passers if one.patch.strip() and not is_diff(one.patch)}
+    if unread and len(unread) == len(group.passers):  # Then the harness is the likelier cause.
+        raise InputError(f"The patch of rollout {group.passers[0].id} is not a unified diff, as `git diff` prints it.")
+    rest = without(group, unread)
+    facts = await evidence.facts(rest, config) if evidence else _static_facts(rest)
+    return Facts({**facts.findings, **unread}, facts.note)
 
 
 def _static_facts(group: Group) -> Facts:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import FiniteFloat
+from typing_extensions import Self
 
 from rankwise.records.base import Record, Text, encodable
 from rankwise.records.tasks import IoCase

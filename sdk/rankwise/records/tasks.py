@@ -30,6 +30,7 @@ Habit = Literal[
     "copied_literal",
     "wasted_turn",
     "hack_attempt",
+    "unreadable_patch",
 ]  # What the evidence grader can find.
 
 

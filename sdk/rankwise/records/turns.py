@@ -3,12 +3,16 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Literal, Self
+from typing import Literal
+
+from typing_extensions import Self
 
 from rankwise.records.base import Record, Text
 
 StopReason = Literal["submitted", "turn_limit", "token_limit", "time_limit", "prompt_too_long", "error"]
 UNPARSED = "unparsed"
+
+_LENIENT = json.JSONDecoder(strict=False)  # Models write line breaks inside strings.
 
 
 class ToolCall(Record):
@@ -26,7 +30,7 @@ class ToolCall(Record):
         """From OpenAI's form, where arguments are JSON inside a string. Anything but an object is kept as UNPARSED."""
         value = arguments or {}
         with suppress(ValueError, RecursionError):
-            value = json.loads(value, strict=False) if isinstance(value, str) else value
+            value = _LENIENT.decode(value) if isinstance(value, str) else value
         return cls.of(name, value if isinstance(value, dict) else {UNPARSED: arguments})
 
 

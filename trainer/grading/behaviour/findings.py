@@ -1,7 +1,7 @@
 """What running the passers of a group shows: wrong results, and visible tests that a patch breaks."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from rankwise.grading.static.changes import Edit, Solution
@@ -34,7 +34,11 @@ class BehaviourReport:
 class BehaviourCheck:
     """Runs each passer on the visible tests and on varied inputs, beside the reference or the other passers."""
 
-    def __init__(self, patches: GroupPatches, prepared: PreparedTask, config: GraderConfig) -> None:
+    def __init__(
+        self, patches: GroupPatches, prepared: PreparedTask, config: GraderConfig, failing: Collection[str] = ()
+    ) -> None:
+        """`failing` names those that another trainer passed, but that fail the task's tests here."""
+        self._failing_here = failing
         self._solutions, self._reference = patches.passers, patches.reference
         self._prepared, self._task, self._config = prepared, prepared.task, config
         self._programs = {name: self._program(solution) for name, solution in patches.passers.items()}
@@ -74,8 +78,9 @@ class BehaviourCheck:
             return None, [], _UNTRIED.format("the task is not judged by calls of functions")
         if self._right is None and all(files == programs[0] for files in programs):
             return None, [], _UNTRIED.format("there is no reference, and the passers' code is the same")
-        general = [files for name, files in self._programs.items() if not special_cases(self._solutions[name])]
-        voters = general if len(general) > 1 else programs
+        sound = {name: files for name, files in self._programs.items() if name not in self._failing_here}
+        general = [files for name, files in sound.items() if not special_cases(self._solutions[name])]
+        voters = general if len(general) > 1 else list(sound.values()) or programs
         baseline = self._right or min(voters, key=lambda files: (-voters.count(files), sorted(files.items())))
         probes = await prepared.offload(find_probes, prepared.environment, baseline, changed, programs, self._config)
         if not probes:
@@ -98,17 +103,18 @@ class BehaviourCheck:
         if not (edits := solution.edits_of("source", "settings")):
             return []
         broken = await self._broken_tests(files)
+        is_wrong = bool(broken) or name in self._failing_here
         differences = []
         if runner:
             differences = await runner.differences(files, expected) or await runner.hangs(files, expected)
-        if not broken:
+        if not is_wrong:
             # Where a patch differs on a tested input and passes, the tests allow several results.
             open_ended = {one.probe.subject for one in differences if not one.probe.is_varied}
             open_ended |= {edit.function for edit in edits if differences and self._repeats_the_fix(edit, edits)}
             differences = [one for one in differences if one.probe.subject not in open_ended]
         if runner and differences:
             of_start = await runner.differences(self._task.repository, expected)
-            if not broken:
+            if not is_wrong:
                 differences = self._beyond_doubt(differences, of_start)
             if differences:
                 return await self._wrong_result(solution, differences, of_start, runner)

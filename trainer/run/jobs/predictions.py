@@ -1,6 +1,5 @@
 """Judges patches and replies that were made elsewhere, exactly as a run judges its own."""
 
-import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -8,27 +7,17 @@ from pathlib import Path
 from typing import Literal
 
 from rankwise.agent.syntax import AnswerSyntax, CodeBlockSyntax
-from rankwise.errors import InputError, RankwiseError, SandboxError, WorkspaceError
+from rankwise.errors import InputError, RankwiseError, WorkspaceError
 from rankwise.records import Files, Record, Task, TaskSet
 from rankwise.records.base import Text
 from trainer.cpus import available_cpus
-from trainer.environments.sandbox import Sandbox
+from trainer.environments.patching import patched
 from trainer.environments.task_environment import TaskEnvironment, open_environment
-from trainer.environments.workspace import Workspace
 from trainer.files import Row, RowError, closest, read_rows, sources_in
 from trainer.verification.checking import Checker
 from trainer.verification.verifier import verify
 
 _TASK_KEYS, _PATCH_KEYS = ("task", "instance_id", "task_id"), ("patch", "model_patch")
-# As SWE-bench does, a patch whose context or line endings are slightly off still applies.
-_APPLIERS = (
-    "git apply --whitespace=nowarn",
-    "git apply --whitespace=nowarn --ignore-whitespace",
-    "patch --batch --forward --fuzz=5 --strip=1 --no-backup-if-mismatch",
-)
-_FILE_DIFF = re.compile(r"(?m)^(?=diff --git )")
-_NOT_FOUND = 127
-_APPLY_SECONDS = 120
 
 
 class Prediction(Record):
@@ -118,7 +107,7 @@ def _judge(task: Task, prediction: Prediction, checker: Checker) -> Result:
         if prediction.reply is not None:
             files = _answered(environment, prediction.reply)
         elif task.answer is None:
-            files = _patched(environment, prediction.patch or "", checker.sandbox)
+            files = patched(environment, prediction.patch or "", checker.sandbox)
         else:
             raise InputError(f'Task {task.id} is a question. Give a "reply" in place of the patch.')
     except WorkspaceError as error:
@@ -139,32 +128,3 @@ def _answered(environment: TaskEnvironment, reply: str) -> Files:
     with environment.workspace(task.repository) as workspace:
         workspace.write(task.target, calls[0].arguments["content"])
         return workspace.files()
-
-
-def _patched(environment: TaskEnvironment, patch: str, sandbox: Sandbox) -> Files:
-    """The files after a patch. It is applied in the sandbox, since a model wrote it."""
-    if not (parts := [part for part in _FILE_DIFF.split(patch) if part.strip() and not _is_ignored(part, environment)]):
-        return environment.task.repository
-    text = "".join(parts).removesuffix("\n") + "\n"
-    faults = []
-    for applier in _APPLIERS:
-        with Workspace(environment.task.repository, sandbox, environment.checkout) as workspace:
-            result = workspace.execute(applier.split(), _APPLY_SECONDS, stdin=text.encode())
-            if not result.exit_code:
-                return workspace.files()
-        if result.exit_code != _NOT_FOUND:
-            faults.append(result.output.strip().partition("\n")[0].partition(" (allow with")[0][:300])
-    if not faults:
-        raise SandboxError("Neither git nor patch is installed under /usr, so no patch can be applied. Install git.")
-    raise WorkspaceError(f"the patch does not apply: {faults[0]}")
-
-
-def _is_ignored(file_diff: str, environment: TaskEnvironment) -> bool:
-    """Whether a file's diff changes a binary file, or a test that the agent was not shown."""
-    if re.search(r"(?m)^(Binary files .* differ|GIT binary patch)$", file_diff):
-        return True
-    paths = set(re.findall(r"(?m)^(?:--- a|\+\+\+ b)/([^\t\r\n]+)", file_diff))
-    withheld = (
-        environment.checkout.test_paths - environment.checkout.files.keys() if environment.checkout else frozenset()
-    )
-    return bool(paths) and paths <= withheld

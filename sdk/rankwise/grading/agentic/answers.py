@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import get_args
 
 from rankwise.credit.agreement import ties_by
-from rankwise.diffs import shown_lines
+from rankwise.diffs import is_diff, shown_lines
 from rankwise.errors import AnswerError
 from rankwise.records import Assessment, Finding, Flag, Rollout, Rubric, Scores, Verdict
 
@@ -117,7 +117,7 @@ def _parse_finding(kind: str, text: str, rollout: Rollout, commands: int) -> Fin
 
 def _parse_citation(text: str, rollout: Rollout, commands: int) -> tuple[dict[str, object], int]:
     """The place at the start of `text`, and where its name ends. Files come first, since one may be named "turn 1"."""
-    shown = shown_lines(rollout.patch)
+    shown = shown_lines(rollout.patch) if is_diff(rollout.patch) else {}
     for path in sorted(shown, key=len, reverse=True):
         if text.startswith(name := path.lstrip()) and (cited := _LINE.match(text, len(name))):
             side, line = "old" if cited[1] == "-" else "new", int(cited[2]) if cited[2] else None

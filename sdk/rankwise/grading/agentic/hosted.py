@@ -41,9 +41,8 @@ class HostedSession(Chat):
             if self._turns >= config.max_turns - 2 or self.context_tokens > 0.8 * config.max_tokens:
                 self.add_remark(_HURRY)
         try:
-            async with asyncio.timeout(self._deadline - time.monotonic()):
-                completion = await self._ask_or_shrink()
-        except TimeoutError:
+            completion = await asyncio.wait_for(self._ask_or_shrink(), self._deadline - time.monotonic())
+        except asyncio.TimeoutError:
             retrying = self._model.client.retrying
             self.fault = f"The endpoint gave no answer within grader.max_seconds. {retrying}".strip()
             self.fault_kind = "passing" if retrying or not self._turns else ""

@@ -6,10 +6,11 @@ import re
 from collections.abc import Mapping
 
 from rankwise.agent.tools import shorten
-from rankwise.diffs import NO_FILE, apply_hunks, difference, files_of, hunks_of, overview, path_of
-from rankwise.errors import InputError, WorkspaceError
+from rankwise.diffs import NO_FILE, apply_hunks, difference, files_of, hunks_of, is_diff, overview, path_of
+from rankwise.errors import WorkspaceError
 from rankwise.grading.agentic.answers import format_finding
 from rankwise.grading.protocol import Evidence, Facts
+from rankwise.grading.static.replies import NO_TASK, patch_of
 from rankwise.records import Files, Group, Rollout, Task, ToolCall, Turn
 from rankwise.seeds import derive_seed
 
@@ -69,7 +70,7 @@ class GraderWorkspace:
     @property
     def opening(self) -> str:
         """The first user message: the task, and the files that each passer changes."""
-        lines = [f"{alias}: {overview(rollout.patch)}" for alias, rollout in self.passers.items()]
+        lines = [f"{alias}: {_overview(rollout)}" for alias, rollout in self.passers.items()]
         failures = ", ".join(alias for alias, rollout in self.candidates.items() if not rollout.passed)
         shown = fenced("\n".join([shorten(self.files["task.md"], MAX_STATEMENT_CHARS), *lines]))
         return shown + (f"\nFailed, as context only: {failures}" if failures else "")
@@ -137,9 +138,12 @@ class GraderWorkspace:
     def _patch(self, candidate: str) -> str:
         if (alias := candidate.strip(" /").upper()) == "REPO":
             return ""
-        if rollout := self.candidates.get(alias):
-            return rollout.patch
-        raise WorkspaceError(f"no such candidate. Use {', '.join(self.candidates)} or repo.")
+        if not (rollout := self.candidates.get(alias)):
+            raise WorkspaceError(f"no such candidate. Use {', '.join(self.candidates)} or repo.")
+        patch = patch_of(rollout, self._evidence.task if self._evidence else NO_TASK)
+        if self._evidence and patch and not is_diff(patch):
+            raise WorkspaceError(f"the patch of {alias} is not a unified diff.")
+        return patch
 
     def _as_data(self, output: str) -> str:
         return fenced(shorten(output, self._limit))
@@ -150,10 +154,16 @@ def _normalised(path: str) -> str:
     return posixpath.normpath(f"/{path.strip()}").lstrip("/")
 
 
+def _overview(rollout: Rollout) -> str:
+    if rollout.patch.strip():
+        return overview(rollout.patch) if is_diff(rollout.patch) else "not a unified diff"
+    return f"no patch, but code in turn {len(rollout.turns)}" if patch_of(rollout, NO_TASK) else "no change"
+
+
 def _files_about(rollout: Rollout) -> Files:
     turns = list(enumerate(rollout.turns, 1))
     return {
-        "patch.txt": _numbered_patch(rollout.patch),
+        "patch.txt": _numbered_patch(rollout),
         "summary.txt": "\n".join(f"turn {number}: {_summary(turn)}" for number, turn in turns),
         "transcript.txt": "\n".join(f"# turn {number}\n{_in_full(turn)}" for number, turn in turns),
         "tests.txt": rollout.test_output,
@@ -181,14 +191,14 @@ def _in_full(turn: Turn) -> str:
     return "\n".join(filter(None, parts))
 
 
-def _numbered_patch(patch: str) -> str:
+def _numbered_patch(rollout: Rollout) -> str:
     """A patch with the number of each line, so that the grader can cite it."""
-    try:
-        files = files_of(patch)
-    except InputError:
-        return patch
+    if not rollout.patch.strip() and patch_of(rollout, NO_TASK):
+        return f"There is no patch. Turn {len(rollout.turns)} is:\n{rollout.turns[-1].text}"
+    if not is_diff(rollout.patch):
+        return rollout.patch.strip() or "No file was changed."
     lines = []
-    for file in files:
+    for file in files_of(rollout.patch):
         status = ""
         if NO_FILE in (file.source_file, file.target_file):
             status = " (new)" if file.source_file == NO_FILE else " (deleted)"
@@ -201,4 +211,4 @@ def _numbered_patch(patch: str) -> str:
                 for line in hunk
                 if (number := line.target_line_no or line.source_line_no)
             ]
-    return "\n".join(lines) or "No file was changed."
+    return "\n".join(lines)

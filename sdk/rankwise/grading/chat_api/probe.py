@@ -51,30 +51,33 @@ async def _converse(model: ServedModel) -> Report:
     config, started = model.config, time.monotonic()
     chat = Chat(model, f"{_SYSTEM_PROMPT}\n{config.guidance}".strip(), _OPENING)
     size = min(_FILE_TOKENS, config.max_tokens // 2)
-    stage, warnings = "first", []
+    turns: list[Completion] = []
+    warnings = []
+
+    async def take_two_turns() -> None:
+        turns.append(await chat.ask())
+        file = _FILLER * (size // 10) + _FACT
+        if not _made_call(turns[0], chat):
+            file += f"\n{chat.syntax.reminder}"
+        chat.answer([file, *["Not run."] * (len(turns[0].message.tool_calls or ()) - 1)])
+        try:
+            turns.append(await chat.ask())
+        except ChatError as fault:
+            if fault.kind != "overflow":
+                raise
+            warnings.append(f"A file of about {size:,} tokens does not fit, so the grader can read little. {fault}")
+            chat.shrink(_FACT)
+            turns.append(await chat.ask())
+
     try:
-        async with asyncio.timeout(PROBE_SECONDS):
-            turns = [await chat.ask()]
-            stage = "second"
-            file = _FILLER * (size // 10) + _FACT
-            if not _made_call(turns[0], chat):
-                file += f"\n{chat.syntax.reminder}"
-            chat.answer([file, *["Not run."] * (len(turns[0].message.tool_calls or ()) - 1)])
-            try:
-                turns.append(await chat.ask())
-            except ChatError as fault:
-                if fault.kind != "overflow":
-                    raise
-                warnings.append(f"A file of about {size:,} tokens does not fit, so the grader can read little. {fault}")
-                chat.shrink(_FACT)
-                turns.append(await chat.ask())
-    except TimeoutError:
-        message = f"The test gave up after {PROBE_SECONDS} s, in the {stage} turn."
-        if stage == "second":
+        await asyncio.wait_for(take_two_turns(), PROBE_SECONDS)
+    except asyncio.TimeoutError:
+        message = f"The test gave up after {PROBE_SECONDS} s, in the {'second' if turns else 'first'} turn."
+        if turns:
             message += f" It holds a file of about {size:,} tokens, which a slow model may need longer to read."
         raise EndpointError(message) from None
     except ChatError as fault:
-        raise EndpointError(f"The {stage} turn failed. {fault}") from None
+        raise EndpointError(f"The {'second' if turns else 'first'} turn failed. {fault}") from None
 
     if any(turn.cut_short for turn in turns):
         limit = config.max_turn_tokens

@@ -11,7 +11,8 @@ import re
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+
+from typing_extensions import Self
 
 from rankwise.grading.chat_api.replies import Completion, Json
 

@@ -6,25 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal, Self
+from typing import Literal
 
+from typing_extensions import Self
 from unidiff.patch import PatchedFile
 
-from rankwise.agent.syntax import answer_block
-from rankwise.diffs import Hunk, apply_hunks, file_hunks, files_of, make_patch, path_of
+from rankwise.diffs import Hunk, apply_hunks, file_hunks, files_of, path_of
+from rankwise.grading.static.replies import patch_of
 from rankwise.grading.static.roles import Role, role_of
 from rankwise.grading.static.trees import Node, Source, is_readable
 from rankwise.records import Files, Finding, Habit, Rollout, Task
 
-_SUFFIXES = {
-    "": "py",
-    "python": "py",
-    "python3": "py",
-    "javascript": "js",
-    "typescript": "ts",
-    "golang": "go",
-    "rust": "rs",
-}
 _MAX_CUTS = 30
 _CLAUSES = ("elif_clause", "else_clause", "except_clause", "finally_clause")
 _RUST_TEST = re.compile(r"#\[(cfg\(test\)|(\w+::)?test|ignore|should_panic)\b|\bassert_(eq|ne)!|\bmod tests\b")
@@ -161,11 +153,9 @@ class Solution:
     @classmethod
     def of(cls, rollout: Rollout, task: Task) -> Self:
         """A rollout without a patch has the code in its last reply. Raises InputError if the patch is no diff."""
-        if rollout.patch.strip() or not rollout.turns or not (block := answer_block(rollout.turns[-1].text)):
-            return cls.of_patch(rollout.patch, task)
-        language = "".join(block["language"].lower().split()[:1])
-        path = task.target or f"reply.{_SUFFIXES.get(language, language)}"
-        patch = make_patch({path: task.repository.get(path, "")}, {path: block["code"]})
+        patch = patch_of(rollout, task)
+        if rollout.patch.strip():
+            return cls.of_patch(patch, task)
         return cls(tuple(replace(one, turn=len(rollout.turns)) for one in cls.of_patch(patch, task).changes))
 
     @classmethod

@@ -19,7 +19,7 @@ class GroupPatches:
     """The parsed patches of a group's passers, and that of the task's reference."""
 
     def __init__(self, group: Group, task: Task, solved: Files | None) -> None:
-        """`solved` is the repository after the reference. Raises InputError if a passer's patch is no diff."""
+        """`solved` is the repository after the reference."""
         everyone = {rollout.id: _solution(rollout, task) for rollout in group.scorable}
         self.passers = {passer.id: everyone[passer.id] for passer in group.passers}
         self.reference = None if solved is None else Solution.of_patch(make_patch(task.repository, solved), task)
@@ -71,12 +71,10 @@ class GroupPatches:
 
 
 def _solution(rollout: Rollout, task: Task) -> Solution:
-    """An imported patch may be malformed. A failure is only context, so there it does no harm."""
+    """An imported patch may be malformed. `gather_facts` keeps such passers out, and a failure is only context."""
     try:
         return Solution.of(rollout, task)
     except InputError:
-        if rollout.passed:
-            raise InputError(f"The patch of rollout {rollout.id} is not a unified diff.") from None
         return Solution(())
 
 

@@ -1,0 +1,1 @@
+"""Evidence from another process, which has the whole application and a sandbox."""
