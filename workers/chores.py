@@ -11,6 +11,7 @@ from django.db.models import F
 from dashboard.database import OUTAGES
 from dashboard.imports import runs
 from dashboard.imports.storing import Import
+from dashboard.imports.streams import import_uploaded
 from dashboard.ingest import ClosedRunError, feed
 from dashboard.ingest.batches import lock_fed
 from dashboard.runs.models import Run
@@ -25,6 +26,7 @@ from trainer.environments.sandbox import Sandbox, open_sandbox
 from trainer.imports import Spool
 from trainer.imports.paths import unpacked
 from trainer.imports.reports import NothingReadError
+from trainer.imports.streams import streams_among
 from trainer.records.events import Progressed
 from trainer.run.jobs.predictions import Prediction, judge_all
 from trainer.verification.checking import Checker, check_tasks
@@ -132,12 +134,16 @@ def _import(run: Run, stopping: threading.Event) -> bool:
         storage.fetched(uploads) as files,
         closing(Spool(PASS_REWARD if pass_reward is None else pass_reward)) as spool,
     ):
+        sources = []
         for file in files:
             try:
-                spool.read(unpacked(file), report)
+                sources += unpacked(file)
             except InputError as error:
                 report.note(error)
-        report.check_not_empty()
+        if run.client_id:
+            import_uploaded(run, uploads, streams_among(sources, report), report, on_progress)
+            return True
+        spool.read(sources, report).check_not_empty()
         work.store(spool, on_progress)
     with transaction.atomic():
         if lock_fed(run.pk).reward_columns != run.reward_columns:

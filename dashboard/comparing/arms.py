@@ -91,7 +91,7 @@ def arms_of(runs: Sequence[Run], merge_seeds: bool) -> list[Arm]:
 
 
 def differing_settings(arms: Sequence[Arm]) -> dict[str, list[str | None]]:
-    """The settings that differ, each with its value in every arm. A run that another trainer feeds has none."""
+    """The settings that differ, each with its value in every arm. Other trainers' are compared among themselves."""
     starts = [_start(arm.runs[0]) for arm in arms]
     values = [None if arm.runs[0].is_fed else schema.typed_values(arm.runs[0].run_config) for arm in arms]
     for arm, one in zip(arms, values, strict=True):
@@ -99,6 +99,10 @@ def differing_settings(arms: Sequence[Arm]) -> dict[str, list[str | None]]:
             one["seed"] = [str(run.run_config.seed) for run in arm.runs]
     rows = {name: [(one and _text(one[name])) or None for one in values] for name in schema.FIELDS}
     differing = {name: row for name, row in rows.items() if len({_text(one[name]) for one in values if one}) > 1}
+    theirs = [arm.runs[0].trainer_settings for arm in arms]
+    for name in sorted(set().union(*theirs) - differing.keys()):
+        if len({one.get(name) for one in theirs if one}) > 1:
+            differing[name] = [one.get(name) for one in theirs]
     return ({"forked from": starts} if len(set(starts)) > 1 else {}) | differing
 
 

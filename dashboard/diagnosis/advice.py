@@ -1,6 +1,7 @@
 """What to try against each cause, with the setting that does it and the value that the run has now."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -13,7 +14,7 @@ from rankwise.records import Verdict
 from trainer.config import RunConfig
 from trainer.credit import method_named
 
-# Another trainer is known by a metric that it logs. It has these names for our settings.
+# Another trainer names itself, or is known by a metric that it logs. It has these names for our settings.
 _VERL = {
     "agent.max_turn_tokens": "data.max_response_length",
     "sampling.group_size": "actor_rollout_ref.rollout.n",
@@ -24,8 +25,15 @@ _TRL = {
     "sampling.group_size": "num_generations",
     "sampling.temperature": "temperature",
 }
-_TRAINERS = {"response_length/mean": _VERL, "completions/mean_length": _TRL, "completion_length": _TRL}
+_SLIME = {
+    "agent.max_turn_tokens": "rollout_max_response_len",
+    "sampling.group_size": "n_samples_per_prompt",
+    "sampling.temperature": "rollout_temperature",
+}
+_BY_NAME = {"verl": _VERL, "trl": _TRL, "slime": _SLIME}
+_BY_METRIC = {"response_length/mean": _VERL, "completions/mean_length": _TRL, "completion_length": _TRL}
 _OUR_METRIC = "groups/mixed"
+_NUMBER = re.compile(r"(0|[1-9][0-9]{0,8})(\.[0-9]+)?")
 
 _RAISES = {
     "max_turn_tokens": "Allow longer replies.",
@@ -39,7 +47,7 @@ _RAISES = {
 class Advice:
     text: str
     setting: str | None  # None if the run's trainer is unknown.
-    value: str | None  # As TOML. None for a run that another trainer feeds.
+    value: str | None  # As TOML. None if another trainer feeds the run and did not say.
     suggestion: str | None
 
 
@@ -98,21 +106,28 @@ class Adviser:
         else:
             yield _MEND
 
-    def ties(self, are_identical: bool) -> Iterator[Advice]:
+    def ties(self, are_identical: bool, verdict: Verdict | None) -> Iterator[Advice]:
         if are_identical:
             yield from self._more_variety()
             yield self._advice("Add tasks that can be solved in more than one way.", "tasks.train")
-        elif self._value("grader.kind") == "agentic":
+        elif self._value("grader.kind") == "agentic" or (verdict and verdict.transcripts):
             yield self._advice("Tell the grader what sets a good patch apart.", "grader.guidance")
             yield self._advice("Give it a stronger model.", "grader.model")
         else:
             yield self._advice("Let a model rank the patches.", "grader.kind", "agentic")
+
+    def unseen(self) -> Iterator[Advice]:
+        yield Advice("Give each Candidate its patch or its completion.", None, None, None)
 
     def fallbacks(self, verdict: Verdict | None) -> Iterator[Advice]:
         ending = verdict.transcripts[-1].stop_reason if verdict and verdict.transcripts else None
         if self._value("grader.kind") == "evidence":
             yield _MEND
             yield self._advice("Or let a model rank the patches.", "grader.kind", "agentic")
+        elif not self._config and verdict and verdict.fault:
+            yield Advice("Check that the grader's server answers, and takes its key.", None, None, None)
+        elif not self._config and verdict and not ending:
+            yield _MEND
         elif ending == "token_limit":
             yield self._double("Allow the grader longer replies.", "grader.max_turn_tokens")
             yield self._double("Allow it a longer conversation.", "grader.max_tokens")
@@ -147,12 +162,17 @@ class Adviser:
             yield advice
 
     def _advice(self, text: str, setting: str, suggestion: object = None) -> Advice:
-        if self._config:
-            return Advice(text, setting, _toml(self._value(setting)), None if suggestion is None else _toml(suggestion))
-        return Advice(text, setting if self._names is None else self._names.get(setting), None, None)
+        name = setting if self._config or self._names is None else self._names.get(setting)
+        if (value := self._value(setting)) is None and not self._config:
+            return Advice(text, name, None, None)
+        return Advice(text, name, _toml(value), None if suggestion is None else _toml(suggestion))
 
     def _value(self, setting: str) -> Any:
-        return self._config and reduce(getattr, setting.split("."), self._config)
+        if self._config:
+            return reduce(getattr, setting.split("."), self._config)
+        name = self._names and self._names.get(setting)
+        found = [text for key, text in self._run.trainer_settings.items() if f".{key}".endswith(f".{name}")]
+        return json.loads(found[0]) if name and len(found) == 1 and _NUMBER.fullmatch(found[0]) else None
 
     @cached_property
     def _config(self) -> RunConfig | None:
@@ -161,8 +181,11 @@ class Adviser:
     @cached_property
     def _names(self) -> Mapping[str, str] | None:
         """What a fed run's trainer calls our settings. None if that is Rankwise itself."""
+        if names := _BY_NAME.get(self._run.trainer.lower()):
+            return names
         keys = {key.removeprefix("train/") for key in storage.keys(self._run)}
-        return None if _OUR_METRIC in keys else next((_TRAINERS[key] for key in _TRAINERS if key in keys), {})
+        is_ours = _OUR_METRIC in keys and not self._run.client_id
+        return None if is_ours else next((_BY_METRIC[key] for key in _BY_METRIC if key in keys), {})
 
 
 def _toml(value: object) -> str:

@@ -17,6 +17,7 @@ from dashboard.diagnosis.tallies import QUOTED_CHARS
 from dashboard.pages.formats import figure, percent
 from dashboard.rollouts.models import Group, Rollout
 from dashboard.runs.models import Run
+from rankwise import records
 
 MOST_CUT, MOST_CUT_BY_TOKENS = 0.4, 0.25  # A healthy run often uses all of its turns.
 MOST_FAULTY = 0.3
@@ -90,6 +91,8 @@ class _Diagnosis:
     def __init__(self, run: Run) -> None:
         self._evidence, self._adviser = gather(run), Adviser(run)
         self._summed = RewardParts.of(run, REWARD) if run.is_fed else None
+        self._is_fed = run.is_fed
+        self._is_shadow = run.is_fed and run.group_set.filter(is_shadow=True).exists()
 
     def causes(self) -> Iterator[Cause]:
         """Each cause is judged on the first evidence that has the count which it needs."""
@@ -103,7 +106,7 @@ class _Diagnosis:
         if not knows_kinds and (rewards := self._having("rewards")):
             outcomes = [*self._rewards(rewards)] or outcomes
         yield from [*self._unearned(outcomes)] or outcomes
-        if one := self._having("verdicts"):
+        if not self._is_shadow and (one := self._having("verdicts")):  # A shadow's verdicts teach nothing.
             yield from self._fallbacks(one)
         if one := self._having("ranked"):
             yield from self._ties(one)
@@ -211,13 +214,24 @@ class _Diagnosis:
             return
         tied = [tally.examples["ties"] for tally in one.latest.values() if "ties" in tally.examples]
         passers = Rollout.objects.filter(group__in=tied, outcome="passed")
-        are_identical = len({(passer.group_id, hash(passer.record.patch)) for passer in passers}) == len(tied)
+        answers = {(passer.group_id, hash(_answer(passer.record))) for passer in passers}
+        is_unseen = self._is_fed and {answer for _, answer in answers} == {hash("")}
+        are_identical = len(answers) == len(tied)
         text = f"all passers shared one rank in {percent(share)} of the groups that had several. {_TESTS_ALONE}"
-        if are_identical:
+        if is_unseen:
+            text += " In those that were checked, the passers came with no patch and no reply."
+        elif are_identical:
             text += " In those that were checked, the passers had written the same patch."
-        quote = verdict.note if (verdict := Group.objects.get(pk=tied[-1]).verdict) and not are_identical else ""
-        curve, advice = _curve(one, "Ties", "ties", "ranked"), self._adviser.ties(are_identical)
+        verdict = Group.objects.get(pk=tied[-1]).verdict
+        quote = verdict.note if verdict and not are_identical else ""
+        curve = _curve(one, "Ties", "ties", "ranked")
+        advice = self._adviser.unseen() if is_unseen else self._adviser.ties(are_identical, verdict)
         yield _cause("ties", "The grader ties", text, one, "ties", curve, advice, quote)
+
+
+def _answer(rollout: records.Rollout) -> str:
+    """Another trainer's rollout may have no patch, and then its last reply is what the grader read."""
+    return rollout.patch or "".join(turn.text for turn in rollout.turns[-1:])
 
 
 def _cause(

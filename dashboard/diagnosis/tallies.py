@@ -91,11 +91,11 @@ def count_rollouts(run: Run, groups: QuerySet[Group]) -> Iterator[tuple[int, Tal
     rollouts = Rollout.objects.filter(group__in=groups).exclude(outcome="broken")
     sampled_here = Exists(TokenArrays.objects.filter(rollout=OuterRef("pk")))
     rows = _sample(rollouts, "group__step", ROLLOUTS_A_STEP).annotate(has_tokens=sampled_here)
-    columns = rows.values_list("group", "group__step", "group__use", "has_tokens", "record_json")
+    columns = rows.values_list("group", "group__step", "has_tokens", "record_json")
     turn_limit = None if run.is_fed else run.run_config.agent.max_turn_tokens
-    for group_id, step, use, has_tokens, text in columns.iterator(chunk_size=8):
+    for group_id, step, has_tokens, text in columns.iterator(chunk_size=8):
         rollout = records.Rollout.model_validate_json(text)
-        tally = _count_calls(group_id, rollout, is_ours=has_tokens or use != "imported")
+        tally = _count_calls(group_id, rollout, is_ours=has_tokens or not run.is_fed)
         # One that wasted its turns on faulty calls would do no better with more of them.
         is_wasted = rollout.stop_reason == "turn_limit" and 2 * tally.counts["faulty"] > tally.counts["turns"]
         limit = None if rollout.passed or is_wasted else _limit(rollout, turn_limit)

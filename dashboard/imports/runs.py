@@ -10,6 +10,7 @@ from django.db import transaction
 from dashboard import ingest, queue
 from dashboard.accounts.models import User
 from dashboard.database import lock_name
+from dashboard.imports.streams import run_for_spool
 from dashboard.runs import lifecycle
 from dashboard.runs.models import MAX_NAME_LENGTH, Run, Status
 from dashboard.uploads import storage
@@ -37,10 +38,10 @@ def queue_import(
         raise InputError("Choose one or more files.")
     if sum(file.size or 0 for file in files) > MAX_UPLOAD_GIB * 2**30:
         raise InputError(f"An upload may have {MAX_UPLOAD_GIB} GiB. Zip the files, or use `rankwise import_run`.")
-    digests = [hashlib.file_digest(file.file, "sha256").hexdigest() for file in files]  # type: ignore[call-overload]
-    run = run_for(digests, pass_reward, name.strip() or files[0].name or "import", owner)
+    spooled = run_for_spool(files, name, owner)
+    run = spooled or run_for(map(_digest, files), pass_reward, name.strip() or files[0].name or "import", owner)
     lifecycle.reopen(run.pk)
-    if not run.uploads.exists():
+    if spooled or not run.uploads.exists():  # A spool may have grown.
         for file in files:
             storage.keep(file, owner, run, pass_reward)
     if reward_columns.strip():
@@ -48,6 +49,11 @@ def queue_import(
     queue.import_uploads(run.pk)
     run.refresh_from_db()
     return run
+
+
+def _digest(file: "UploadedFile[bytes]") -> str:
+    file.seek(0)
+    return hashlib.file_digest(file.file, "sha256").hexdigest()  # type: ignore[call-overload,no-any-return]
 
 
 def waiting_imports() -> list[int]:

@@ -35,7 +35,7 @@ from rankwise.events import Ended, GroupFinished, Logged
 from rankwise.records import encodable
 from rankwise.validation import MAX_PROBLEMS, shortened
 from trainer.records.events import Event, Progressed
-from trainer.records.lines import Points, read_line, read_opened
+from trainer.records.lines import Points, is_superseded, read_line, read_opened
 
 _TAG = TypeAdapter[str](lifecycle.Tag)
 
@@ -77,7 +77,7 @@ def _open(uuid: UUID, line: bytes, sender: User) -> "_Batch":
     opened, problems = read_opened(line)
     if opened.stream != uuid:
         raise InputError(f"The first line opens the stream {opened.stream}, and not {uuid}.")
-    run = _run_of(opened, sender)
+    run = run_of(opened, sender)
     run.attempt = run.streams.count() + 1
     stream = run.streams.create(
         uuid=uuid,
@@ -102,13 +102,15 @@ def _open(uuid: UUID, line: bytes, sender: User) -> "_Batch":
     return batch
 
 
-def _run_of(opened: Opened, sender: User) -> Run:
+def run_of(opened: Opened, sender: User) -> Run:
+    """Finds or makes the sender's run of this id, and locks it. Call it inside a transaction."""
     client_id = opened.run or str(opened.stream)
     lock_name(f"streams of {sender.pk} {client_id!a}")
     run = Run.objects.select_for_update(no_key=True).filter(owner=sender, client_id=client_id).first()
     if run is None:
         run = lifecycle.open_fed_run((opened.name.strip() or client_id)[:MAX_NAME_LENGTH], sender)
         run.client_id = client_id
+        run.save(update_fields=["client_id"])
     return run
 
 
@@ -212,15 +214,12 @@ class _Batch:
             raise InputError(f"The group cannot be stored: {shortened(str(error))}") from None
         self._rollouts += len(finished.group.rollouts)
         self._reach(finished.step, time)
-        if self._is_superseded(finished.step, time):
+        if is_superseded(finished.step, time, self._rewinds):
             self.run.group_set.filter(number=self.run.cursor).update(superseded=True)
 
     def _reach(self, step: int, time: float) -> None:
-        if step > self._reached[0] and not (self._rewinds and self._is_superseded(step, time)):
+        if step > self._reached[0] and not (self._rewinds and is_superseded(step, time, self._rewinds)):
             self._reached = (step, time)
-
-    def _is_superseded(self, step: int, time: float) -> bool:
-        return any(step > from_step and time < opened_at for from_step, opened_at in self._rewinds)
 
     def _event(self, body: GroupFinished | Logged | Ended | Progressed, time: float) -> Event:
         return Event(number=self.run.cursor, attempt=self.stream.attempt, time=time, body=body)

@@ -1,5 +1,7 @@
 """The run list with each run's headline figures, a run's own tabs and buttons, and the page that deletes it."""
 
+import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -49,6 +51,8 @@ def run_list(request: HttpRequest) -> HttpResponse:
             | Q(owner__username__icontains=text)
             | Q(config__model__name__icontains=text)
             | Q(tags__contains=[text])
+            | Q(client_id=text)
+            | Q(trainer__iexact=text)
         )
     if tag:
         runs = runs.filter(tags__contains=[tag])
@@ -137,9 +141,24 @@ def checkpoint_list(request: HttpRequest, run_id: int) -> HttpResponse:
 
 
 def config(request: HttpRequest, run_id: int) -> HttpResponse:
-    run = get_object_or_404(Run.objects.configured(), pk=run_id)
+    run = get_object_or_404(Run.objects.exclude(config__isnull=True, trainer_config_json=""), pk=run_id)
+    if run.is_fed:
+        return _trainer_config(request, run)
     topics = schema.topics_of(run.job, schema.typed_values(graders.resolved(run.run_config)), errors={}, options={})
     return render_tab(request, run, "runs/config.html", topics=topics, toml=run.run_config.to_toml())
+
+
+def _trainer_config(request: HttpRequest, run: Run) -> HttpResponse:
+    text = request.GET.get("q", "").strip()
+    sections = defaultdict[str, list[tuple[str, str]]](list)
+    for name, value in sorted(run.trainer_settings.items()):
+        if text.casefold() in f"{name} {value}".casefold():
+            section, _, key = name.rpartition(".")
+            sections[section].append((key, value))
+    whole = json.dumps(run.trainer_config, indent=2, ensure_ascii=False)
+    return render_tab(
+        request, run, "runs/trainer_config.html", sections=sorted(sections.items()), text=text, whole=whole
+    )
 
 
 def config_file(request: HttpRequest, run_id: int) -> HttpResponse:

@@ -1,5 +1,6 @@
 import json
 import uuid
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, Self, get_args
@@ -99,6 +100,11 @@ class Run(models.Model):
     def trainer_config(self) -> dict[str, Any] | None:
         return json.loads(self.trainer_config_json) if self.trainer_config_json else None
 
+    @cached_property
+    def trainer_settings(self) -> dict[str, str]:
+        """That config by dotted names, with each value as text."""
+        return dict(_flattened(self.trainer_config or {}, prefix=""))
+
     @property
     def is_fed(self) -> bool:
         return self.config is None
@@ -128,6 +134,14 @@ class Run(models.Model):
             return None
         spent = min((timezone.now() - self.step_began_at).total_seconds(), self.step_seconds)
         return (self.steps - self.step) * self.step_seconds - spent
+
+
+def _flattened(settings: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    for name, value in settings.items():
+        if value and isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value if value and isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 class Stream(models.Model):

@@ -60,11 +60,11 @@ def test_a_warm_start_sent_through_the_api_counts_no_steps(fed, api):
     assert api.read(f"runs/{fed.pk}")["step"] == 2
 
 
-@pytest.mark.parametrize("file", ["groups.jsonl", "rollouts.jsonl"])
-def test_an_export_keeps_its_held_out_groups_which_give_no_training_reward(fed, run, person, file):
+@pytest.mark.parametrize(("file", "use"), [("groups.jsonl", "trained"), ("rollouts.jsonl", "imported")])
+def test_an_export_keeps_its_held_out_groups_which_give_no_training_reward(fed, run, person, file, use):
     report(run, EVALUATION, graded_group(1))
     store(fed, downloaded(person.get(f"/api/v1/runs/{run.pk}/exports/{file}")))
-    assert (uses(fed), rewards(fed, "step")) == (["evaluation", "trained"], [(1,)])
+    assert (uses(fed), rewards(fed, "step")) == (["evaluation", use], [(1,)])
 
 
 def test_a_held_out_group_that_was_stored_without_its_mark_gets_it_where_it_is(fed):

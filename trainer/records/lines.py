@@ -1,7 +1,7 @@
 """Reads the lines of a stream. What passes here can be stored and shown; a line that does not costs only itself."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -88,6 +88,11 @@ def read_opened(line: bytes) -> tuple[Opened, list[str]]:
             problems.append(f"{name}: It must lie between 0 and {LAST_STEP}.")
             opened = opened.model_copy(update={name: Opened.model_fields[name].default})
     return opened, problems
+
+
+def is_superseded(step: int, time: float, rewinds: Iterable[tuple[int, float]]) -> bool:
+    """`rewinds` has the `from_step` and the opening time of the run's other streams."""
+    return any(step > from_step and time < opened_at for from_step, opened_at in rewinds)
 
 
 def _parsed(line: bytes) -> Any:

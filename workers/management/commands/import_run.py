@@ -1,7 +1,8 @@
+import gc
 import json
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
@@ -12,8 +13,10 @@ from rich.console import Console
 from rich.progress import Progress
 
 from dashboard import ingest
+from dashboard.accounts.models import User
 from dashboard.imports import runs
 from dashboard.imports.storing import Import
+from dashboard.imports.streams import StreamImport
 from dashboard.ingest import ClosedRunError
 from dashboard.ingest.batches import mirror
 from dashboard.runs import lifecycle
@@ -22,14 +25,17 @@ from rankwise.errors import InputError
 from rankwise.events import Logged
 from trainer.imports import ImportReport, Spool, Summary, sources_of, summarise
 from trainer.imports.paths import distinct, own_log
+from trainer.imports.streams import streams_among, summary_of
 from trainer.reporting.event_log import read_events
 from workers.management.base import UserCommand, add_reward_options
 from workers.stack.database import open_database, require_database
 from workers.stack.instance import running_instance
 from workers.stack.layout import current_layout
+from workers.stream_imports import StreamsAppearedError, follow_streams, holds_streams, import_streams
 from workers.terminal import printable
 
 SHOWN_PROBLEMS = 20
+YOUNG_OBJECTS = 100_000  # Between collections. Records hold no cycles, and the default of 700 walks them over and over.
 POLL_SECONDS = 1
 BATCH_EVENTS = 100
 
@@ -48,6 +54,8 @@ class Command(UserCommand):
         parser.add_argument("--json", action="store_true", help="print what the files hold as one JSON object")
 
     def handle(self, *, paths: list[Path], follow: bool, dry_run: bool, **options: Any) -> None:
+        gc.freeze()  # Or each collection, and the last at exit, would walk through all that Django has loaded.
+        gc.set_threshold(YOUNG_OBJECTS)
         self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         paths, self.rewards = distinct(paths), (options["pass_reward"], options["reward_columns"])
         if follow and dry_run:
@@ -66,11 +74,16 @@ class Command(UserCommand):
             mirror_log(run, log, follows=False)
             return self._report(summary, {"id": run.pk}, options["json"], f"It is in {self._address(run)}")
         summary = Summary()
+        found = sources_of(paths, summary.report)
+        if streams := streams_among(found, summary.report):
+            summary = summary_of(streams, summary.report)
+            imports = import_streams(streams, summary.report, *self._name_and_owner(options))
+            return self._report_streams(summary, imports, options["json"])
         with (
             closing(Spool(*self.rewards)) as spool,
             Progress(console=self.console, transient=True, disable=not self.console.is_terminal) as progress,
         ):
-            sources = progress.track(sources_of(paths, summary.report), description="Reading")
+            sources = progress.track(found, description="Reading")
             spool.read(sources, summary.report).check_not_empty()
             lifecycle.reopen((run := self._run(paths, options)).pk)
             work, bar = Import(run, summary, corrects=not options["run"]), progress.add_task("Storing", total=None)
@@ -78,12 +91,13 @@ class Command(UserCommand):
         work.report()
         runs.finish(run, summary)
         counts = {name: getattr(work, name) for name in ("added_rollouts", "added_points", "changed_rollouts")}
-        outcome = f"{changes} It is" if (changes := work.changes()) else "All of it was already"
-        return self._report(summary, {"id": run.pk} | counts, options["json"], f"{outcome} in {self._address(run)}")
+        return self._report(summary, {"id": run.pk} | counts, options["json"], self._outcome(work.changes(), run))
 
     def _follow(self, paths: list[Path], options: dict[str, Any]) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):  # A shell's background job starts with SIGINT ignored.
             signal.signal(number, signal.default_int_handler)
+        if holds_streams(paths):
+            return self._follow_streams(paths, options)
         run = self._run(paths, options)
         try:
             lifecycle.reopen(run.pk)
@@ -93,6 +107,9 @@ class Command(UserCommand):
                     self._say(f"{path} does not exist yet.")
             spool = Spool(*self.rewards, is_live=True)
             mirror_log(run, follow_files(run, paths, spool, not options["run"], self._say), follows=True)
+        except StreamsAppearedError:  # They name their own runs.
+            Run.objects.filter(pk=run.pk, cursor=0).exclude(origin="").delete()
+            return self._follow_streams(paths, options)
         except ClosedRunError as error:
             self._say(str(error))
         except KeyboardInterrupt:
@@ -101,6 +118,28 @@ class Command(UserCommand):
                     runs.finish(run, Summary())
         if options["json"]:
             self._report(summarise(paths, *self.rewards), {"id": run.pk}, as_json=True)
+        return None
+
+    def _follow_streams(self, paths: list[Path], options: dict[str, Any]) -> None:
+        imports = follow_streams(paths, *self._name_and_owner(options), self._say, self._address)
+        if imports and options["json"]:
+            self._report_streams(summarise(paths), imports, as_json=True)
+
+    def _name_and_owner(self, options: dict[str, Any]) -> tuple[str, User]:
+        if options["run"] is not None:
+            raise InputError("What `rankwise.init` wrote goes into the run of its own id. Leave out --run.")
+        return options["name"], self.user(options)
+
+    def _report_streams(self, summary: Summary, imports: list[StreamImport], as_json: bool) -> None:
+        counts = {name: sum(getattr(work, name) for work in imports) for name in ("added_rollouts", "added_points")}
+        stored = {"id": imports[-1].run.pk, "ids": [work.run.pk for work in imports], "changed_rollouts": 0}
+        outcomes = (self._outcome(work.changes(), work.run) for work in imports)
+        self._report(summary, stored | counts, as_json, "\n".join(outcomes))
+
+    def _outcome(self, changes: str, run: Run) -> str:
+        return (
+            f"{changes} It is in {self._address(run)}" if changes else f"All of it was already in {self._address(run)}"
+        )
 
     def _run(self, paths: list[Path], options: dict[str, Any]) -> Run:
         if options["run"] is None:
@@ -112,9 +151,9 @@ class Command(UserCommand):
             return run
         raise InputError(f"There is no run {options['run']} that was imported or opened through the API.")
 
-    def _report(self, summary: Summary, stored: dict[str, int], as_json: bool, outcome: str = "") -> None:
+    def _report(self, summary: Summary, stored: Mapping[str, object], as_json: bool, outcome: str = "") -> None:
         if as_json:
-            return self.stdout.write(json.dumps(summary.as_json() | stored))
+            return self.stdout.write(json.dumps({**summary.as_json(), **stored}))
         report = summary.report
         for problem in report.problems[:SHOWN_PROBLEMS]:
             self.console.print(printable(problem), style="yellow")
@@ -147,6 +186,8 @@ def follow_files(run: Run, paths: Sequence[Path], spool: Spool, corrects: bool, 
             work, settled, sources = Import(run, corrects=corrects), list[str](), sources_of(paths, ImportReport())
             if (log := log_to_mirror(paths)) and (run.log_offset or not run.cursor):
                 return log
+            if not run.cursor and streams_among(sources, ImportReport()):
+                raise StreamsAppearedError
             for source in (source for source in sources if source.size):
                 if seen.get(source.name) == (source.size, source.changed):
                     settled += doubts.pop(source.name, ())
