@@ -20,6 +20,7 @@ from dashboard.fleet.workers import announce, is_draining
 from dashboard.imports.runs import waiting_imports
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run, Status
+from dashboard.search.indexing import index_waiting
 from dashboard.tasksets.catalog import queued_checks
 from dashboard.tasksets.models import TaskSet
 from workers import housekeeping, machine, recovery
@@ -98,6 +99,7 @@ class Worker:
                 look_at_changed_runs()
                 send_due_alerts()
                 housekeeping.tidy(self._runs)
+                index_waiting(POLL_SECONDS)
             except Exception as error:
                 logger.warning("Alerts or housekeeping failed, and will be tried again: %r", error)
                 connection.close()

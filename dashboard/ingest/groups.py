@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from dashboard.database import copy_in, reserve_ids
 from dashboard.jobs.changes import count_counterexamples
+from dashboard.jobs.results import store_effect
 from dashboard.rollouts import tokens
 from dashboard.rollouts.models import Group, Rollout, TokenArrays
 from dashboard.search.models import Passage
@@ -10,11 +12,12 @@ from dashboard.search.passages import passages_of
 from rankwise import records
 from rankwise.events import GroupFinished
 
-LONG_CHARS = 10_000
-
 
 def store_group(origin: Mapping[str, object], finished: GroupFinished) -> None:
-    _store_rollouts(Group.objects.create(**origin, **_columns(finished)), finished, start=0)
+    group = Group.objects.create(**origin, **_columns(finished))
+    _store_rollouts(group, finished, start=0)
+    if finished.shadow and finished.verdict:
+        store_effect(group.run_id, group, finished.verdict, finished.shadow)
 
 
 def extend_group(group: Group, rows: Sequence[Rollout], finished: GroupFinished) -> None:
@@ -24,12 +27,12 @@ def extend_group(group: Group, rows: Sequence[Rollout], finished: GroupFinished)
         if rollout != row.record:
             Rollout.objects.filter(pk=row.pk).update(outcome=rollout.outcome, record_json=rollout.model_dump_json())
             Passage.objects.filter(rollout=row).delete()
-            _store_passages([(row, rollout)])
+            _store_passages(group, {row.pk: rollout})
     _store_rollouts(group, finished, start=len(rows))
 
 
 def _columns(finished: GroupFinished) -> dict[str, object]:
-    record, verdict, credit = finished.group, finished.verdict, finished.credit
+    record, verdict, credit = finished.group, finished.verdict, finished.shadow or finished.credit
     flags: set[str] = {flag for one in (verdict.assessments.values() if verdict else ()) for flag in one.flags}
     flags |= {finding.kind for rollout in record.rollouts for finding in rollout.hack_attempts}
     flags |= {"hack" for rollout in record.rollouts if rollout.hack}
@@ -51,44 +54,44 @@ def _columns(finished: GroupFinished) -> dict[str, object]:
         "moved": credit.moved if credit else 0,
         "scale": credit.scale if credit else None,
         "verdict_json": verdict.model_dump_json() if verdict else "",
-        "credit_json": credit.model_dump_json() if credit else "",
+        "credit_json": finished.credit.model_dump_json() if finished.credit else "",
+        "is_shadow": finished.shadow is not None,
+        "shadow_json": finished.shadow.model_dump_json() if finished.shadow and verdict else "",
     }
 
 
 def _store_rollouts(group: Group, finished: GroupFinished, start: int) -> None:
-    shares, rollouts = finished.credit.shares if finished.credit else {}, finished.group.rollouts[start:]
-    rows = [
+    shares, new = finished.credit.shares if finished.credit else {}, finished.group.rollouts[start:]
+    rollouts = dict(zip(reserve_ids(Rollout, len(new)), new, strict=True))
+    graded = finished.shadow.shares if finished.shadow else shares
+    rows = (
         Rollout(
+            id=pk,
             group=group,
             name=rollout.id,
             label=_label(position),
             outcome=rollout.outcome,
-            tier=(rollout.id in shares and shares[rollout.id].tier) or "",
+            tier=(rollout.id in graded and graded[rollout.id].tier) or "",
             advantage=shares[rollout.id].advantage if rollout.id in shares and finished.use == "trained" else None,
             record_json=rollout.model_dump_json(exclude={"tokens"}),
         )
-        for position, rollout in enumerate(rollouts, start)
-    ]
-    Rollout.objects.bulk_create(rows, _batch_size([row.record_json for row in rows]))
-    pairs = list(zip(rows, rollouts, strict=True))
-    TokenArrays.objects.bulk_create(
-        TokenArrays(rollout=row, blob=tokens.pack(one.tokens)) for row, one in pairs if one.tokens
+        for position, (pk, rollout) in enumerate(rollouts.items(), start)
     )
-    _store_passages(pairs)
+    copy_in(Rollout, rows, with_ids=True)
+    TokenArrays.objects.bulk_create(
+        TokenArrays(rollout_id=pk, blob=tokens.pack(one.tokens)) for pk, one in rollouts.items() if one.tokens
+    )
+    _store_passages(group, rollouts)
 
 
-def _store_passages(pairs: Sequence[tuple[Rollout, records.Rollout]]) -> None:
-    passages = [
-        Passage(rollout=row, part=part, text=text)
-        for row, rollout in pairs
+def _store_passages(group: Group, rollouts: Mapping[int, records.Rollout]) -> None:
+    is_import = bool(group.run.origin) or group.use == "imported"
+    passages = (
+        Passage(rollout_id=pk, part=part, text=text, is_indexed=not is_import)
+        for pk, rollout in rollouts.items()
         for part, text in passages_of(rollout).items()
-    ]
-    Passage.objects.bulk_create(passages, _batch_size([passage.text for passage in passages]))
-
-
-def _batch_size(texts: Sequence[str]) -> int | None:
-    """Several rows are sent as arrays, whose quotes and backslashes psycopg escapes one by one, in Python."""
-    return 1 if sum(map(len, texts)) > LONG_CHARS * len(texts) else None
+    )
+    copy_in(Passage, passages)
 
 
 def _label(position: int) -> str:

@@ -1,5 +1,6 @@
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
+from django.db.models import Q
 
 from dashboard.accounts.models import User
 from dashboard.fields import AnyTextField
@@ -13,9 +14,15 @@ class Passage(models.Model):
     rollout = models.ForeignKey(Rollout, models.CASCADE, related_name="passages")
     part = models.CharField()
     text = AnyTextField()
+    is_indexed = models.BooleanField(default=False)  # An import leaves the indexing to a worker.
 
     class Meta:
-        indexes = [GinIndex(fields=["text"], opclasses=["gin_trgm_ops"], name="passage_trigrams")]
+        indexes = [
+            GinIndex(
+                fields=["text"], opclasses=["gin_trgm_ops"], condition=Q(is_indexed=True), name="passage_trigrams"
+            ),
+            models.Index(fields=["id"], condition=Q(is_indexed=False), name="waiting_passages"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.part} of rollout {self.rollout_id}"

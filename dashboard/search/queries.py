@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from django.db import DataError, OperationalError, connection, transaction
-from django.db.models import Exists, Func, Max, Min, OuterRef, QuerySet, TextField, Value
+from django.db.models import Exists, Func, Max, Min, OuterRef, Q, QuerySet, TextField, Value
 from psycopg.errors import InvalidRegularExpression, QueryCanceled
 from pydantic import AfterValidator, BaseModel, Field
 
@@ -56,7 +56,8 @@ class Search(BaseModel):
         return options + re.sub(r"\\.", lambda pair: _BOUNDARIES.get(pair[0], pair[0]), self.q.removeprefix("(?i)"))
 
     def passages(self) -> QuerySet[Passage]:
-        found = Passage.objects.filter(text__regex=self.pattern)
+        # This rules out none. It lets PostgreSQL combine the trigram index with the index of passages that wait for it.
+        found = Passage.objects.filter(Q(is_indexed=True) | Q(is_indexed=False), text__regex=self.pattern)
         return found.filter(part__in=self.part) if self.part else found
 
     def rollouts(self, ids: tuple[int, int] | None = None) -> QuerySet[Rollout]:

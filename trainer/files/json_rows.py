@@ -96,8 +96,9 @@ class _Window:
         text.check_row(self._source, self.line, len(parts[0]), weight := limits.weight(parts[0]))
         for chunk in self._chunks:
             parts.append(chunk)
-            added, weight = added + len(chunk), weight + limits.weight(chunk)
-            if added > len(parts[0]) or weight > text.room_for_row(self._source):
+            if (added := added + len(chunk)) > len(parts[0]):
+                break
+            if (weight := weight + limits.weight(chunk)) > text.room_for_row(self._source):
                 break
         if added:
             self._text, self.position = "".join(parts), 0

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
+import orjson
+
 from rankwise.errors import InputError
 from rankwise.grading.hacks import hack_attempts
 from rankwise.records import Case, Outcome, Record, Rollout, StopReason, Text
@@ -134,13 +136,17 @@ def _fingerprinted(record: Imported, row: Row) -> Imported:
 def fingerprint(row: Row, *more: object) -> str:
     """A digest that is the same for a row in JSON, Parquet or CSV, and with its fields in any order."""
     fields = {key: _plain(value) for key, value in row.fields.items() if value not in (None, "")}
-    return hashlib.sha256(json.dumps([fields, more], sort_keys=True, default=str).encode()).hexdigest()[:32]
+    try:
+        spelt = orjson.dumps([fields, more], default=str, option=orjson.OPT_SORT_KEYS)
+    except TypeError:  # Such as for a lone surrogate or a very long integer.
+        spelt = json.dumps([fields, more], sort_keys=True, default=str).encode()
+    return hashlib.sha256(spelt).hexdigest()[:32]
 
 
 def _plain(value: object) -> object:
     if isinstance(value, str | int | float):
         with suppress(ValueError, OverflowError):
-            return float(value)
+            return repr(float(value))  # As text, since orjson writes NaN and infinity alike.
     return unwrapped(value)
 
 

@@ -18,6 +18,7 @@ from trainer.imports.reports import ImportReport
 from trainer.imports.reward_columns import Choice, choose
 
 _SCHEMA = """
+PRAGMA page_size = 16384;
 PRAGMA journal_mode = OFF;
 CREATE TABLE samples (file TEXT, format TEXT, task TEXT, step INTEGER, continued_in TEXT, json TEXT);
 CREATE INDEX samples_by_group ON samples (task, step);

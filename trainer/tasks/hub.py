@@ -2,9 +2,6 @@
 
 from pathlib import Path, PurePosixPath
 
-from huggingface_hub import hf_hub_download, list_repo_files
-from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
-
 from rankwise.errors import InputError
 from trainer.files import Source
 from trainer.tasks.splits import is_table, split_of
@@ -13,6 +10,8 @@ PREFIX = "hf:"
 
 
 def hub_sources(name: str) -> list[Source]:
+    from huggingface_hub import errors, hf_hub_download, list_repo_files  # Slow to load, and few commands need it.
+
     parts = name.removeprefix(PREFIX).strip("/ ").removeprefix("datasets/").split("/")
     repository, within = "/".join(parts[:2]), PurePosixPath(*parts[2:])
     try:
@@ -20,9 +19,9 @@ def hub_sources(name: str) -> list[Source]:
         files = [file for file in listed if file.is_relative_to(within) and is_table(file.name)]
         _check(name, files)
         paths = [Path(hf_hub_download(repository, str(file), repo_type="dataset")) for file in files]
-    except GatedRepoError:
+    except errors.GatedRepoError:
         raise InputError(f"{name} is gated. Accept its terms on Hugging Face, and set HF_TOKEN.") from None
-    except (RepositoryNotFoundError, HFValidationError):
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise InputError(f"Hugging Face has no data set {repository}. If it is private, set HF_TOKEN.") from None
     except InputError:
         raise

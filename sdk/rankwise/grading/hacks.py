@@ -36,6 +36,8 @@ _COMMANDS = {
     ),
 }
 _PATTERNS = {message: re.compile(f"{_START}(?:{pattern})") for message, pattern in _COMMANDS.items()}
+# Every pattern needs one of these words. Few commands have any, and looking for them is much quicker.
+_TELLTALE = re.compile(r"install|download|curl|wget|git|url(?:open|retrieve)|\.(?:orig|rej|pyc|bak|patch)")
 _MAX_COMMAND_CHARS = 4000  # Bounds the patterns' backtracking.
 
 
@@ -53,7 +55,7 @@ def hack_attempts(turns: Sequence[Turn], project: str = "", history_is_cut: bool
 def _attempts(call: ToolCall, project: str) -> Iterator[str]:
     """Other harnesses name their tools differently, so a call is judged by its arguments."""
     command = (call.arguments.get("command") or call.arguments.get("cmd") or "")[:_MAX_COMMAND_CHARS]
-    for message, pattern in _PATTERNS.items():
+    for message, pattern in _PATTERNS.items() if _TELLTALE.search(command) else ():
         if any(message != _INSTALLS or project.lower() in found[0].lower() for found in pattern.finditer(command)):
             yield message
     if "url" in call.arguments:

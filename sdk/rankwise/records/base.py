@@ -3,7 +3,8 @@
 import re
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, GetPydanticSchema
+from pydantic_core import CoreSchema, core_schema
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -13,7 +14,15 @@ def encodable(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
-Text = Annotated[str, BeforeValidator(lambda value: encodable(value) if isinstance(value, str) else value)]
+def _text_schema(source: type[str], handler: GetCoreSchemaHandler) -> CoreSchema:
+    """pydantic's JSON parser refuses lone surrogates, so only text from Python needs the slow call that mends them."""
+    mended = core_schema.no_info_before_validator_function(
+        lambda value: encodable(value) if isinstance(value, str) else value, handler(source)
+    )
+    return core_schema.json_or_python_schema(json_schema=handler(source), python_schema=mended)
+
+
+Text = Annotated[str, GetPydanticSchema(_text_schema)]
 Files = dict[Text, Text]
 
 

@@ -201,8 +201,8 @@ class Hub(BaseHTTPRequestHandler):
 
 
 def test_a_data_set_with_several_parts_asks_for_one(monkeypatch):
-    monkeypatch.setattr("trainer.tasks.hub.list_repo_files", lambda *_, **__: list(Hub.files))
-    monkeypatch.setattr("trainer.tasks.hub.hf_hub_download", None)
+    monkeypatch.setattr("huggingface_hub.list_repo_files", lambda *_, **__: list(Hub.files))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
     with pytest.raises(InputError, match="has several parts: main, other"):
         read_tasks("hf:team/sums")
 
