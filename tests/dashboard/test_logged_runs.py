@@ -56,7 +56,6 @@ def test_every_page_and_export_opens_whatever_the_groups_lack(api, person):
         sparse.model_copy(update={"verdict": Verdict(grader="x", ranking=(("2",), (), ("3", "0")))}),
         sparse.model_copy(update={"verdict": None}),
         sparse.model_copy(update={"credit": Credit(mode="binary", grading="graded", shares={})}),
-        as_shadow(sparse).model_copy(update={"credit": None}),
         as_shadow(sparse),
     ]
     written = Written(trainer="trl", config=CONFIG).log(1, loss="NaN")

@@ -233,6 +233,8 @@ BAD_LINES = {
         changed(["verdict", "ranking"], [["0"], ["9"]]),
         changed(["credit", "shares", "9"], {"reward": 1, "advantage_before": 0, "advantage": 0}),
     ],
+    "shadow credit": [{"time": START, "body": changed(["credit"], None)["body"] | {"shadow": CREDIT.model_dump()}}],
+    "The rank": [changed(["credit", "shares", "0", "rank"], 10**25)],
     "finite": [changed(["credit", "shares", "0", "advantage"], "NaN")],
     "cannot be stored": [changed(["group", "rollouts", 1, "hack_attempts"], [{"kind": "\0", "message": ""}])],
 }

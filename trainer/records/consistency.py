@@ -22,6 +22,8 @@ def faults_of(whole: GroupFinished | Case) -> Iterator[str]:
         yield from _verdict_faults(whole.verdict, rollouts)
     for credit in filter(None, (whole.credit, whole.shadow)):
         yield from _credit_faults(credit, rollouts)
+    if whole.shadow and whole.shadow.shares.keys() - (whole.credit.shares if whole.credit else {}):
+        yield "The shadow credit names a rollout that has no credit which it was trained on."
 
 
 def _rollout_faults(rollout: Rollout) -> Iterator[str]:
@@ -56,8 +58,10 @@ def _credit_faults(credit: Credit, rollouts: dict[str, Rollout]) -> Iterator[str
         numbers = (share.reward, share.length_penalty, share.advantage_before, share.advantage, share.factor)
         if name not in rollouts:
             yield f"The credit names the rollout {shortened(name, 60)!r}, which is not in the group."
-        elif not all(map(_is_usable, (*numbers, share.rank, *share.turn_advantages))):
+        elif not all(map(_is_usable, (*numbers, *share.turn_advantages))):
             yield f"The credit of rollout {shortened(name, 60)!r} is not a finite number."
+        elif not 0 <= (share.rank or 0) <= len(rollouts):
+            yield f"The rank of rollout {shortened(name, 60)!r} does not fit the size of its group."
         elif len(share.turn_advantages) not in (0, len(rollouts[name].turns)):
             yield f"The advantages of rollout {shortened(name, 60)!r} do not fit its turns."
 
