@@ -16,6 +16,8 @@ ALIASES = {
     "actor/entropy": "policy/entropy",
     "actor/entropy_loss": "policy/entropy",
     "response_length/mean": "length/tokens_mean",
+    "rollout/response_len/mean": "length/tokens_mean",
+    "train/entropy_loss": "policy/entropy",
     **{
         prefix + name: alias
         for prefix in ("", "train/")  # TRL's, in its state file and in TensorBoard.
