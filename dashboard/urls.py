@@ -22,6 +22,7 @@ from dashboard.review import views as review
 from dashboard.run_pages import views as runs
 from dashboard.search import views as search
 from dashboard.server import errors
+from dashboard.shadow import views as shadow
 from dashboard.tasksets import views as tasksets
 from dashboard.team import views as team
 
@@ -31,6 +32,8 @@ urlpatterns = [
     path("runs/import", imports.import_run, name="import_run"),
     path("runs/new/check", launching.check, name="check_new_run"),
     path("runs/<int:run_id>", runs.curves, name="run"),
+    path("runs/<int:run_id>/shadow", shadow.shadow_tab, name="run_shadow"),
+    path("runs/<int:run_id>/shadow.json", shadow.curve, name="run_shadow_curve"),
     path("runs/<int:run_id>/groups", groups.group_list, name="run_groups"),
     path("runs/<int:run_id>/tasks", task_views.task_list, name="run_tasks"),
     path("runs/<int:run_id>/task", task_views.task, name="run_task"),
@@ -57,6 +60,7 @@ urlpatterns = [
         part_views.part,
         name="group_part",
     ),
+    path("groups/<int:group_id>/pair", shadow.pair, name="group_pair"),
     path("groups/<int:group_id>/notes", review.notes, name="notes"),
     path("groups/<int:group_id>/counterexamples", groups.add_test, name="add_test"),
     path("groups/<int:group_id>/rank", review.rank, name="rank"),

@@ -34,7 +34,7 @@ _PAGES = {
         /runs/*/search /runs/*/searches.json /runs/*/searches/* /runs/*/grader /runs/*/results /runs/*/checkpoints
         /runs/*/config /runs/*/config.toml /runs/*/log /runs/*/control /runs/*/dismiss
         /groups/* /groups/*/text /groups/*/parts/*/*/*/* /groups/*/notes /groups/*/counterexamples
-        /rollouts/*/hits/*/*
+        /groups/*/pair /rollouts/*/hits/*/* /runs/*/shadow /runs/*/shadow.json
         /task-sets /task-sets/* /task-sets/*/check /task-sets/*/download /task-sets/*/remove-test
         /graders /graders/* /jobs /rubrics /rubrics/*
     """,
@@ -55,7 +55,7 @@ _API = {
         /task-sets/*/download /task-sets/*/remove-test /groups/*/counterexamples /groups/*/candidates
         /groups/* /groups/*/annotations /groups/*/rankings /rollouts /rollouts/* /rollouts/*/difference/*
         /searches/* /labels /labels/* /annotations/* /queues/* /queues/*/next /blocks/* /alerts/*/dismiss
-        /checkpoints/*/download /checkpoints/*/fork /checkpoints/*/evaluate /streams/*
+        /checkpoints/*/download /checkpoints/*/fork /checkpoints/*/evaluate /runs/*/shadow /streams/*
     """,
     ADMINS: "/people /people/* /workers/* /webhook",
 }

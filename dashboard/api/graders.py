@@ -16,6 +16,10 @@ from dashboard.graders.models import GraderVersion
 from dashboard.jobs import launch, results
 from dashboard.pages.inputs import Posted
 from dashboard.runs.models import Run
+from dashboard.shadow.figures import Shadow, figures_of
+from dashboard.shadow.subjects import Subject
+from dashboard.shadow.views import shadowed_or_404
+from dashboard.tabs import REGRADING_JOBS
 from trainer.config import InvalidSettingsError, parse_config
 
 router = Router(tags=["graders"])
@@ -59,7 +63,13 @@ def regrade(request: HttpRequest, run_id: int, new: launch.NewRegrade) -> Run:
 @router.get("regrades/{int:job_id}", response=results.Totals)
 def get_regrade(request: HttpRequest, job_id: int) -> results.Totals:
     """Sums up what a re-grade would change."""
-    return results.totals(get_object_or_404(Run, pk=job_id, job__in=("regrade", "order_check")))
+    return results.totals(get_object_or_404(Run, pk=job_id, job__in=REGRADING_JOBS))
+
+
+@router.get("runs/{int:run_id}/shadow", response=Shadow)
+def get_shadow(request: HttpRequest, run_id: int) -> Shadow:
+    """Says what GAGAR would have changed. It takes a re-grade, or a run that has shadow groups or a re-grade."""
+    return figures_of(Subject.of(shadowed_or_404(run_id)))
 
 
 @router.post("runs/{int:run_id}/rubrics", response={201: RunOut})

@@ -5,11 +5,14 @@ from urllib.parse import urlencode
 
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 from django.http import QueryDict
+from django.shortcuts import get_object_or_404
 from pydantic import BaseModel, Field, ValidationError
 
 from dashboard.review.models import Annotation, Ranking
 from dashboard.rollouts.models import Group
 from dashboard.runs.models import Run
+from dashboard.shadow.habits import title_of
+from dashboard.shadow.subjects import FIGURES, Figure, Subject
 from rankwise.events import Use
 from rankwise.records import Flag, GroupKind, Tier
 
@@ -39,6 +42,9 @@ class Selection(BaseModel):
     task: str | None = None
     label: str | None = None
     review: Literal["unreviewed", "ranked", "annotated"] | None = None
+    effect: Figure | None = Field(None, description="Only the groups behind this figure of the Shadow tab.")
+    habit: str | None = Field(None, description="Only groups in which a passer with this kind of finding was paid.")
+    regrade: int | None = Field(None, ge=1, lt=2**53, description="The job whose verdicts `effect` and `habit` go by.")
     sort: Literal["oldest", "newest", "moved"] = "oldest"
 
     @classmethod
@@ -58,10 +64,21 @@ class Selection(BaseModel):
 
     @property
     def is_filtered(self) -> bool:
-        return bool(self.model_dump(exclude_none=True, exclude={"use", "sort"}))
+        return bool(self.model_dump(exclude_none=True, exclude={"use", "sort", "regrade"}))
+
+    @property
+    def is_of_shadow(self) -> bool:
+        return bool(self.effect or self.habit)
+
+    @property
+    def shadow_tags(self) -> list[tuple[str, str, str]]:
+        """The name, value and words of each filter that the Shadow tab set."""
+        tags = [("effect", self.effect, FIGURES[self.effect])] if self.effect else []
+        return [*tags, *([("habit", self.habit, title_of(self.habit))] if self.habit else [])]
 
     def groups(self, run: Run) -> QuerySet[Group]:
-        return self._filtered(run).filter(USES[self.use]).order_by(*ORDERS[self.sort])
+        order = ("-would_move", "-number") if self.is_of_shadow and self.sort == "moved" else ORDERS[self.sort]
+        return self._filtered(run).filter(USES[self.use]).order_by(*order)
 
     def counts(self, run: Run) -> dict[str, int]:
         """How many groups each use would show."""
@@ -69,7 +86,11 @@ class Selection(BaseModel):
         return {use: counted[f"{use}_count"] for use in USES}
 
     def _filtered(self, run: Run) -> QuerySet[Group]:
-        groups = run.group_set.filter(**self.model_dump(exclude_none=True, include={"step", "kind", "source", "task"}))
+        groups = run.group_set.all()
+        if self.is_of_shadow:
+            job = get_object_or_404(Run, pk=self.regrade) if self.regrade else None
+            groups = Subject(run, job).groups_behind(self.effect, self.habit)
+        groups = groups.filter(**self.model_dump(exclude_none=True, include={"step", "kind", "source", "task"}))
         if self.tier:
             groups = groups.filter(tiers__contains=[self.tier])
         if self.flag:

@@ -2,7 +2,7 @@
 
 from typing import Any, get_args
 
-from django.db.models import Count, Model, Q, QuerySet
+from django.db.models import Count, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
@@ -18,7 +18,7 @@ from dashboard.review import blindness, rankings
 from dashboard.review.models import Label
 from dashboard.rollouts import listings, tasks
 from dashboard.rollouts.listings import OVERLAYS
-from dashboard.rollouts.members import members, passers_sum
+from dashboard.rollouts.members import members, passers_sum, shown_credit
 from dashboard.rollouts.models import Group, Rollout
 from dashboard.runs.models import Run
 from dashboard.tabs import render_tab
@@ -70,7 +70,8 @@ def group(request: HttpRequest, group_id: int) -> HttpResponse:
         "regrades": regrades,
         "regrade": regrade,
         "verdict": verdict,
-        "credit": (regrade or group).credit,
+        "credit": shown_credit(group, regrade),
+        "is_shadow": not regrade and group.shadow is not None,
         "saved_grader": verdict and graders.find(verdict.grader),
         "selection": selection,
         "labels": Label.objects.filter(retired=False),
@@ -130,25 +131,26 @@ def _body(request: HttpRequest, group: Group, regrade: Regrade | None) -> dict[s
 
 def _neighbours(group: Group, selection: Selection, regrade: Regrade | None) -> dict[str, object]:
     """The groups before and after this one, in the list that the person came from."""
-    if regrade:
-        found = place_in(regrade.job.regrade_set.order_by(*regrade.ORDER), regrade, "group_id")
-    else:
-        found = place_in(selection.groups(group.run), group, "pk")
-    return found and found | {"onward": f"regrade={regrade.job_id}" if regrade else selection.query}
+    if regrade and not selection.is_of_shadow:
+        found = place_in(regrade.job.regrade_set.order_by(*regrade.ORDER), regrade.pk, "group_id")
+        return found and found | {"onward": f"regrade={regrade.job_id}"}
+    found = place_in(selection.groups(group.run), group.pk, "pk")
+    return found and found | {"onward": selection.query}
 
 
-def place_in(rows: QuerySet[Any], row: Model, shown: str) -> dict[str, object]:
+def place_in(rows: QuerySet[Any], pk: int, shown: str) -> dict[str, object]:
     """A row's place in a long list, and the `shown` field of its neighbours, without reading the list.
 
     Empty if the row is not listed. The list's order must leave no ties.
     """
-    ahead, tied = Q(), Q()
-    for term in map(str, rows.query.order_by):
-        name = term.removeprefix("-")
-        ahead |= tied & Q(**{f"{name}__{'gt' if term != name else 'lt'}": getattr(row, name)})
-        tied &= Q(**{name: getattr(row, name)})
-    if not rows.filter(pk=row.pk).exists():
+    terms = list(map(str, rows.query.order_by))
+    if (row := rows.filter(pk=pk).values(*(term.removeprefix("-") for term in terms)).first()) is None:
         return {}
+    ahead, tied = Q(), Q()
+    for term in terms:
+        name = term.removeprefix("-")
+        ahead |= tied & Q(**{f"{name}__{'gt' if term != name else 'lt'}": row[name]})
+        tied &= Q(**{name: row[name]})
     counts = rows.aggregate(total=Count("*"), ahead=Count(name, filter=ahead))
     values = rows.values_list(shown, flat=True)
     return {

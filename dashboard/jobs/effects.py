@@ -3,12 +3,12 @@
 Another trainer may scale its advantages, so they only say who was paid. Every amount is on the scale of the rewards.
 """
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
 from rankwise.credit.advantages import centre
-from rankwise.grading.facts import STATIC_NOTE
 from rankwise.records import Credit, Finding, Verdict
 
 Result = Literal["moved", "tied", "one_passer", "abstained", "fallback"]
@@ -16,7 +16,9 @@ Result = Literal["moved", "tied", "one_passer", "abstained", "fallback"]
 NO_FINDING = ""  # Stands for a habit, so that the passers without one can be compared with the others.
 MAX_KIND_CHARS = 80
 ROUNDING = 1e-9
-_ABSTAINS = "The grader abstains"
+# A verdict says these things only in its note.
+_STATIC = re.compile("only static facts were checked")
+_UNREAD = re.compile("The grader (abstains|cannot read)")
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,8 @@ def impact_of(recorded: Credit | None, verdict: Verdict, proposed: Credit) -> Im
         for kind, passers in paid.items()
     }
     moved = sum(lost[passer] for passer in credits if lost[passer] > ROUNDING)
-    unmoved: Result = "abstained" if _ABSTAINS in verdict.note else "tied" if len(credits) > 1 else "one_passer"
-    static = STATIC_NOTE in verdict.note
+    unmoved: Result = "abstained" if _UNREAD.search(verdict.note) else "tied" if len(credits) > 1 else "one_passer"
+    static = bool(_STATIC.search(verdict.note))
     return Impact("moved" if moved else unmoved, static, "", sum(credits.values()), moved, habits)
 
 

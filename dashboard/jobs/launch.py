@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from pydantic import Field
 
 from dashboard.accounts.models import User
@@ -28,7 +28,7 @@ EVALUATION_DEFAULTS = {"samples": 8, "tasks": 1000}
 
 class NewRegrade(Posted):
     grader: str = ""
-    pick: Literal["moved", "newest", "ranked"] = "moved"
+    pick: Literal["moved", "newest", "ranked", "mixed"] = "moved"
     groups: int = Field(100, ge=1, le=100_000)
     both_ways: bool = False
 
@@ -42,12 +42,13 @@ class NewRubrics(Posted):
 def queue_regrade(run: Run, regrade: NewRegrade, owner: User) -> Run:
     """Picks the groups that people ranked, or trained ones with a passer, or any with a passer if none trained."""
     grader, both_ways = _checked(regrade.grader), regrade.both_ways
-    passing = _sampled(run).filter(passed__gt=0)
+    passing = _sampled(run).filter(Q(kind="mixed") if regrade.pick == "mixed" else Q(passed__gt=0))
     trained = passing.filter(use="trained")
     if regrade.pick == "ranked":
         groups, wanted = run.group_set.filter(rankings__isnull=False).distinct(), "that people ranked"
     else:
-        groups, wanted = trained if trained.exists() else passing, "with a passer"
+        groups = trained if trained.exists() else passing
+        wanted = "with both passes and failures" if regrade.pick == "mixed" else "with a passer"
     order = ("-moved", "-number") if regrade.pick == "moved" else ("-number",)
     if not (ids := list(groups.order_by(*order).values_list("pk", flat=True)[: regrade.groups])):
         raise InputError(f"This run has no group {wanted} yet.")

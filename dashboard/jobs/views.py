@@ -103,7 +103,12 @@ class RegradeForm(GraderChoiceForm):
     prefix = "regrade"
 
     pick = forms.ChoiceField(
-        choices={"moved": "Most credit moved", "newest": "Newest", "ranked": "Ranked by people"},
+        choices={
+            "moved": "Most credit moved",
+            "newest": "Newest",
+            "mixed": "Newest with passes and failures",
+            "ranked": "Ranked by people",
+        },
         required=False,
         label="Which groups",
     )

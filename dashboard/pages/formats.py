@@ -29,8 +29,13 @@ def percent(share: float | None) -> str:
 
 
 @register.filter
-def billions(count: int) -> str:
-    return f"{figure(count / 1e9)}B" if count >= 1e9 else f"{figure(count / 1e6)}M"
+def count(number: int) -> str:
+    return f"{number:,}"
+
+
+@register.filter
+def billions(number: int) -> str:
+    return f"{figure(number / 1e9)}B" if number >= 1e9 else f"{figure(number / 1e6)}M"
 
 
 @register.filter

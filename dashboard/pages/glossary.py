@@ -6,7 +6,7 @@ register = template.Library()
 
 TERMS = {
     "advantage": "How hard the update pushes towards a rollout (positive) or away from it (negative). Before grading "
-    "it is the reward minus the group's mean.",
+    "it is the reward minus the group's mean, which another trainer may also divide by the deviation.",
     "passers' sum": "The total advantage of the rollouts that passed. Redistribution moves it between them and keeps "
     "it whole, unless λ is capped.",
     "λ": "The scale that brings the passers' sum back after each advantage is multiplied by its factor.",
@@ -28,7 +28,10 @@ TERMS = {
     "held-out": "The share of rollouts that pass on tasks that training never sees.",
     "broken": "The infrastructure failed, so the rollout has no reward and is left out of its group's mean.",
     "unlabelled": "Its file gave neither a result nor a reward, so it is left out of its group's mean.",
-    "imported": "It comes from another trainer or harness. Its advantages were computed here.",
+    "imported": "It comes from another trainer or harness. Its advantages are that trainer's if its file had them, "
+    "and were otherwise computed here.",
+    "shadow mode": "Groups are graded and logged, but the trainer trains on its own advantages.",
+    "would move": "The advantage that GAGAR would have taken from some rollouts. Nothing was trained on that.",
     "trained": "Went into an update.",
     "dropped": "Sampled but not trained on: every rollout passed, none did, or the step had enough groups already.",
     "evaluation": "Rollouts of held-out tasks are tested, but never graded or trained on.",

@@ -5,13 +5,15 @@ from functools import cached_property
 from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.indexes import HashIndex
 from django.db import models
+from django.db.models import Q
 from django.urls import reverse
 
 from dashboard.fields import AnyTextField
 from dashboard.runs.models import EventRow
 from rankwise import records
 
-FOREIGN_CREDIT = models.Q(is_shadow=True) | models.Q(use="imported")  # One can ask what GAGAR would have changed.
+# Of these groups one can ask what GAGAR would have changed.
+WITHOUT_GAGAR = Q(is_shadow=True) | Q(use="imported") | Q(use="trained", kind="mixed", grading="skipped")
 
 
 class Judgement(models.Model):
@@ -62,8 +64,8 @@ class Group(EventRow, Judgement):
     class Meta(EventRow.Meta):
         indexes = [
             models.Index(fields=["run", "step"]),
-            models.Index(fields=["run", "use", "number"], condition=models.Q(superseded=False), name="current_groups"),
-            models.Index(fields=["run"], condition=FOREIGN_CREDIT, name="groups_of_foreign_credit"),
+            models.Index(fields=["run", "use", "number"], condition=Q(superseded=False), name="current_groups"),
+            models.Index(fields=["run"], condition=WITHOUT_GAGAR, name="groups_without_gagar"),
             HashIndex(fields=["task"]),
         ]
 
@@ -77,6 +79,11 @@ class Group(EventRow, Judgement):
     def shadow(self) -> records.Credit | None:
         """What GAGAR would have given, if the group was graded in shadow mode."""
         return records.Credit.model_validate_json(self.shadow_json) if self.shadow_json else None
+
+    @property
+    def has_given_advantages(self) -> bool:
+        """Of an imported group: whether its file gave them. Otherwise they were computed here."""
+        return any(rollout.advantage is not None for rollout in self.rollouts.all())
 
     @property
     def task_url(self) -> str:

@@ -21,6 +21,8 @@ from rankwise.settings import CreditConfig
 from tests.almanac import TASK, almanac_group, verdict_with, wrong_result
 from tests.dashboard.conftest import ApiClient
 from tests.dashboard.samples import graded_group, report
+from tests.dashboard.shadowing import shadowed
+from tests.dashboard.streaming import Written
 from tests.gpus import gpus
 from tests.saving import as_lines
 from trainer.config import RunConfig
@@ -110,7 +112,8 @@ def _from_elsewhere(api: ApiClient, person: Client) -> dict[str, Run]:
     person.post("/runs/import", {"files": [SimpleUploadedFile("chats.jsonl", CHATS)]})
     imported = Run.objects.latest("pk")
     import_uploads(imported.pk, threading.Event())
-    return {"fed": fed, "imported": imported}
+    shadow = Written(name=LONG).add(shadowed(graded_group(1), 1)).add(shadowed(graded_group(2), 2)).stored(api)
+    return {"fed": fed, "imported": imported, "shadow": shadow}
 
 
 def _jobs(run: Run, api: ApiClient, person: Client) -> dict[str, Run]:

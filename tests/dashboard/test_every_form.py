@@ -132,6 +132,7 @@ def grades(person, run, endpoint):
     person.at("/endpoints/local").presses("Test endpoint").sees("judge")
     person.at("/graders/new").fills(name="strict").presses("Save grader").sees("strict@1 is saved")
     person.at(f"{run}/grader").presses("Re-grade").sees("Re-grade of")
+    person.at("/").follows("chats.jsonl").follows("A re-grade shows").presses("Grade this run").sees("waiting")
     person.at(f"{run}/grader").fills(**{"rubrics-pass_rate": "0.1"}).presses("Write rubrics").sees("Rubrics from")
     person.at(f"{run}/grader").follows("Teach a grader").presses("Start teaching").sees("queued")
 

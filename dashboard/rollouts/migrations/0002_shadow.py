@@ -1,29 +1,16 @@
 from django.db import migrations, models
+from django.db.models import Q
+
+WITHOUT_GAGAR = Q(is_shadow=True) | Q(use="imported") | Q(use="trained", kind="mixed", grading="skipped")
 
 
 class Migration(migrations.Migration):
-    dependencies = [
-        ("rollouts", "0001_initial"),
-        ("runs", "0002_reward_columns"),
-    ]
+    dependencies = [("rollouts", "0001_initial")]
 
     operations = [
-        migrations.AddField(
-            model_name="group",
-            name="is_shadow",
-            field=models.BooleanField(db_default=False, default=False),
-        ),
-        migrations.AddField(
-            model_name="group",
-            name="shadow_json",
-            field=models.TextField(db_default="", default=""),
-        ),
+        migrations.AddField("group", "is_shadow", models.BooleanField(db_default=False, default=False)),
+        migrations.AddField("group", "shadow_json", models.TextField(db_default="", default="")),
         migrations.AddIndex(
-            model_name="group",
-            index=models.Index(
-                condition=models.Q(("is_shadow", True), ("use", "imported"), _connector="OR"),
-                fields=["run"],
-                name="groups_of_foreign_credit",
-            ),
+            "group", models.Index(fields=["run"], condition=WITHOUT_GAGAR, name="groups_without_gagar")
         ),
     ]
