@@ -25,7 +25,8 @@ def extend_group(group: Group, rows: Sequence[Rollout], finished: GroupFinished)
     Group.objects.filter(pk=group.pk).update(**_columns(finished))
     for row, rollout in zip(rows, finished.group.rollouts, strict=False):
         if rollout != row.record:
-            Rollout.objects.filter(pk=row.pk).update(outcome=rollout.outcome, record_json=rollout.model_dump_json())
+            columns = {"outcome": rollout.outcome, "advantage": rollout.advantage}
+            Rollout.objects.filter(pk=row.pk).update(**columns, record_json=rollout.model_dump_json())
             Passage.objects.filter(rollout=row).delete()
             _store_passages(group, {row.pk: rollout})
     _store_rollouts(group, finished, start=len(rows))
@@ -64,6 +65,7 @@ def _store_rollouts(group: Group, finished: GroupFinished, start: int) -> None:
     shares, new = finished.credit.shares if finished.credit else {}, finished.group.rollouts[start:]
     rollouts = dict(zip(reserve_ids(Rollout, len(new)), new, strict=True))
     graded = finished.shadow.shares if finished.shadow else shares
+    is_trained = finished.use == "trained"
     rows = (
         Rollout(
             id=pk,
@@ -72,7 +74,7 @@ def _store_rollouts(group: Group, finished: GroupFinished, start: int) -> None:
             label=_label(position),
             outcome=rollout.outcome,
             tier=(rollout.id in graded and graded[rollout.id].tier) or "",
-            advantage=shares[rollout.id].advantage if rollout.id in shares and finished.use == "trained" else None,
+            advantage=shares[rollout.id].advantage if rollout.id in shares and is_trained else rollout.advantage,
             record_json=rollout.model_dump_json(exclude={"tokens"}),
         )
         for position, (pk, rollout) in enumerate(rollouts.items(), start)

@@ -3,12 +3,17 @@ from contextlib import closing
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.db import connection, transaction
 from django.urls import reverse
 
+from dashboard.database import compress_quickly, copy_in
 from dashboard.imports.storing import Import
 from dashboard.rollouts.models import Rollout
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
+from dashboard.search.indexing import index_waiting
+from dashboard.search.models import Passage
+from dashboard.search.queries import Search
 from dashboard.tabs import FED_TABS
 from dashboard.tasksets.models import TaskSet
 from dashboard.uploads.models import Upload
@@ -181,3 +186,83 @@ def test_only_an_admin_may_name_a_folder_on_a_worker(api, colleague, git):
         for one in (colleague, api)
     ]
     assert statuses == [422, 201]
+
+
+def trace(text, advantage=None):
+    nodes = [{"message": message, "sampled": message["role"] != "user"} for message in chat(text)["messages"]]
+    info = {} if advantage is None else {"advantage": advantage}
+    own = {"id": text * 32, "ok": True, "nodes": nodes, "rewards": {"tests": float(text == "a")}, "info": info}
+    return {"task": {"id": "t"}, "traces": [own]}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda text, value: chat(text, reward=text == "a", advantage=value),
+        lambda text, value: {
+            "step": 1,
+            "prompt": "p",
+            "completion": text,
+            "ok": 1.0 * (text == "a"),
+            "advantage": value,
+        },
+        lambda text, value: {"prompt": "p", "completion": text, "reward": text == "a", "advantage": value},
+        lambda text, value: {"input": "p", "output": text, "score": text == "a", "advantage": value},
+        trace,
+    ],
+    ids=["chat", "trl", "verifiers", "verl", "prime-rl"],
+)
+def test_the_trainer_s_own_advantages_are_shown_and_never_computed_again(row, fed, api, person):
+    def shown():
+        (group,) = api.read(f"runs/{fed.pk}/groups")["items"]
+        return [one["advantage"] for one in group["rollouts"]], person.get(f"/groups/{group['id']}").text
+
+    store(fed, first=as_lines([row("a", None), row("b", None)]))
+    advantages, page = shown()
+    assert (advantages, "<dd>computed here" in page) == ([0.5, -0.5], True)
+
+    store(fed, later=as_lines([row("a", 1.15), row("b", -0.58), row("c", -0.57)]))
+    advantages, page = shown()
+    assert (advantages, "s own</dd>" in page) == ([1.15, -0.58, -0.57], True)
+    assert list(Rollout.objects.values_list("advantage", flat=True)) == advantages
+
+
+def test_a_trace_that_prime_rl_wrote_twice_counts_once_and_one_that_it_left_out_gets_no_advantage(fed):
+    store(fed, all=as_lines(map(trace, "abc")), effective=as_lines([trace("a", 0.7), trace("b", -0.7)]))
+    assert list(Rollout.objects.values_list("advantage", flat=True)) == [0.7, -0.7, None]
+    assert len(fed.group_set.get().credit.shares) == 2
+
+
+def test_a_search_finds_the_same_before_and_after_a_worker_has_indexed_an_import(fed, api):
+    def hits():
+        queries = ({"q": "needle 1"}, {"q": "NEEDLE", "ignore_case": True}, {"q": r"le \d7$", "regex": True})
+        return [api.read("rollouts", **query)["items"] for query in queries]
+
+    store(fed, rows=as_lines(chat(f"needle {number}", task=number % 9) for number in range(60)))
+    assert not Passage.objects.filter(is_indexed=True).exists()
+    before = hits()
+    index_waiting(0)
+    assert (Passage.objects.filter(is_indexed=False).count(), hits()) == (20, before)
+    index_waiting(60)
+    assert (Passage.objects.filter(is_indexed=False).count(), hits()) == (0, before)
+    assert (len(before[0]), len(before[2])) == (11, 5)
+
+
+def test_a_search_uses_the_trigram_index_once_passages_are_in_it(fed):
+    store(fed, rows=as_lines(chat(f"needle {number}", task=number % 9) for number in range(60)))
+    index_waiting(60)
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("SET LOCAL enable_seqscan = off")
+        assert "passage_trigrams" in Search(q="needle 17").passages().explain()
+
+
+def test_copied_rows_are_those_that_the_orm_would_store(fed):
+    store(fed, rows=as_lines([chat("a")]))
+    texts = ["", "a\0b", "\ud800 é 😀", "\\N\t\\.\r\n'\"", "x" * 100_000]
+    plain, copied = ([Passage(rollout=Rollout.objects.get(), part=part, text=text) for text in texts] for part in "ab")
+    Passage.objects.bulk_create(plain)
+    with transaction.atomic():
+        compress_quickly()
+        copy_in(Passage, copied)
+    stored = Passage.objects.order_by("pk").values_list("rollout", "text", "is_indexed")
+    assert list(stored.filter(part="b")) == list(stored.filter(part="a"))

@@ -51,7 +51,7 @@ class _Window:
     """The part of a text that is in memory, and a position in it."""
 
     def __init__(self, source: Source) -> None:
-        self.position, self.line, self.is_untouched = 0, 1, True
+        self.position, self.line, self.is_untouched = 0, source.start.line, not source.is_continuation
         self._source = source
         self._chunks = text.text_chunks(source)
         self._text = ""

@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 
 from rankwise.errors import InputError
 from trainer.files.rows import Row, field_name
+from trainer.files.sources import ReadWholeError, Source
 
 SECOND_HEADER = "a second header row, not data. Remove it, so that one row names the columns."
 
@@ -40,8 +41,9 @@ class _Labelled:
     is_certain: bool  # It is a totals row, whatever the other rows hold.
 
 
-def marking_totals(read: Callable[[], Iterator[Row]]) -> Iterator[Row]:
+def marking_totals(read: Callable[[], Iterator[Row]], source: Source) -> Iterator[Row]:
     """The rows, with a fault for each that sums up others. Where one may, the table is read a second time."""
+    known_as_data: set[tuple[str, str]] = source.memory.setdefault("labels of data", set())
 
     @cache
     def survey() -> tuple[Counter[tuple[str, str]], set[tuple[str, str]]]:
@@ -59,6 +61,15 @@ def marking_totals(read: Callable[[], Iterator[Row]]) -> Iterator[Row]:
         return counts, in_data
 
     def is_total(row: _Labelled) -> bool:
+        if not source.is_continuation:
+            if not (verdict := judged_total(row)) and row.has_only_figures:
+                known_as_data.add(row.cell)
+            return verdict
+        if row.has_only_figures and row.cell not in known_as_data:
+            raise ReadWholeError
+        return row.is_certain
+
+    def judged_total(row: _Labelled) -> bool:
         if row.is_certain or not (row.has_only_figures or row.rows_summed > 1):
             return row.is_certain
         # A curve may be named "total" too. Then the name recurs, in whole rows that are not all sums.

@@ -7,10 +7,10 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, Self, cast
+from typing import IO, Any, NamedTuple, Self, cast
 
 from rankwise.errors import InputError
 from trainer.files import limits
@@ -20,6 +20,18 @@ MAX_FILES = 1_000_000
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
 _UNBOUNDED = (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)  # Python unpacks each read of these whole, however far it grows.
 _NOT_DATA = (".git", "__MACOSX", "__pycache__", "node_modules")
+
+
+class Place(NamedTuple):
+    byte: int = 0
+    line: int = 1
+
+
+FILE_START = Place()
+
+
+class ReadWholeError(Exception):
+    """A later part of a file changes how its earlier parts are understood, or cannot be understood without them."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +44,9 @@ class Source:
     place: PurePosixPath  # Within the folder or the archive that it was found in. Empty for a file named itself.
     changed: int = 0  # In nanoseconds.
     packed_size: int | None = None  # Of a member of an archive.
+    inode: int = 0
+    start: Place = FILE_START  # Where in a growing file the part begins that `opener` gives.
+    memory: dict[str, Any] = field(default_factory=dict, compare=False)  # What readers keep for its later parts.
 
     @classmethod
     def of_file(cls, path: Path, name: str = "", place: PurePosixPath = PurePosixPath()) -> Self:
@@ -39,7 +54,8 @@ class Source:
             facts = path.stat()
         except OSError as error:
             raise InputError(f"{name or path}: cannot be read: {error.strerror}.") from None
-        return cls(name or str(path), facts.st_size, lambda: path.open("rb"), place, facts.st_mtime_ns)
+        opener = partial(path.open, "rb")
+        return cls(name or str(path), facts.st_size, opener, place, facts.st_mtime_ns, inode=facts.st_ino)
 
     @classmethod
     def of_bytes(cls, data: bytes, name: str) -> Self:
@@ -53,6 +69,15 @@ class Source:
     def was_found(self) -> bool:
         """Whether it was found in a folder or an archive, which may well hold other things too."""
         return bool(self.place.parts)
+
+    @property
+    def is_continuation(self) -> bool:
+        return self.start.byte > 0
+
+    @property
+    def is_packed(self) -> bool:
+        with self.opener() as stream:
+            return self.packed_size is not None or stream.read(4).startswith((_GZIP, _ZIP))
 
     @property
     def stored(self) -> int:
@@ -77,7 +102,7 @@ class Source:
         try:
             with ExitStack() as stack:
                 stream = stack.enter_context(self.opener())
-                is_packed = stream.read(2) == _GZIP
+                is_packed = not self.is_continuation and stream.read(2) == _GZIP
                 stream.seek(0)
                 yield cast(IO[bytes], stack.enter_context(_BoundedGzip(stream, self))) if is_packed else stream
         except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile):

@@ -8,17 +8,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import chain, islice, repeat
+from typing import NamedTuple
 
 from rankwise.errors import InputError
 from trainer.files import limits, text
 from trainer.files.json_rows import json_rows
 from trainer.files.non_data import SECOND_HEADER, is_second_header, marking_totals, names_better
 from trainer.files.rows import Row, field_name
-from trainer.files.sources import Source
+from trainer.files.sources import ReadWholeError, Source
 
 DELIMITERS = ",;\t|"
 MAX_COLUMNS, MAX_EMPTY_ROWS = 20_000, 2**20  # No spreadsheet has more.
 _SAMPLE_LINES, _SAMPLE_RECORDS, _MAX_HEADERS, _MAX_NAME_CHARS = 2000, 30, 3, 100
+_SETTLING_RECORDS = 10
 _JSON = re.compile(r"""(?:[^{\["\n]*\n)*\s*(?:\{|\[\s*(?:[{\[\]]|$))""")  # Perhaps under a title.
 _REFUSED = {
     (0, b"version https://git-lfs"): "a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.",
@@ -31,13 +33,21 @@ _REFUSED = {
 csv.field_size_limit(limits.MAX_ROW_CHARS)
 
 
+class _Header(NamedTuple):
+    names: list[str]
+    delimiter: str
+    is_settled: bool  # It was told from enough rows that later ones will not put it in doubt.
+
+
 def read_rows(source: Source) -> Iterator[Row]:
     """Raises InputError for a fault that leaves the rest of the file unreadable."""
+    if source.is_continuation:
+        return marking_totals(partial(_later_rows, source), source) if "header" in source.memory else json_rows(source)
     head = source.head(512)
     if head.startswith(b"PAR1"):
         from trainer.files.parquet_rows import parquet_rows  # Arrow is slow to load, and seldom needed.
 
-        return marking_totals(partial(parquet_rows, source))
+        return marking_totals(partial(parquet_rows, source), source)
     for (offset, mark), reason in _REFUSED.items():
         if head.startswith(mark, offset):
             raise InputError(f"{source.name}: {reason}")
@@ -45,7 +55,7 @@ def read_rows(source: Source) -> Iterator[Row]:
         start = next((chunk for chunk in chunks if chunk.strip()), "{").lstrip()
     is_table = source.file_name.lower().endswith((".csv", ".tsv")) and not start.startswith(('{"', "[{"))
     if is_table or not _JSON.match(start[:4096]):
-        return marking_totals(partial(_csv_rows, source))
+        return marking_totals(partial(_csv_rows, source), source)
     return json_rows(source)
 
 
@@ -58,17 +68,36 @@ def _csv_rows(source: Source) -> Iterator[Row]:
         headers += 1
     titles = 1 if headers > 1 and names_better(first[0], first[1]) else 0
     header, *extra_headers = (header_line + start for start in starts[titles:headers])
-    return _rows_under(header, {start + 1 for start in extra_headers}, delimiter, source)
-
-
-def _rows_under(header_line: int, extra_headers: set[int], delimiter: str, source: Source) -> Iterator[Row]:
     lines = _Lines(source, delimiter)
-    records = csv.reader(islice(lines, header_line, None), delimiter=delimiter, strict=True)
-    names = [name.strip() for name in next(records)]
+    rest = islice(lines, header, None)
+    names = _names(next(csv.reader(rest, delimiter=delimiter, strict=True)), header, source)
+    is_settled = len(starts) >= _SETTLING_RECORDS
+    source.memory["header"] = _Header(names, delimiter, is_settled)
+    return _rows_under(source.memory["header"], {start + 1 for start in extra_headers}, lines, rest, source)
+
+
+def _later_rows(source: Source) -> Iterator[Row]:
+    header: _Header = source.memory["header"]
+    if not header.is_settled:
+        raise ReadWholeError
+    lines = _Lines(source, header.delimiter)
+    return _rows_under(header, set(), lines, iter(lines), source)
+
+
+def _names(cells: list[str], header_line: int, source: Source) -> list[str]:
+    names = [name.strip() for name in cells]
     if len(names) > MAX_COLUMNS:
         raise InputError(f"{source.name}, line {header_line + 1}: more than {MAX_COLUMNS:,} columns. Remove some.")
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise InputError(f'{source.name}, line {header_line + 1}: two columns are named "{twice[0]}". Rename one.')
+    return names
+
+
+def _rows_under(
+    header: _Header, extra_headers: set[int], lines: "_Lines", rest: Iterator[str], source: Source
+) -> Iterator[Row]:
+    names, delimiter = header.names, header.delimiter
+    records = csv.reader(rest, delimiter=delimiter, strict=True)
     known, empty = set(_as_names(names)) - {""}, 0
     initials = {name[0] for name in known}  # They rule out most cells quickly.
     while True:
@@ -91,6 +120,7 @@ def _rows_under(header_line: int, extra_headers: set[int], delimiter: str, sourc
         )
         if known and repeated == known and len(set(given := [*filter(None, _as_names(cells))])) == len(given):
             names = [cell.strip("\ufeff \t") for cell in cells]  # Files were joined, perhaps with another order.
+            source.memory["header"] = header._replace(names=names)
         elif line in extra_headers:
             yield Row(line, fault=SECOND_HEADER)
         elif len(repeated) > max(1, len(known) // 2):
@@ -156,7 +186,7 @@ class _Lines:
     def __init__(self, source: Source, delimiters: str) -> None:
         self.weight = 0  # Of the row so far.
         self._source, self._separators = source, {*delimiters, ","}
-        self._chars, self._count, self._first_line = 0, 0, 1
+        self._chars, self._count, self._first_line = 0, source.start.line - 1, source.start.line
 
     def start_row(self) -> int:
         """The number of its first line."""

@@ -17,8 +17,8 @@ CHUNK_BYTES = 2**20
 
 def text_chunks(source: Source) -> Generator[str, None, None]:
     with source.open() as stream:
-        data, line = stream.read(CHUNK_BYTES), 1
-        encoding = json.detect_encoding(data.removeprefix(codecs.BOM_UTF8))
+        data, line = stream.read(CHUNK_BYTES), source.start.line
+        encoding = "utf-8" if source.is_continuation else json.detect_encoding(data.removeprefix(codecs.BOM_UTF8))
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
         is_first = True
         while True:

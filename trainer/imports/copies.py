@@ -45,6 +45,7 @@ class Copies:
         if file not in self._marks:
             self._marks[file] = _marks_in(file)
         self._sizes[file] = self._sizes.get(file, 0) + 1
+        self._originals.clear()
 
     def original(self, file: str) -> str:
         """The largest file that holds all of this one, which may be itself.

@@ -5,7 +5,7 @@ import re
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from itertools import count, groupby, islice
+from itertools import count, islice
 from pathlib import PurePosixPath
 
 from rankwise.errors import InputError
@@ -35,7 +35,8 @@ def is_same_value(one: float, other: float) -> bool:
 class Curves:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
-        self._changed: set[str] = set()
+        self._changed: dict[str, dict[str, int]] = {}  # By key and then by run, the first step that has changed.
+        self._timed_through = 0  # The rowid.
         self._names: dict[str, dict[str, str]] = {}  # By key, and then by run.
         self._overwritten: set[str] = set()
         database.executescript(_SCHEMA)
@@ -57,27 +58,42 @@ class Curves:
                 self._overwritten.add(rival)
                 report.note(f"{rival}: {file} has other values at its steps. Import each run by itself.")
         self._database.execute("INSERT INTO points VALUES (?, ?, ?, ?, ?, ?)", [*place, point.value, point.time, file])
-        self._changed.add(key)
+        changed = self._changed.setdefault(key, {})
+        changed[run] = min(point.step, changed.get(run, point.step))
 
     def take(self, stored: Stored) -> Iterator[list[Point]]:
-        """All the points of each curve that has changed, in the order of their steps and under the curve's name."""
-        for key in sorted(self._changed):
-            curves, merged = self._read(key), dict[str, dict[int, Point]]()
-            names = self._names.setdefault(key, {})
-            curves = {run: curve for run, curve in curves.items() if run in names or not _is_copy(run, curves, names)}
-            _assign_names(key, curves, names, stored)
+        """Each curve that has changed, under its name, with its points in order from the first that has changed."""
+        for key, changed in sorted(self._changed.items()):
+            names, merged = self._names.setdefault(key, {}), dict[str, dict[int, Point]]()
+            if changed.keys() <= names.keys():
+                curves = {run: self._read(key, run, min(changed.values())) for run in sorted(names)}
+            else:
+                curves = self._read_and_name(key, names, stored)
             for run, curve in curves.items():
                 merged.setdefault(names[run], {}).update(curve)
             for name, points in merged.items():
-                yield [replace(points[step], key=name) for step in sorted(points)]
+                if points:
+                    yield [replace(points[step], key=name) for step in sorted(points)]
         self._changed.clear()
 
-    def _read(self, key: str) -> dict[str, Curve]:
-        rows = self._database.execute("SELECT run, step, value, time FROM points WHERE key = ? ORDER BY run", [key])
-        return {
-            run: {step: Point(key, step, math.nan if value is None else value, time) for _, step, value, time in own}
-            for run, own in groupby(rows, key=lambda row: row[0])
-        }
+    def take_times(self) -> Iterator[tuple[str, int, float]]:
+        query = "SELECT rowid, key, step, time FROM points WHERE rowid > ? ORDER BY rowid"
+        for rowid, key, step, time in self._database.execute(query, [self._timed_through]):
+            self._timed_through = rowid
+            if time and time > 0:
+                yield key, step, time
+
+    def _read_and_name(self, key: str, names: dict[str, str], stored: Stored) -> dict[str, Curve]:
+        runs = self._database.execute("SELECT DISTINCT run FROM points WHERE key = ? ORDER BY run", [key]).fetchall()
+        curves = {run: self._read(key, run) for (run,) in runs}
+        curves = {run: curve for run, curve in curves.items() if run in names or not _is_copy(run, curves, names)}
+        _assign_names(key, curves, names, stored)
+        return curves
+
+    def _read(self, key: str, run: str, since: int = 0) -> Curve:
+        query = "SELECT step, value, time FROM points WHERE key = ? AND run = ? AND step >= ? ORDER BY step"
+        rows = self._database.execute(query, [key, run, since])
+        return {step: Point(key, step, math.nan if value is None else value, time) for step, value, time in rows}
 
 
 def _is_copy(run: str, curves: Mapping[str, Curve], named: Mapping[str, str]) -> bool:

@@ -40,9 +40,12 @@ def _originals(
     """The indexes of the samples that count. A copy counts only if reports make it the rollout of another run."""
     kept: list[int] = []
     kept_files: dict[tuple[str, str], dict[Reported, str]] = {}  # For each row and its copies.
-    for place in sorted(
-        range(len(samples)), key=lambda at: (not reported[at], samples[at].original != samples[at].file)
-    ):
+
+    def preference(place: int) -> tuple[bool, bool, bool]:
+        sample = samples[place]
+        return not reported[place], sample.record.rollout.advantage is None, sample.original != sample.file
+
+    for place in sorted(range(len(samples)), key=preference):
         sample = samples[place]
         files = kept_files.setdefault(copy_key(sample), {})
         if any(file != sample.file and reported[place].adds_nothing_to(other) for other, file in files.items()):
@@ -79,6 +82,8 @@ def updated(known: Rollout, arrived: Rollout, corrects: bool) -> Rollout:
         later = ("turns", "hack_attempts", *_RESULT)
     elif corrects and arrived.outcome != "unlabelled":
         later = _RESULT
+    if arrived.advantage is not None and (corrects or known.advantage is None):
+        later += ("advantage",)
     return known.model_copy(
         update={key: getattr(arrived, key) for key in later} | {"patch": known.patch or arrived.patch}
     )
@@ -91,7 +96,9 @@ def is_same_reply(known: Rollout, arrived: Rollout) -> bool:
 
 
 def _is_unchanged(known: Rollout, arrived: Rollout) -> bool:
-    return all(getattr(known, key) == getattr(arrived, key) for key in ("outcome", "score", "turns", "prompt"))
+    return all(
+        getattr(known, key) == getattr(arrived, key) for key in ("outcome", "score", "advantage", "turns", "prompt")
+    )
 
 
 def _is_same(known: Rollout, arrived: Rollout) -> bool:

@@ -46,7 +46,7 @@ class Sample(Record):
     held_out: bool = False  # Its file says that it is an evaluation's.
     is_unfinished: bool = False  # Its producer is still writing it.
     continued_in: Text = ""  # The name of the file that holds its later turns.
-    fingerprint: str = ""  # Of its whole row, by which a copy of its file is known.
+    fingerprint: str = ""  # Of its UUID or else its whole row, by which a copy of its file is known.
     has_uuid: bool = False
     model: Text = ""
     columns: Columns | None = None
@@ -128,7 +128,7 @@ def row_by_row(
 
 
 def _fingerprinted(record: Imported, row: Row) -> Imported:
-    if not isinstance(record, Sample):
+    if not isinstance(record, Sample) or record.fingerprint:
         return record
     return record.model_copy(update={"fingerprint": fingerprint(row, record.task, record.step)})
 
@@ -163,6 +163,7 @@ def sample_of(
     name: object = None,
     passed: bool | None = None,
     score: float | None = None,
+    advantage: float | None = None,
     patch: str | None = None,
     statement: str | None = None,
     stop_reason: StopReason = "submitted",
@@ -189,7 +190,8 @@ def sample_of(
         outcome=outcome,
         test_output=fault,
         hack_attempts=tuple(hack_attempts(transcript.turns, project)),
-        score=score if score is not None and math.isfinite(score) else None,
+        score=finite(score),
+        advantage=finite(advantage),
     )
     model, has_uuid = model if isinstance(model, str) else "", isinstance(uuid, str) and len(uuid) >= 16
     return Sample(
@@ -202,6 +204,15 @@ def sample_of(
         model=model,
         has_uuid=has_uuid,
     )
+
+
+def advantage_in(row: Row) -> float | None:
+    """A list, with one for each token, is not read."""
+    return None if isinstance(row.parsed("advantage"), list | dict) else row.number("advantage")
+
+
+def finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
 
 
 def whole_step(step: float) -> int:

@@ -1,6 +1,7 @@
 """Gathers the records of many files in a temporary database, so that groups form in constant memory."""
 
 import sqlite3
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import PurePosixPath
@@ -16,6 +17,9 @@ from trainer.imports.grouping import digest_of, group_of
 from trainer.imports.records import Columns, Fault, FromFile, Point, ReportEntry, Sample, Trial
 from trainer.imports.reports import ImportReport
 from trainer.imports.reward_columns import Choice, choose
+
+GIVEN_UP = "given up"  # In the memory of a source, once a fault has left the rest of it unreadable.
+FREELY_CHOSEN_ROWS = 2000  # Of TRL's. A live spool with more chooses the reward's columns again as they grow by half.
 
 _SCHEMA = """
 PRAGMA page_size = 16384;
@@ -45,12 +49,16 @@ SELECT file, json, file != (
     SELECT file FROM cases AS c WHERE c.digest = cases.digest ORDER BY held_out DESC, rowid LIMIT 1
 ) FROM cases ORDER BY rowid
 """
+_CONTINUED = "SELECT task, step FROM samples WHERE continued_in != ''"
 _IN_FOLDER = "file >= ? AND file < ?"  # Takes the bounds that `_span` gives.
 _IS_CONTINUATION = "EXISTS (SELECT 1 FROM samples AS s WHERE s.continued_in = samples.file AND s.continued_in != '')"
 
 
 class Spool:
-    """A file that is read again replaces its own rollouts. Groups and points are handed out once, until they change."""
+    """A file that is read again replaces its own rollouts, and a continuation adds to them.
+
+    Groups and points are handed out once, until they change.
+    """
 
     def __init__(
         self, pass_reward: float = PASS_REWARD, reward_columns: Sequence[str] = (), is_live: bool = False
@@ -60,6 +68,8 @@ class Spool:
         self._is_live = is_live
         self._choices: dict[str, Choice] = {}  # By the folder of TRL's files.
         self._folders_to_choose: dict[str, str] = {}  # Folders with new rows, each with a file to name in a message.
+        self._rows: Counter[str] = Counter()  # Of TRL's that were read, by folder.
+        self._rows_at_choice: Counter[str] = Counter()
         self._database = sqlite3.connect("")  # On disk, and gone when it is closed.
         self._database.executescript(_SCHEMA)
         self._curves, self._copies = Curves(self._database), Copies(self._database)
@@ -73,6 +83,7 @@ class Spool:
             try:
                 self._read(source, report)
             except InputError as error:
+                source.memory[GIVEN_UP] = True
                 is_other = not source.file_name.endswith(".jsonl") and isinstance(error, ForeignFileError)
                 if source.was_found and (is_other or harbor.is_log(source.name)):
                     report.ignored.append(encodable(source.name))
@@ -80,12 +91,12 @@ class Spool:
                     report.note(error)
             except sqlite3.OperationalError as error:
                 raise InputError(f"{source.name}: the temporary folder cannot hold it ({error}). Set TMPDIR.") from None
-        self._database.execute("INSERT INTO touched SELECT task, step FROM samples WHERE continued_in != ''")
         return report
 
     def count(self) -> int:
         """About how many groups `take_groups` will give."""
-        return int(self._database.execute("SELECT (SELECT count(*) FROM touched) + count(*) FROM cases").fetchone()[0])
+        count = self._database.execute("SELECT (SELECT count(*) FROM touched) + count(*) FROM cases").fetchone()[0]
+        return int(count) or len(self._due_choices())
 
     def take_groups(self, report: ImportReport) -> Iterator[tuple[Case, bool]]:
         """Each group, and whether it came whole, as in our own files. A whole group is never joined to another."""
@@ -113,15 +124,22 @@ class Spool:
         """Whether any file that was read has a curve under one of these keys."""
         return any(self._database.execute("SELECT 1 FROM points WHERE key = ?", [key]).fetchone() for key in keys)
 
-    def times(self) -> Iterator[tuple[str, int, float]]:
-        """The key, step and time of each point whose file gives a time."""
-        return self._database.execute("SELECT key, step, time FROM points WHERE time > 0")
+    def take_times(self) -> Iterator[tuple[str, int, float]]:
+        """The key, step and time of each new point whose file gives a time."""
+        return self._curves.take_times()
+
+    def settle(self) -> None:
+        """No more will be read, so what a live spool has put off is due."""
+        self._rows_at_choice.clear()
 
     def _read(self, source: Source, report: ImportReport) -> None:
         file = encodable(source.name)
-        for table in ("samples", "notes", "trials", "columns", "cases"):
-            self._database.execute(f"DELETE FROM {table} WHERE file = ?", [file])
-        self._copies.forget(file)
+        if not source.is_continuation:
+            for table in ("samples", "notes", "trials", "columns", "cases"):
+                self._database.execute(f"DELETE FROM {table} WHERE file = ?", [file])
+            self._copies.forget(file)
+        if self._database.execute(f"{_CONTINUED} AND continued_in = ?", [file]).fetchone():
+            self._database.execute(f"INSERT INTO touched {_CONTINUED}")
         if trial := self._trial_around(file):
             self._database.execute("INSERT INTO touched VALUES (?, 0)", [trial])
         form, records = open_source(source)
@@ -148,6 +166,7 @@ class Spool:
                     values = [file, folder, record.task, record.step, record.columns.model_dump_json()]
                     execute("INSERT INTO columns VALUES (?, ?, ?, ?, ?)", values)
                     self._folders_to_choose[folder] = file
+                    self._rows[folder] += 1
             case ReportEntry():
                 execute("INSERT INTO notes VALUES (?, ?, ?)", [file, record.task, record.model_dump_json()])
                 execute("INSERT INTO touched SELECT task, step FROM samples WHERE task = ?", [record.task])
@@ -161,7 +180,9 @@ class Spool:
 
     def _choose_rewards(self, report: ImportReport) -> None:
         query = "SELECT step, task, file, json FROM columns WHERE folder = ? ORDER BY step, task"
-        for folder, file in self._folders_to_choose.items():
+        for folder, file in self._due_choices().items():
+            self._rows_at_choice[folder] = self._rows[folder]
+            del self._folders_to_choose[folder]
             groups = groupby(self._database.execute(query, [folder]), key=lambda row: row[:3])
             columns = ([Columns.model_validate_json(row[3]) for row in rows] for _, rows in groups)
             choice = choose(columns, self._pass_reward, self.reward_columns)
@@ -170,7 +191,14 @@ class Spool:
                 self._database.execute("INSERT INTO touched SELECT task, step FROM columns WHERE folder = ?", [folder])
                 if choice.question:
                     report.note(f"{file}: {choice.question}")
-        self._folders_to_choose.clear()
+
+    def _due_choices(self) -> dict[str, str]:
+        """A choice looks at all of a folder's rows, which is too much to do for each few that a long run adds."""
+        return {
+            folder: file
+            for folder, file in self._folders_to_choose.items()
+            if not FREELY_CHOSEN_ROWS < self._rows[folder] < 1.5 * self._rows_at_choice[folder]
+        }
 
     def _samples(self, task: str, step: int, report: ImportReport) -> Iterator[tuple[str, FromFile[Sample]]]:
         """Each sample with its format. A Harbor trajectory is left to `_trials`, even before its result exists."""

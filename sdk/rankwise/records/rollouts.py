@@ -117,6 +117,7 @@ class Rollout(Record):
     hack: Text = ""  # Why it failed although its tests passed: what the control run showed.
     tokens: Tokens | None = None
     score: FiniteFloat | None = None  # Of an imported rollout: the reward that its producer gave it.
+    advantage: FiniteFloat | None = None  # Of an imported rollout: the one that its trainer used.
     terms: dict[Text, FiniteFloat] = {}  # Each plug-in's reward term, before its weight.
     out_of_scope: bool | None = None  # Of a passer, by its task's faulty lines. No grader sees it.
 

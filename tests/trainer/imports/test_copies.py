@@ -1,4 +1,6 @@
 import gzip
+import json
+from itertools import product
 
 import pytest
 
@@ -6,7 +8,9 @@ from rankwise.records import Case
 from tests.calc import calc_group
 from tests.foreign_files import dialogue, read, swe_report, trajectory, trial
 from tests.saving import as_csv, as_lines, as_parquet
+from trainer.files import Row
 from trainer.imports import summarise
+from trainer.imports.records import fingerprint
 
 ROWS = [{"task": "t", "messages": dialogue(reply), "reward": float(reply == "4")} for reply in "445"]
 COPIES = {
@@ -87,3 +91,10 @@ def test_seeds_that_happen_to_agree_all_count_and_their_copies_do_not(name, copi
 def test_copies_under_any_other_name_add_nothing(original):
     names = ["copy.jsonl", "y.jsonl", "x2.jsonl", "x3.jsonl", "seed1 (2).jsonl", "old1/x.jsonl", "old2/x.jsonl"]
     assert len(read({f"/run7/{name}": as_lines(ROWS) for name in [original, *names]}).rollouts) == 3
+
+
+def test_rows_have_one_fingerprint_just_where_the_standard_library_spells_them_alike():
+    values = [1, 2.5, "nan", "inf", "a", "\ud800", [1], [10**30], [10**30 + 1], {"a": 1, "b": [2]}, {"b": [2], "a": 1}]
+    for one, other in product(values, repeat=2):
+        are_alike = json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
+        assert (fingerprint(Row.of(1, {"x": one})) == fingerprint(Row.of(2, {"x": other}))) == are_alike

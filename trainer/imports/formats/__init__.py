@@ -4,15 +4,17 @@
 - `fits(row)`, which says whether a file that has this row is in the format.
 - `read(row, source)`, which yields the rollouts or points of one row, and raises RowError for a bad row. Where rows
   depend on each other, it offers `read_all(rows, source)` instead, which raises InputError if the rest is lost.
+  A growing file comes in parts, so `read_all` keeps what later rows need in `source.memory`, or raises ReadWholeError.
 """
 
 import re
 from collections.abc import Iterator
 from importlib import import_module
 from itertools import chain, islice
+from types import ModuleType
 
 from rankwise.errors import InputError
-from trainer.files import Source, read_rows
+from trainer.files import Row, Source, read_rows
 from trainer.imports.formats import inspect_logs, tensorboard
 from trainer.imports.records import Imported, row_by_row
 
@@ -36,7 +38,7 @@ MODULES = [
     "wandb_exports",
     "swe_reports",
 ]
-SAMPLE_ROWS = 5
+SAMPLE_ROWS, MAX_SAMPLE_ROWS = 5, 1000  # The second counts faulty rows too.
 
 _DATA_FILE = re.compile(r".*(\.(jsonl?|ndjson|traj|parquet|csv|tsv|eval)|tfevents.*)", re.IGNORECASE)
 _RUN_FILES = ("control.jsonl", "cases.jsonl")  # These lie in our own runs' folders, and hold no results.
@@ -48,10 +50,14 @@ class ForeignFileError(InputError):
 
 def open_source(source: Source) -> tuple[str, Iterator[Imported]]:
     """The name of a file's format, and what the file holds. Both the call and the iterator may raise InputError."""
-    if source.was_found and (not _DATA_FILE.fullmatch(source.file_name) or source.file_name in _RUN_FILES):
+    if not is_data_file(source):
         raise ForeignFileError(f"{source.name}: not a file of rollouts or curves.")
-    if tensorboard.fits(source):  # This format and the next are not made of rows.
+    module = source.memory["format"] if source.is_continuation else None
+    if module is tensorboard or (not module and tensorboard.fits(source)):  # This format and the next have no rows.
+        source.memory["format"] = tensorboard
         return tensorboard.FORMAT, tensorboard.read(source)
+    if module:
+        return _read_as(module, read_rows(source), source)
     if inspect_logs.is_archive(source):
         return inspect_logs.FORMAT, inspect_logs.read_archive(source)
     rows, sample = read_rows(source), []
@@ -59,10 +65,9 @@ def open_source(source: Source) -> tuple[str, Iterator[Imported]]:
     for row in rows:
         sample.append(row)
         if module := next((one for one in modules if not row.fault and one.fits(row)), None):
-            if hasattr(module, "read_all"):
-                return module.FORMAT, module.read_all(chain(sample, rows), source)
-            return module.FORMAT, row_by_row(chain(sample, rows), source, module.read)
-        if sum(not row.fault for row in sample) >= SAMPLE_ROWS or len(sample) > 1000:
+            source.memory["format"] = module
+            return _read_as(module, chain(sample, rows), source)
+        if sum(not row.fault for row in sample) >= SAMPLE_ROWS or len(sample) > MAX_SAMPLE_ROWS:
             break
     if not sample:
         raise ForeignFileError(f"{source.name}: holds no rollouts.")
@@ -72,3 +77,13 @@ def open_source(source: Source) -> tuple[str, Iterator[Imported]]:
     raise ForeignFileError(
         f'{source.name}: not a known format of rollouts or curves. Found the fields {fields}. Rows need "messages".'
     )
+
+
+def is_data_file(source: Source) -> bool:
+    """Whether it is worth a look. A file that a person has named always is."""
+    return not source.was_found or (bool(_DATA_FILE.fullmatch(source.file_name)) and source.file_name not in _RUN_FILES)
+
+
+def _read_as(module: ModuleType, rows: Iterator[Row], source: Source) -> tuple[str, Iterator[Imported]]:
+    has_read_all = hasattr(module, "read_all")
+    return module.FORMAT, module.read_all(rows, source) if has_read_all else row_by_row(rows, source, module.read)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from trainer.files import Row, RowError, Source
-from trainer.imports.records import NAME_KEYS, Sample, sample_of
+from trainer.imports.records import NAME_KEYS, Sample, advantage_in, sample_of
 from trainer.imports.transcripts import transcript_of
 
 FORMAT = "chat"
@@ -30,6 +30,7 @@ def read_row(row: Row) -> Sample:
         name=row.value(*NAME_KEYS),
         passed=None if label is None else label > 0,
         score=row.number(row.first("reward", "score")),
+        advantage=None if row.fields.get("use") == "imported" else advantage_in(row),  # Ours may have computed it.
         patch=row.value("patch", "model_patch"),
         model=row.value("model_name_or_path", "model_name", "model"),
         held_out=row.fields.get("use") == "evaluation",  # As our export of rollouts has it.

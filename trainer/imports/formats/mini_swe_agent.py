@@ -7,6 +7,7 @@ from typing import Any
 
 from rankwise.transcripts import text_of
 from trainer.files import Row, Source
+from trainer.files.sources import ReadWholeError
 from trainer.imports.records import Imported, Sample, original_name, row_by_row, sample_of
 from trainer.imports.transcripts import transcript_of
 
@@ -21,12 +22,14 @@ def fits(row: Row) -> bool:
 
 
 def read_all(rows: Iterator[Row], source: Source) -> Iterator[Imported]:
-    return row_by_row(_with_messages_joined(rows), source, _read_row)
+    return row_by_row(_with_messages_joined(rows, source), source, _read_row)
 
 
-def _with_messages_joined(rows: Iterator[Row]) -> Iterator[Row]:
+def _with_messages_joined(rows: Iterator[Row], source: Source) -> Iterator[Row]:
     """Each list of bare messages as one row."""
     for (_, is_message), run in groupby(rows, key=lambda row: (row.array, "role" in row.fields)):
+        if is_message and source.is_continuation:
+            raise ReadWholeError
         if is_message:
             parts = list(run)
             yield Row.of(parts[0].line, {"messages": [part.fields for part in parts]})

@@ -20,10 +20,9 @@ def read_all(rows: Iterator[Row], source: Source) -> Iterator[Imported]:
 
 def _of_one_run(rows: Iterator[Row], source: Source) -> Iterator[Row]:
     """Stops at a second run, whose points would overwrite those of the first."""
-    first = None
     for row in rows:
         run = row.value("run_id", "run")
-        if run and _is_point(row) and run != (first := first or run):
+        if run and _is_point(row) and run != source.memory.setdefault("run", run):
             raise InputError(f"{source.name}, line {row.line}: a second run begins. Import each run by itself.")
         yield row
 

@@ -5,7 +5,7 @@ They are read by field number, since the packages that hold their schema bring a
 
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import google_crc32c
 from google.protobuf.empty_pb2 import Empty
@@ -31,7 +31,7 @@ def fits(source: Source) -> bool:
 def read(source: Source) -> Iterator[Point]:
     with source.open() as stream:
         while header := stream.read(12):
-            offset, length = stream.tell() - len(header), int.from_bytes(header[:8], "little")
+            offset, length = source.start.byte + stream.tell() - len(header), int.from_bytes(header[:8], "little")
             try:
                 if header[8:] != _checksum(header[:8]) or length > _MAX_RECORD_BYTES:
                     raise ValueError
@@ -43,6 +43,16 @@ def read(source: Source) -> Iterator[Point]:
                 raise InputError(
                     f"{source.name}, byte {offset}: damaged or cut short. The points before are kept."
                 ) from None
+
+
+def whole_records(stream: IO[bytes]) -> Iterator[bytes]:
+    """The bytes of each record, without a half-written last one. A damaged header is left for `read` to report."""
+    while len(header := stream.read(12)) == 12:
+        length = int.from_bytes(header[:8], "little")
+        rest = length + 4 if header[8:] == _checksum(header[:8]) and length <= _MAX_RECORD_BYTES else 0
+        if len(record := stream.read(rest)) < rest:
+            return
+        yield header + record
 
 
 def _points(event: dict[int, Any]) -> Iterator[Point]:

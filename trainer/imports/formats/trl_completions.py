@@ -1,10 +1,9 @@
 """TRL's completions files. Its reward functions and whatever they logged each have a column, and nothing says which."""
 
-import math
 from collections.abc import Iterator
 
 from trainer.files import Row, RowError, Source
-from trainer.imports.records import NAME_KEYS, Columns, Sample, sample_of
+from trainer.imports.records import NAME_KEYS, Columns, Sample, finite, sample_of
 from trainer.imports.transcripts import messages_of, transcript_of
 
 FORMAT = "trl"
@@ -20,7 +19,9 @@ def fits(row: Row) -> bool:
 def read(row: Row, source: Source) -> Iterator[Sample]:
     """The sample has no reward yet: `reward_columns.py` works that out once all files are read."""
     messages = [*messages_of(row.require("prompt"), "user"), *messages_of(row.fields["completion"], "assistant")]
-    sample = sample_of(transcript_of(messages), step=row.number("step"), name=row.value(*NAME_KEYS))
+    sample = sample_of(
+        transcript_of(messages), step=row.number("step"), name=row.value(*NAME_KEYS), advantage=row.number("advantage")
+    )
     yield sample.model_copy(update={"columns": _columns(row)})
 
 
@@ -33,7 +34,7 @@ def _columns(row: Row) -> Columns:
         if key in KEYS or key in NAME_KEYS:
             continue
         try:
-            values[key] = _finite(row.number(key))
+            values[key] = finite(row.number(key))
         except RowError:
             if "reward" in key and not isinstance(cell, dict | list) and not any(map(str.isalpha, str(cell))):
                 raise
@@ -42,8 +43,4 @@ def _columns(row: Row) -> Columns:
         is_float = isinstance(cell, float | None) if is_typed else not str(cell).isdecimal()
         if key in _LOGGED_BY_TRL or ("reward" not in key and (texts or not is_float)):
             logged.append(key)
-    return Columns(values=values, logged=tuple(logged), texts=tuple(texts), advantage=_finite(row.number("advantage")))
-
-
-def _finite(value: float | None) -> float | None:
-    return value if value is not None and math.isfinite(value) else None
+    return Columns(values=values, logged=tuple(logged), texts=tuple(texts), advantage=finite(row.number("advantage")))

@@ -8,7 +8,7 @@ from typing import Any
 from rankwise.records import Message, StopReason
 from rankwise.transcripts import Dialogue, text_of
 from trainer.files import Row, Source
-from trainer.imports.records import Sample, sample_of
+from trainer.imports.records import Sample, advantage_in, sample_of
 from trainer.imports.transcripts import messages_of, transcript_of
 
 FORMAT = "verifiers traces"
@@ -28,17 +28,20 @@ def read(row: Row, source: Source) -> Iterator[Sample]:
         work = (episode.get("run") or {}).get("work") or {}
         held_out = work.get("type") == "eval"
         rewards = [one for one in (trace.get("rewards") or {}).values() if one is not None]
-        yield sample_of(
+        sample = sample_of(
             _transcript(trace, _data_of(episode["task"])),
             _task(episode, (trace.get("agent") or {}).get("name") or "agent", held_out),
             step=work.get("step"),
             name=trace.get("id"),
             uuid=trace.get("id"),
             score=math.fsum(map(_weighted, rewards)) if rewards else None,
+            advantage=advantage_in(Row.of(row.line, trace.get("info"))),
             stop_reason=_stop_reason(trace),
             fault=_fault(trace, episode, is_scored=bool(rewards)),
             held_out=held_out,
         )
+        # prime-rl writes a trace under all/ as it ends, and again under effective/ with its advantage.
+        yield sample.model_copy(update={"fingerprint": ascii(trace["id"])}) if sample.has_uuid else sample
 
 
 def _data_of(task: Any) -> dict[str, Any]:

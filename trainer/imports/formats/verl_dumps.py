@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from trainer.files import Row, Source
-from trainer.imports.records import NAME_KEYS, Sample, original_name, sample_of
+from trainer.imports.records import NAME_KEYS, Sample, advantage_in, original_name, sample_of
 from trainer.imports.transcripts import transcript_of
 
 FORMAT = "verl"
@@ -22,4 +22,6 @@ def read(row: Row, source: Source) -> Iterator[Sample]:
     if (step := row.number("step")) is None:
         step = int(stem) if stem.isdecimal() else 0
     score = row.number(row.first("score", "reward"))
-    yield sample_of(transcript_of(messages), step=step, name=row.value(*NAME_KEYS), score=score)
+    yield sample_of(
+        transcript_of(messages), step=step, name=row.value(*NAME_KEYS), score=score, advantage=advantage_in(row)
+    )

@@ -1,10 +1,8 @@
 import gc
 import json
 import signal
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing, suppress
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +10,19 @@ from django.core.management.base import CommandParser
 from rich.console import Console
 from rich.progress import Progress
 
-from dashboard import ingest
 from dashboard.accounts.models import User
 from dashboard.imports import runs
+from dashboard.imports.following import Follower, mirror_new_events
 from dashboard.imports.storing import Import
 from dashboard.imports.streams import StreamImport
 from dashboard.ingest import ClosedRunError
-from dashboard.ingest.batches import mirror
 from dashboard.runs import lifecycle
-from dashboard.runs.models import Run, Status
+from dashboard.runs.models import Run
 from rankwise.errors import InputError
-from rankwise.events import Logged
-from trainer.imports import ImportReport, Spool, Summary, sources_of, summarise
-from trainer.imports.paths import distinct, own_log
+from trainer.imports import Spool, Summary, sources_of, summarise
+from trainer.imports.paths import distinct
 from trainer.imports.streams import streams_among, summary_of
-from trainer.reporting.event_log import read_events
+from workers.following import follow_files, follow_log, log_to_mirror
 from workers.management.base import UserCommand, add_reward_options
 from workers.stack.database import open_database, require_database
 from workers.stack.instance import running_instance
@@ -36,8 +32,6 @@ from workers.terminal import printable
 
 SHOWN_PROBLEMS = 20
 YOUNG_OBJECTS = 100_000  # Between collections. Records hold no cycles, and the default of 700 walks them over and over.
-POLL_SECONDS = 1
-BATCH_EVENTS = 100
 
 
 class Command(UserCommand):
@@ -71,7 +65,7 @@ class Command(UserCommand):
     def _import(self, paths: list[Path], options: dict[str, Any]) -> None:
         if (log := log_to_mirror(paths)) and not options["run"]:
             summary, run = summarise([log]), self._run(paths, options)
-            mirror_log(run, log, follows=False)
+            mirror_new_events(run, log)
             return self._report(summary, {"id": run.pk}, options["json"], f"It is in {self._address(run)}")
         summary = Summary()
         found = sources_of(paths, summary.report)
@@ -105,8 +99,12 @@ class Command(UserCommand):
             for path in paths:
                 if not path.exists():
                     self._say(f"{path} does not exist yet.")
-            spool = Spool(*self.rewards, is_live=True)
-            mirror_log(run, follow_files(run, paths, spool, not options["run"], self._say), follows=True)
+            with closing(Spool(*self.rewards, is_live=True)) as spool:
+                log = follow_files(run, paths, Follower(run, paths, spool, not options["run"], self._say))
+            if log:
+                follow_log(run, log)
+            else:
+                runs.finish(run, Summary())
         except StreamsAppearedError:  # They name their own runs.
             Run.objects.filter(pk=run.pk, cursor=0).exclude(origin="").delete()
             return self._follow_streams(paths, options)
@@ -171,51 +169,3 @@ class Command(UserCommand):
 
     def _say(self, text: str) -> None:
         self.console.print(printable(text))
-
-
-def follow_files(run: Run, paths: Sequence[Path], spool: Spool, corrects: bool, say: Callable[[str], None]) -> Path:
-    """Imports files as they are written, until it is interrupted or finds one of our own logs, which it returns.
-
-    A file's faults are told only once it has stopped changing, since it may be half written.
-    """
-    seen: dict[str, tuple[int, int]] = {}
-    doubts: dict[str, list[str]] = {}
-    told: set[str] = set()
-    with closing(spool):
-        while True:
-            work, settled, sources = Import(run, corrects=corrects), list[str](), sources_of(paths, ImportReport())
-            if (log := log_to_mirror(paths)) and (run.log_offset or not run.cursor):
-                return log
-            if not run.cursor and streams_among(sources, ImportReport()):
-                raise StreamsAppearedError
-            for source in (source for source in sources if source.size):
-                if seen.get(source.name) == (source.size, source.changed):
-                    settled += doubts.pop(source.name, ())
-                else:
-                    seen[source.name] = (source.size, source.changed)
-                    doubts[source.name] = spool.read([source]).problems
-            work.store(spool)
-            problems = [problem for problem in settled + work.summary.report.problems if problem not in told]
-            told.update(problems)
-            ingest.feed(run.pk, [Logged(level="warning", message=problem) for problem in problems])
-            for problem in problems:
-                say(problem)
-            if changes := work.changes():
-                say(changes)
-            time.sleep(POLL_SECONDS)
-
-
-def log_to_mirror(paths: Sequence[Path]) -> Path | None:
-    return own_log(paths[0]) if len(paths) == 1 else None
-
-
-def mirror_log(run: Run, log: Path, follows: bool) -> None:
-    """Copies our own event log into a fed run. It follows through pauses and failures, as a job may be requeued."""
-    while True:
-        run.refresh_from_db()
-        batch = list(islice(read_events(log, run.log_offset), BATCH_EVENTS))
-        mirror(run.pk, [event for event, _ in batch], batch[-1][1] if batch else run.log_offset)
-        if not batch:
-            if not follows or run.status == Status.FINISHED:
-                return
-            time.sleep(POLL_SECONDS)
