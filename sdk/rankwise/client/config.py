@@ -27,10 +27,12 @@ _SECRET_NAME = re.compile(
 _VOCABULARY_NAME = re.compile(r"(?:eos|bos|pad|unk|sep|cls|mask|stop|start|end|special|image|video|think) tokens?$")
 _SPECIAL_TOKEN = re.compile(r"\s*[<\[].*[>\]]\s*|.{0,3}", re.DOTALL)
 _COLUMN = re.compile(r"[a-z_./]{0,32}")
+_HARMLESS = re.compile(r".{0,7}|[a-z]{,12}|/.*")
 _SECRET_TEXT = re.compile(
-    r"(?<=://)[^\s/]+(?=@)"  # A user and a password.
+    r"(?<=://)(?:[^\s/]+|[^\s/:]+:(?!\d+/)[^\s@]{1,256})(?=@)"  # A user and a password.
     r"|(?<=[?&]sig=)[^\s&]+|(?<=[Ss]ignature=)[^\s&]+|(?<=[?&]key=)[^\s&]+|(?<=hooks\.slack\.com/)\S+"
-    r"|(?<=Bearer )[\w.~+/=-]{8,}|\b(?:sk-|hf_|gh[pousr]_|github_pat_|xox[a-z]-|AKIA)(?=[\w-]*[A-Z\d])[\w-]{16,}"
+    r"|(?<=Bearer )[\w.~+/=-]{8,}"
+    r"|\b(?:hf_|gh[pousr]_|AKIA)[A-Za-z\d]{16,}|\b(?:sk-|github_pat_|xox[a-z]-)[\w-]{20,}"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*"
 )
 # As in a command, a query, a repr or JSON. The value is only looked at, since it may hold a setting itself.
@@ -66,9 +68,9 @@ def _is_count(text: str) -> bool:
 
 
 def _known_secrets() -> list[str]:
-    """Those in the environment. A short one may be a word in any text."""
-    found = [value.strip() for name, value in os.environ.items() if len(value.strip()) >= 8 and is_secret(name, value)]
-    return sorted((value for value in found if not value.startswith("/")), key=len, reverse=True)
+    """Those in the environment. A plain word or a path is none, and may stand in any text."""
+    found = [value.strip() for name, value in os.environ.items() if is_secret(name, value)]
+    return sorted((value for value in found if not _HARMLESS.fullmatch(value)), key=len, reverse=True)
 
 
 def _hide(text: str, secrets: Sequence[str]) -> str:

@@ -102,8 +102,10 @@ class Link:
             if not self._is_closed:
                 self._voice.say(f"Follow the run at {self.url}")
         if self.fault and not self._is_closed:
-            topic = self.fault if self.is_refused else "unreachable"
-            self._voice.say(f"{self.fault} Training goes on, and the run is kept in {self._stream.parent}.", topic)
+            if self.is_refused:
+                self._voice.say(f"{self.fault} Training goes on.")
+            else:
+                self._voice.say(f"{self.fault} The run waits in {self._stream.parent} until it is back.", "unreachable")
         self._answered.set()
         if news.get("done"):
             self._is_done = True

@@ -14,7 +14,7 @@ from rankwise.client.writer import Writer
 from rankwise.endpoints import is_http_url
 from rankwise.errors import ConfigError
 
-RESUME_SECONDS = 5  # How long a run with a given id waits to hear which step the server has.
+RESUME_SECONDS = 10  # How long a run with a given id waits for a silent server to say which step it has.
 # The first that is set counts: under srun, torchrun's processes share one SLURM_PROCID.
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "LOCAL_RANK")
 

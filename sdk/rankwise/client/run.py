@@ -19,7 +19,7 @@ from rankwise.client import encoding, opening
 from rankwise.client.config import plain_config
 from rankwise.client.lines import Opened
 from rankwise.client.link import Link
-from rankwise.client.spool import default_root, streams_in
+from rankwise.client.spool import default_root
 from rankwise.client.upload import Server
 from rankwise.client.voice import Voice
 from rankwise.client.writer import Writer
@@ -41,6 +41,7 @@ class Run:
     def __init__(
         self,
         id: str,
+        name: str | None,
         voice: Voice,
         writer: Writer | None = None,
         link: Link | None = None,
@@ -49,7 +50,7 @@ class Run:
         draws_curves: bool = False,
     ) -> None:
         """Without a writer it does nothing."""
-        self.id = id
+        self.id, self.name = id, name or id
         self.dir = writer.path.parent if writer else None
         self.step = 0 if reached is None else max(reached + 1, 0)
         """The step that the next call gets, unless it names one."""
@@ -159,7 +160,7 @@ class Run:
     def __reduce__(self) -> tuple[object, ...]:
         """A data set or a callback that holds the run may be pickled for a worker."""
         why = "This is a pickled copy of the run, which logs nothing. Call rankwise.init(id=..., any_rank=True) here."
-        return Run, (self.id, Voice()), {"_why_silent": why}
+        return Run, (self.id, self.name, Voice()), {"_why_silent": why}
 
     def _step_of(self, step: object) -> int:
         if step is None:
@@ -247,7 +248,7 @@ def init(
     is_named, voice = id not in (None, ""), Voice()
     run = encodable(str(id)) if is_named else secrets.token_hex(6)
     if chosen == "disabled" or not (any_rank or opening.rank() == 0):
-        return Run(run, voice)
+        return Run(run, name, voice)
 
     labels = [project, *([tags] if isinstance(tags, str) else tags or ())]
     opened = Opened(
@@ -266,7 +267,7 @@ def init(
     with voice.guarding("Sending"):
         url = opening.url_from_environment() if chosen == "online" else ""
     if not (writer := opening.open_stream(Path(dir) if dir else default_root(), opened, url, voice)):
-        return Run(run, voice)
+        return Run(run, name, voice)
 
     link, reached = None, opened.from_step
     if url:
@@ -275,9 +276,8 @@ def init(
     if is_named and reached is None:
         with voice.guarding("The run's last step"):
             reached = opening.step_reached(writer.path.parent, link)
-    opened_run = Run(run, voice, writer, link, reached=reached, draws_curves=not trainer)
-    is_known = reached is not None or len(streams_in(writer.path.parent)) > 1
-    if resume == "must" and not is_known and not (url and not opened_run.url):
+    opened_run = Run(run, name, voice, writer, link, reached=reached, draws_curves=not trainer)
+    if resume == "must" and reached is None and (opened_run.url or not url):
         opened_run.finish(error := ConfigError(f'There is no run "{run}" to resume. Check the id, or drop resume=.'))
         raise error
     return opened_run

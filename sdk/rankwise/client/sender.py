@@ -109,6 +109,8 @@ def main(path: str) -> None:
     signal.signal(signal.SIGTERM, lambda *_: signal.alarm(GRACE_SECONDS))
     os.set_blocking(sys.stdout.fileno(), False)
     server = Server(**json.loads(sys.stdin.readline()))
-    with suppress(FileNotFoundError):  # Someone has deleted the spool.
+    with suppress(OSError):
         if stream := Stream.at(Path(path)):
             Sender(stream, server).run()
+            return
+    _report(fault=f"{path} cannot be read, so no more of it is sent.", is_refusal=True)

@@ -80,15 +80,13 @@ class Stream:
         """For a stream whose script is dead. Its torn last line, which was never sent, is cut off."""
         if self.has_ended():
             return
+        body = {"type": "ended", "status": "failed", "step": self.highest_step() or 0, "cause": DIED}
+        line = json.dumps({"time": self.path.stat().st_mtime, "body": body}, separators=(",", ":"))
         with self.path.open("r+b") as file:
-            with suppress(OSError):
-                fcntl.flock(file, fcntl.LOCK_EX)
-            if not self.has_ended():  # Another sender may have come first.
-                body = {"type": "ended", "status": "failed", "step": self.highest_step() or 0, "cause": DIED}
-                line = json.dumps({"time": self.path.stat().st_mtime, "body": body}, separators=(",", ":"))
-                file.seek(sum(len(whole) for whole in file if whole.endswith(b"\n")))
-                file.truncate()
+            file.seek(sum(len(whole) for whole in file if whole.endswith(b"\n")))
+            if not self.has_ended():  # Two senders that both get here write the same bytes at the same place.
                 file.write(f"{line}\n".encode())
+                file.truncate()
 
     def is_live(self) -> bool:
         """Whether its script may still write. It holds a lock, but some shared disks show that to no other machine."""
