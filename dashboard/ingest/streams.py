@@ -4,6 +4,7 @@ One run's streams arrive in any order, and several may be live at once. So the c
 and whether the run goes on, and the order of arrival does not.
 """
 
+import io
 import json
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -158,14 +159,14 @@ class _Batch:
 
     def store(self, data: bytes) -> Receipt:
         run, stream = self.run, self.stream
-        for line in data.split(b"\n")[:-1]:
+        for line in io.BytesIO(data):
             try:
                 self._store_line(line)
             except InputError as error:
                 self._problems += 1
                 if self._problems <= MAX_PROBLEMS:
                     self.log("warning", f"Left out the line at byte {stream.offset:,} of stream {stream}. {error}")
-            stream.offset += len(line) + 1
+            stream.offset += len(line)
         if self._problems > MAX_PROBLEMS:
             self.log("warning", f"Left out {self._problems - MAX_PROBLEMS:,} more lines of stream {stream}.")
         storage.stage(run, self._rows)
@@ -186,7 +187,7 @@ class _Batch:
         store_rows(self.run, self._event(logged, self.stream.last_line_at))
 
     def _store_line(self, line: bytes) -> None:
-        if not line or line.isspace():
+        if line.isspace():
             return
         run, stream = self.run, self.stream
         time, body = read_line(line)

@@ -70,11 +70,12 @@ def append(run: Run, events: Sequence[Event]) -> None:
 def stage(run: Run, rows: Sequence[Row]) -> None:
     """Like `append`, for rows that each hold a point."""
     if rows:
-        Write.objects.create(run=run, **pack(rows)._asdict())
         run.staged_writes += 1
         run.staged_points += sum(len(row.values) for row in rows)
         if is_full(run.staged_writes, run.staged_points):
-            compact(run)
+            compact(run, pack(rows))
+        else:
+            Write.objects.create(run=run, **pack(rows)._asdict())
 
 
 def is_full(staged_writes: int, staged_points: int) -> bool:
@@ -176,9 +177,10 @@ def _current(points: Points, after: int, through: int, rewinds: Iterable[Rewind]
     return points.compress(np.append(points["step"][:-1] != points["step"][1:], True))
 
 
-def compact(run: Run) -> None:
+def compact(run: Run, *more: Staged) -> None:
     """Turns staged writes into chunks. The caller holds the lock on the run's row, and saves its STAGING_FIELDS."""
-    by_key = dict(_by_key([Staged(*write) for write in _fetch_binary(run.write_set.values_list(*Staged._fields))]))
+    staged = [Staged(*write) for write in _fetch_binary(run.write_set.values_list(*Staged._fields))]
+    by_key = dict(_by_key([*staged, *more]))
     known = set(run.key_set.values_list("name", flat=True))
     Key.objects.bulk_create(Key(run=run, name=key) for key in by_key.keys() - known)
     with (

@@ -10,6 +10,7 @@ from django.core.management import call_command
 
 import rankwise
 from dashboard.runs.models import Run
+from rankwise.errors import InputError
 from tests.dashboard.streaming import Written, curve
 from tests.dashboard.test_logged_runs import SHAPES
 from tests.dashboard.test_streams import current_steps, group
@@ -110,6 +111,12 @@ def test_grading_and_a_dry_run_read_the_current_groups_and_name_bad_lines(spool)
     assert [problem.partition(", ")[2] for problem in report.problems] == ["line 7: It is not JSON."]
     assert len(report.ignored) == 1
     assert str(summarise([spool])) == "Read 6 rollouts in 2 groups (4 passed) and 2 points, as rankwise spool."
+
+
+def test_a_spool_of_a_newer_release_says_so(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"version":2,"stream":"a","run":"b","time":1}\n')
+    with pytest.raises(InputError, match="line 1: This stream was written by a newer Rankwise"):
+        summarise([tmp_path])
 
 
 def test_following_takes_a_spool_that_appears_and_grows(spool, monkeypatch):

@@ -3,6 +3,7 @@ import math
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 from django.db import connection
 
@@ -68,6 +69,19 @@ def test_any_stretches_in_any_order_store_each_line_once(api):
     run = Run.objects.get()
     assert current_steps(run) == list(range(12))
     assert run.staged_points == len(curve(run)) == 12
+
+
+def test_a_real_server_takes_a_batch_of_several_megabytes(server, token):
+    written = Written()
+    for step in range(2500):
+        written.log(step, **{f"some area/a key of usual length {key}": step / 7 for key in range(25)})
+    assert len(written.data) > 2 * 2**20
+
+    address, headers = f"http://{server}/api/v1/streams/{written.uuid}", {"Authorization": f"Bearer {token}"}
+    answer = httpx.post(address, content=written.data, headers=headers, timeout=60, trust_env=False)
+
+    assert answer.json()["offset"] == len(written.data)
+    assert curve(Run.objects.get(), "some area/a key of usual length 3") == [(step, step / 7) for step in range(2500)]
 
 
 def test_an_unknown_stream_is_asked_for_from_its_start(api):
@@ -217,6 +231,7 @@ def measured(step=1, time=START, **values):
 
 BAD_LINES = {
     "not JSON": [b"{", b"\0\0\0", b"\xff\xfe{", b"[" * 100_000],
+    "objects and lists": [b"[" + b"{}," * 2_000_000 + b"{}]"],
     "The line": [b"[]"],
     "body": [{"time": START, "body": {"type": "saved"}}, measured(loss="high"), measured(loss=None)],
     "A step": [measured(-1, loss=1), measured(2**63, loss=1), changed(["step"], -1)],

@@ -1,7 +1,7 @@
 """Reads what `rankwise.init` spooled: a folder for each run, with a file for each stream."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from uuid import UUID
 
@@ -19,6 +19,8 @@ BATCH_BYTES = 2 * 2**20
 MAX_LINE_BYTES = 32 * 2**20  # As in a request.
 HEAD_BYTES = 1024
 
+_START = re.compile(rb'\{"version": ?\d+, ?"stream":')
+
 
 @dataclass(frozen=True)
 class StreamFile:
@@ -32,7 +34,7 @@ def streams_among(sources: Iterable[Source], report: ImportReport) -> list[Strea
     for source in sorted(sources, key=lambda source: source.size):  # Of two copies of a stream, the longer counts.
         if source.was_found and source.file_name.startswith("."):
             continue
-        if opened := _opened(source):
+        if opened := _opened(source, report):
             found[opened.stream] = StreamFile(source, opened)
         else:
             others.append(source)
@@ -46,12 +48,16 @@ def streams_among(sources: Iterable[Source], report: ImportReport) -> list[Strea
     return sorted(found.values(), key=lambda stream: stream.opened.time)
 
 
-def _opened(source: Source) -> Opened | None:
+def _opened(source: Source, report: ImportReport) -> Opened | None:
     if source.was_found and not source.file_name.endswith(".jsonl"):
         return None
-    with suppress(InputError):
-        if b'"stream"' in source.head(HEAD_BYTES):
+    head = b""
+    try:
+        if b'"stream"' in (head := source.head(HEAD_BYTES)):
             return read_opened(next(batches(source), b"").partition(b"\n")[0])[0]
+    except InputError as error:
+        if _START.match(head):  # Any other file is left to the other formats.
+            report.note(f"{source.name}, line 1: {error}")
     return None
 
 

@@ -16,6 +16,7 @@ from trainer.records.consistency import faults_of
 
 LAST_TIME = 2.0**37  # In the year 6325. A datetime ends in 9999.
 LAST_STEP = 2**53 - 1  # JavaScript counts exactly up to there.
+MAX_CONTAINERS = 2_000_000  # Parsed, each takes many times its bytes. Brackets in texts count too.
 MAX_KEY_CHARS = 250
 MAX_KEYS = 20_000  # In one write. Each new key costs rows of its own.
 
@@ -36,6 +37,7 @@ class _Line(Line, FailsFast):
 
 def read_line(line: bytes) -> tuple[float, Body]:
     """Its time and what it says, or an InputError. Most lines hold plain points, and those become no record."""
+    _check_room(line)
     try:
         time, body = (fields := orjson.loads(line))["time"], fields["body"]
         if body["type"] == "measured" and 0 <= time <= LAST_TIME:
@@ -67,11 +69,12 @@ def read_record(line: bytes) -> tuple[float, Body]:
 
 def read_opened(line: bytes) -> tuple[Opened, list[str]]:
     """Also returns what was wrong with the fields that a run can do without. Those take their defaults."""
+    _check_room(line)
     fields, problems = _parsed(line), list[str]()
     if not isinstance(fields, dict) or not {"stream", "run", "time"} <= fields.keys():
         raise InputError('A stream starts with a line that has "stream", "run" and "time", as `rankwise.init` writes.')
     if fields.get("version", 1) != 1:
-        raise InputError("This stream was written by a newer Rankwise. Upgrade the server.")
+        raise InputError("This stream was written by a newer Rankwise. Upgrade the one that reads it.")
     while True:
         try:
             opened = Opened.model_validate(fields)
@@ -93,6 +96,11 @@ def read_opened(line: bytes) -> tuple[Opened, list[str]]:
 def is_superseded(step: int, time: float, rewinds: Iterable[tuple[int, float]]) -> bool:
     """`rewinds` has the `from_step` and the opening time of the run's other streams."""
     return any(step > from_step and time < opened_at for from_step, opened_at in rewinds)
+
+
+def _check_room(line: bytes) -> None:
+    if len(line) > MAX_CONTAINERS and line.count(b"{") + line.count(b"[") > MAX_CONTAINERS:
+        raise InputError(f"A line may hold {MAX_CONTAINERS:,} objects and lists.")
 
 
 def _parsed(line: bytes) -> Any:
