@@ -3,20 +3,14 @@
 import argparse
 import asyncio
 import json
-import os
 import sys
-import tempfile
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
-import django
 from rich import print_json
 
-from rankwise.errors import RankwiseError
-from workers.cli import complete_environment
-from workers.stack.instance import SECRETS
-from workers.stack.layout import Layout, current_layout
+from benchmarks.dashboard.home import temporary_home
+from workers.stack.layout import Layout
 
 ZOOM_STEPS = 2500
 
@@ -24,16 +18,8 @@ ZOOM_STEPS = 2500
 def run(layout: Layout, steps: int, rollouts: int) -> dict[str, Any]:
     """Imports what needs Django set up."""
     from benchmarks.dashboard import growth, sockets, trackers, workload
-    from dashboard.accounts.access import create_token, ensure_first_admin
-    from workers.stack.database import open_database
-    from workers.stack.valkey import open_broker
-    from workers.stack.web import Address, start_web_server
 
-    address = Address(port=0).checked()
-    with open_broker(layout), open_database(layout, lasting=True), start_web_server(layout, address) as web:
-        web.wait_until(address.answers)
-        client = trackers.client_for(address, {"Authorization": f"Bearer {create_token(ensure_first_admin())}"})
-        rankwise = trackers.Rankwise(client)
+    with trackers.running_rankwise(layout) as rankwise:
         with trackers.running_mlflow(layout) as mlflow, trackers.running_trackio(layout) as trackio:
             curves = workload.measure({"mlflow": mlflow, "trackio": trackio, "rankwise": rankwise}, steps)
         print(curves, file=sys.stderr)
@@ -43,7 +29,7 @@ def run(layout: Layout, steps: int, rollouts: int) -> dict[str, Any]:
         store, pages = growth.Store(), []
         for size in (growth.Size(rollouts // 10, 100, 200), growth.Size(rollouts, 1000, 2000)):
             store.grow_to(size)
-            pages.append({"size": vars(size), "ms": growth.time_pages(client, store)})
+            pages.append({"size": vars(size), "ms": growth.time_pages(rankwise.client, store)})
             print(pages[-1], file=sys.stderr)
 
     ours, peers = curves["rankwise"], (curves["mlflow"], curves["trackio"])
@@ -69,18 +55,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if not (find_spec("mlflow") and find_spec("trackio")):
         sys.exit(f"The peers are not installed. Run: {sys.executable} -m pip install -c constraints.txt -e '.[bench]'")
-    (tools := current_layout().tools).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="rankwise-benchmark-") as folder:
-        (layout := Layout(Path(folder).resolve())).tools.symlink_to(tools)
-        for name in (*SECRETS, "RANKWISE_URL"):
-            os.environ.pop(name, None)
-        os.environ.update(RANKWISE_HOME=str(layout.root), DJANGO_SETTINGS_MODULE="dashboard.settings")
-        try:
-            complete_environment(layout)
-            django.setup()
-            report = run(layout, arguments.steps, arguments.rollouts)
-        except RankwiseError as error:
-            sys.exit(str(error))
+    with temporary_home() as layout:
+        report = run(layout, arguments.steps, arguments.rollouts)
     (print if arguments.json else print_json)(json.dumps(report))
 
 

@@ -2,19 +2,26 @@
 
 import os
 import secrets
+import sqlite3
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any
 
 import httpx
+import orjson
 import psycopg
 
 from benchmarks.dashboard.workload import CHART_POINTS, KEYS, Steps
+from dashboard.accounts.access import create_token, ensure_first_admin
+from dashboard.runs.models import Run
 from workers.child import Child
+from workers.stack.database import open_database
 from workers.stack.layout import Layout
 from workers.stack.postgres import database_url
-from workers.stack.web import Address
+from workers.stack.valkey import open_broker
+from workers.stack.web import Address, start_web_server
 
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1"}
 
@@ -39,6 +46,14 @@ class Rankwise:
 
     def values_in(self, charts: list[Any]) -> list[float]:
         return [value for series in charts[0]["series"] for value in series["values"]]
+
+    def client_variables(self, folder: Path) -> dict[str, str]:
+        token = self.client.headers["Authorization"].removeprefix("Bearer ")
+        return {"RANKWISE_URL": str(self.client.base_url), "RANKWISE_TOKEN": token, "RANKWISE_DIR": str(folder)}
+
+    def points_stored(self, run: str) -> int:
+        answer = self.client.get(f"/api/v1/runs/{Run.objects.get(client_id=run).pk}/series").raise_for_status()
+        return len(self.values_in([answer.json()]))
 
 
 class MLflow:
@@ -68,8 +83,8 @@ class MLflow:
 
 
 class Trackio:
-    def __init__(self, client: httpx.Client) -> None:
-        self.client = client
+    def __init__(self, client: httpx.Client, folder: Path) -> None:
+        self.client, self._folder = client, folder
 
     def open_run(self, name: str) -> None:
         self.run = {"project": name, "run": name, "run_id": name}
@@ -84,6 +99,24 @@ class Trackio:
 
     def values_in(self, charts: list[Any]) -> list[float]:
         return [row[key] for row in charts[0]["data"][0]["logs"] for key in KEYS]
+
+    def client_variables(self, folder: Path) -> dict[str, str]:
+        url, token = str(self.client.base_url), self.client.headers["X-Trackio-Write-Token"]
+        return {"TRACKIO_SERVER_URL": url, "TRACKIO_WRITE_TOKEN": token, "TRACKIO_DIR": str(folder)}
+
+    def points_stored(self, run: str) -> int:
+        """Of a run that is alone in a project of its name."""
+        with closing(sqlite3.connect(self._folder / f"{run}.db")) as database:
+            return sum(len(orjson.loads(row)) for (row,) in database.execute("SELECT metrics FROM metrics"))
+
+
+@contextmanager
+def running_rankwise(layout: Layout) -> Iterator[Rankwise]:
+    address = _free_address()
+    with open_broker(layout), open_database(layout, lasting=True), start_web_server(layout, address) as web:
+        web.wait_until(address.answers)
+        with client_for(address, {"Authorization": f"Bearer {create_token(ensure_first_admin())}"}) as client:
+            yield Rankwise(client)
 
 
 @contextmanager
@@ -110,7 +143,7 @@ def running_trackio(layout: Layout) -> Iterator[Trackio]:
         _serving("Trackio", ["-c", show], layout, address, variables),
         client_for(address, {"X-Trackio-Write-Token": token}) as client,
     ):
-        yield Trackio(client)
+        yield Trackio(client, layout.root / "trackio")
 
 
 def _free_address() -> Address:
