@@ -2,6 +2,7 @@
 
 import json
 import os
+import ssl
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -32,7 +33,7 @@ class UnreachableError(EndpointError):
 class RefusedError(EndpointError):
     """Only a person can help."""
 
-    def __init__(self, message: str, status: int) -> None:
+    def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
 
@@ -68,7 +69,11 @@ class Server:
                 answer = json.load(response)
             return Answer(int(answer["offset"]), answer["run"], answer.get("step"))
         except (OSError, HTTPException) as error:
-            raise UnreachableError(f"{self.url} does not answer ({getattr(error, 'reason', error)}).") from None
+            reason = getattr(error, "reason", error)
+            if isinstance(reason, ssl.SSLCertVerificationError):
+                advice = "If it is your own, set SSL_CERT_FILE to the certificate of its authority."
+                raise RefusedError(f"{self.url} is not trusted ({reason.verify_message}). {advice}") from None
+            raise UnreachableError(f"{self.url} does not answer ({reason}).") from None
         except (ValueError, LookupError, TypeError):
             raise UnreachableError(f"{self.url} does not answer as Rankwise does. Check RANKWISE_URL.") from None
 
