@@ -48,6 +48,11 @@ def checked_options(config: DictConfig) -> Options:
 
 
 def _check_trainer(config: DictConfig) -> None:
+    if "rollout" in config:  # Only these programs have that section. They ignore the trainer mode.
+        raise ConfigError(
+            "Rankwise does not run in verl's one_step_off_policy or fully_async_policy. "
+            "Start verl.trainer.main_ppo with trainer.v1.trainer_mode=gagar_separate_async."
+        )
     if not OmegaConf.select(config, "trainer.use_v1"):
         raise ConfigError("Rankwise does not run in verl's legacy trainer. Set trainer.use_v1=true.")
     if (mode := config.trainer.v1.trainer_mode) not in MODES:

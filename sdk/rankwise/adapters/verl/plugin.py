@@ -12,22 +12,24 @@ from types import ModuleType
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
-from verl.utils import config as verl_config
+from verl.utils import device
 
 from rankwise.adapters.verl import MODES
 
 _REGISTRY_MODULE = "verl.trainer.ppo.v1.trainer_base"
-_validate_config = verl_config.validate_config
+_auto_set_device = device.auto_set_device
 
 
-@functools.wraps(_validate_config)
-def validate_config(config: DictConfig, *args: Any, **kwargs: Any) -> Any:
-    """verl calls it in the process that the user started, before Ray. It has no other hook there."""
+@functools.wraps(_auto_set_device)
+def auto_set_device(config: Any) -> None:
+    """verl has no hook for a launch. But each of its programs calls this first, in the user's own process."""
+    _auto_set_device(config)
+    if not isinstance(config, DictConfig):
+        return
     if "rankwise" in config or str(OmegaConf.select(config, "trainer.v1.trainer_mode")).startswith("gagar"):
         from rankwise.adapters.verl.launch import prepare_launch
 
         prepare_launch(config)
-    return _validate_config(config, *args, **kwargs)
 
 
 def _build_trainer(config: DictConfig) -> Any:
@@ -54,7 +56,7 @@ class _RegistryFinder:
         return spec
 
 
-verl_config.validate_config = validate_config
+device.auto_set_device = auto_set_device
 if _REGISTRY_MODULE in sys.modules:  # One of VERL_USE_EXTERNAL_MODULES has imported it.
     _register_modes(sys.modules[_REGISTRY_MODULE])
 else:
