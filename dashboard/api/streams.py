@@ -22,7 +22,7 @@ class StreamOut(Schema):
     step: int | None = Field(description="The highest step of the run. Null while it has no point and no group.")
 
 
-@router.post("streams/{uuid:stream}", response=StreamOut, openapi_extra=_LINES)
+@router.post("streams/{stream}", response=StreamOut, openapi_extra=_LINES)
 def add_lines(request: HttpRequest, stream: UUID, place: Query[Place]) -> Receipt:
     """Stores whole lines that `rankwise.init` spooled, each once. A stopped run gets 409, and a deleted one 410."""
     return store_stream(stream, place.offset, request.body, signed_in(request))

@@ -36,7 +36,7 @@ LARGER = {
     "api/v1/task-sets": _TASKS,
     "api/v1/runs/<int:run_id>/metrics": _DATA,
     "api/v1/runs/<int:run_id>/groups": _DATA,
-    "api/v1/streams/<uuidstr:stream>": _DATA,
+    "api/v1/streams/<stream>": _DATA,
 }
 
 
