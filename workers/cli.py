@@ -1,5 +1,6 @@
 """The `rankwise` program: Django's command line, with our commands first and our errors shown without a traceback."""
 
+import gc
 import os
 import re
 import sys
@@ -34,9 +35,15 @@ def main() -> None:
             print_help()
         elif arguments in (["--version"], ["version"]):
             print(version("rankwise"))
+        elif arguments == ["serve_evidence"]:
+            from workers.evidence import serve_evidence  # No other command should wait for it to load.
+
+            serve_evidence()
         else:
             if arguments[0] not in SERVERLESS and not {"-h", "--help", "--dry-run"} & set(arguments):
                 complete_environment(current_layout())
+            if arguments[0] in COMMANDS:
+                load(arguments[0])
             execute_from_command_line(["rankwise", *arguments])
     except RankwiseError as error:
         sys.exit(str(error))
@@ -48,6 +55,15 @@ def main() -> None:
         sys.exit(f"{error.filename}: {error.strerror}.")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def load(command: str) -> None:
+    """What is loaded stays for good, so the garbage collector need not walk it, now or later."""
+    gc.disable()
+    django.setup()
+    load_command_class("workers", command)
+    gc.freeze()
+    gc.enable()
 
 
 def print_help() -> None:

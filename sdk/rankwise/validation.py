@@ -4,15 +4,19 @@ from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel, GetCoreSchemaHandler, model_validator
-from pydantic_core import CoreSchema
+from pydantic_core import CoreSchema, core_schema
 
 MAX_PROBLEMS = 20
 MAX_NAME_CHARS = 200
 
+_COLLECTIONS = ["list", "tuple", "set", "frozenset"]
+if "fail_fast" in core_schema.DictSchema.__annotations__:  # The light package also runs with a pydantic that lacks it.
+    _COLLECTIONS.append("dict")
+
 
 def _fail_fast(schema: object) -> None:
     if isinstance(schema, dict):
-        if schema.get("type") in ("list", "tuple", "set", "frozenset", "dict"):
+        if schema.get("type") in _COLLECTIONS:
             schema["fail_fast"] = True
         inner = [part for key, part in schema.items() if key not in ("default", "metadata", "serialization")]
     else:

@@ -215,7 +215,7 @@ def answer_block(text: str) -> re.Match[str] | None:
 def fenced_blocks(text: str) -> list[re.Match[str]]:
     """Those after the reasoning, with the likeliest answer first."""
     blocks = list(_FENCED.finditer(split_reasoning(text)[1]))
-    return sorted(blocks[::-1], key=lambda block: not _DEFINITION.search(block["code"]))
+    return sorted(blocks, key=lambda block: (not _DEFINITION.search(block["code"]), -block.start()))
 
 
 def fence(code: str, language: str = "") -> str:

@@ -117,6 +117,7 @@ def test_a_hosted_grader_runs_a_replys_code_away_from_the_users_files_and_secret
     (tmp_path / "trainer.py").write_text("raise SystemExit('the wrong trainer')\n")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("DATABASE_URL", "mongodb://a-long-secret@localhost")
     monkeypatch.setenv("WANDB_API_KEY", "a-long-secret")
     command = f"env; cat solution.py {tmp_path}/trainer.py"
     endpoint.script = [calls("run", candidate="P1", command=command), calls("test", candidate="P1"), submits]
