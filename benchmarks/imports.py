@@ -59,7 +59,7 @@ def write_rollouts(file: Path, megabytes: int) -> None:
 def measure(file: Path, tree: Path) -> dict[str, float]:
     """With the code in `tree`, into a new data folder, whose database the command starts itself.
 
-    The file is named after its megabytes. Memory is that of the command's own process.
+    The file is named after its megabytes. Memory is that of the command's main process.
     """
     environment = _environment(file, tree)
     subprocess.run([*RANKWISE, "token"], cwd=tree, env=environment, check=True, capture_output=True)

@@ -2,13 +2,16 @@
 
 import logging
 from functools import cache, partial
+from typing import TYPE_CHECKING
 from urllib.parse import parse_qs, urlsplit, urlunsplit
 
-from celery import Celery
 from django.conf import settings
 from django.db import transaction
 from kombu.exceptions import OperationalError
 from redis import Redis, RedisError
+
+if TYPE_CHECKING:
+    from celery import Celery
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +59,9 @@ def _send(task: str, row_id: int) -> None:
 
 
 @cache
-def _sender(url: str) -> Celery:
+def _sender(url: str) -> "Celery":
+    from celery import Celery  # Slow to load, and most commands queue nothing.
+
     sender = Celery(broker=url, set_as_current=False)
     sender.conf.broker_transport_options = {"max_retries": 0, "socket_connect_timeout": 2, "socket_timeout": 2}
     return sender

@@ -15,38 +15,37 @@ PART_NAMES: dict[Part, str] = {
 }
 
 
-class Piece(NamedTuple):
-    """A text, and where the group page shows it."""
+class Place(NamedTuple):
+    """Where the group page shows a text."""
 
-    text: str
     view: str = "transcript"
     anchor: str = ""  # After the rollout's letter.
 
 
 def passages_of(rollout: Rollout) -> dict[Part, str]:
-    joined = {part: "\n".join(one.text for one in pieces if one.text) for part, pieces in _pieces(rollout).items()}
+    joined = {part: "\n".join([text for text, _ in pieces if text]) for part, pieces in _pieces(rollout).items()}
     return {part: text for part, text in joined.items() if text}
 
 
-def piece_at(rollout: Rollout, part: Part, offset: int) -> Piece:
-    """The piece that holds this character of a passage."""
-    for piece in _pieces(rollout)[part]:
-        if piece.text and (offset := offset - len(piece.text) - 1) < 0:
-            return piece
-    return Piece("")
+def place_at(rollout: Rollout, part: Part, offset: int) -> Place:
+    """Of the piece that holds this character of a passage."""
+    for text, place in _pieces(rollout)[part]:
+        if text and (offset := offset - len(text) - 1) < 0:
+            return place
+    return Place()
 
 
-def _pieces(rollout: Rollout) -> dict[Part, list[Piece]]:
-    turns = {f"turn-{number}": turn for number, turn in enumerate(rollout.turns, 1)}
-    results = [(at, result) for at, turn in turns.items() for result in turn.results]
+def _pieces(rollout: Rollout) -> dict[Part, list[tuple[str, Place]]]:
+    turns = [(turn, Place(anchor=f"turn-{number}")) for number, turn in enumerate(rollout.turns, 1)]
+    results = [(result, at) for turn, at in turns for result in turn.results]
     return {
-        "prompt": [Piece(message.content, anchor="prompt") for message in rollout.prompt],
-        "messages": [Piece(turn.prose if turn.results else turn.text, anchor=at) for at, turn in turns.items()],
-        "calls": [Piece(" ".join([one.call.name, *one.call.arguments.values()]), anchor=at) for at, one in results],
+        "prompt": [(message.content, Place(anchor="prompt")) for message in rollout.prompt],
+        "messages": [(turn.prose if turn.results else turn.text, at) for turn, at in turns],
+        "calls": [(" ".join([one.call.name, *one.call.arguments.values()]), at) for one, at in results],
         "outputs": [
-            *(Piece(result.output, anchor=at) for at, result in results),
-            *(Piece(turn.feedback, anchor=at) for at, turn in turns.items()),
-            Piece(rollout.test_output, "tests"),
+            *((result.output, at) for result, at in results),
+            *((turn.feedback, at) for turn, at in turns),
+            (rollout.test_output, Place("tests")),
         ],
-        "patch": [Piece(rollout.patch, "patch")],
+        "patch": [(rollout.patch, Place("patch"))],
     }

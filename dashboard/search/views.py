@@ -16,7 +16,7 @@ from dashboard.review.models import Sight
 from dashboard.rollouts.models import Rollout
 from dashboard.runs.models import Run
 from dashboard.search import queries, saved
-from dashboard.search.passages import PART_NAMES, Part, piece_at
+from dashboard.search.passages import PART_NAMES, Part, place_at
 from dashboard.search.queries import Search, SlowSearchError, time_limit
 from dashboard.tabs import render_tab
 from rankwise.errors import InputError
@@ -65,9 +65,9 @@ def hit(request: HttpRequest, rollout_id: int, part: Part, offset: int) -> HttpR
     rollout = get_object_or_404(Rollout, pk=rollout_id)
     if part not in PART_NAMES:
         raise Http404
-    piece = piece_at(rollout.record, part, offset)
-    fragment = f"#{rollout.label}-{piece.anchor}" if piece.anchor else ""
-    return redirect(f"{rollout.get_absolute_url()}&view={piece.view}{fragment}")
+    place = place_at(rollout.record, part, offset)
+    fragment = f"#{rollout.label}-{place.anchor}" if place.anchor else ""
+    return redirect(f"{rollout.get_absolute_url()}&view={place.view}{fragment}")
 
 
 def curves(request: HttpRequest, run_id: int) -> JsonResponse:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from rankwise.errors import InputError
 from rankwise.records import Message, ToolCall, ToolResult, Turn
 
+_MAPPINGS = (dict, Mapping)  # The first is much quicker to test for.
 _PROMPT_ROLES: dict[str, Literal["system", "user"]] = {"system": "system", "developer": "system"}
 
 
@@ -50,7 +51,7 @@ def dialogue_of(messages: Iterable[Mapping[str, Any]]) -> Dialogue:
     prompt: list[Message] = []
     drafts: list[_OpenTurn] = []
     for message in messages:
-        if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
+        if not isinstance(message, _MAPPINGS) or not isinstance(message.get("role"), str):
             raise InputError('each message must be an object with a "role".')
         role, content = message["role"].lower(), message.get("content")
         parts = [part for part in content if isinstance(part, Mapping)] if isinstance(content, list) else []
@@ -72,12 +73,14 @@ def dialogue_of(messages: Iterable[Mapping[str, Any]]) -> Dialogue:
 
 def text_of(content: Any) -> str:
     """A part that is not text, such as an image, is shown by its type."""
+    if isinstance(content, str):
+        return content
     if isinstance(content, list):
         return "".join(map(text_of, content))
     if isinstance(content, Mapping) and ("text" in content or "type" in content):
         hidden = content.get("type") in ("tool_use", "tool_result")
         return "" if hidden else text_of(content.get("text", content.get("thinking", f"[{content.get('type')}]")))
-    return content if isinstance(content, str) else "" if content is None else json.dumps(content, default=str)
+    return "" if content is None else json.dumps(content, default=str)
 
 
 def task_named_by(prompt: Sequence[Message], asked: str = "") -> str:

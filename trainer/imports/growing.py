@@ -7,8 +7,8 @@ from pathlib import Path
 
 from rankwise.errors import InputError
 from trainer.files import Source, sources_in
+from trainer.files.parts import Splitter, Tail, splitter_of
 from trainer.files.sources import ReadWholeError
-from trainer.files.tails import Splitter, Tail, splitter_of
 from trainer.imports.formats import MAX_SAMPLE_ROWS, is_data_file, tensorboard
 from trainer.imports.paths import sources_of
 from trainer.imports.reports import ImportReport

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Generic, Self, TypeVar
 
 import orjson
@@ -110,8 +111,9 @@ def copy_key(sample: FromFile[Sample]) -> tuple[str, str]:
     A policy may well give a short reply twice. So without a UUID, that is a copy only if its whole file is.
     """
     turns = sample.record.rollout.turns
-    written = sum(len(turn.text) + sum(len(str(one.call.arguments)) for one in turn.results) for turn in turns)
-    return "" if sample.record.has_uuid or written >= UNIQUE_CHARS else sample.original, sample.record.fingerprint
+    written = accumulate(len(turn.text) + sum(len(str(one.call.arguments)) for one in turn.results) for turn in turns)
+    is_unique = sample.record.has_uuid or any(chars >= UNIQUE_CHARS for chars in written)
+    return "" if is_unique else sample.original, sample.record.fingerprint
 
 
 def row_by_row(

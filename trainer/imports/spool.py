@@ -3,6 +3,7 @@
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor
 from itertools import groupby
 from pathlib import PurePosixPath
 
@@ -12,8 +13,9 @@ from rankwise.settings import PASS_REWARD
 from trainer.files import Source
 from trainer.imports.copies import Copies
 from trainer.imports.curves import Curves, Stored
-from trainer.imports.formats import ForeignFileError, harbor, open_source
+from trainer.imports.formats import ForeignFileError, harbor
 from trainer.imports.grouping import digest_of, group_of
+from trainer.imports.packing import PackedSample, open_packed
 from trainer.imports.records import Columns, Fault, FromFile, Point, ReportEntry, Sample, Trial
 from trainer.imports.reports import ImportReport
 from trainer.imports.reward_columns import Choice, choose
@@ -61,11 +63,15 @@ class Spool:
     """
 
     def __init__(
-        self, pass_reward: float = PASS_REWARD, reward_columns: Sequence[str] = (), is_live: bool = False
+        self,
+        pass_reward: float = PASS_REWARD,
+        reward_columns: Sequence[str] = (),
+        is_live: bool = False,
+        pool: Executor | None = None,
     ) -> None:
         self._pass_reward = pass_reward
         self.reward_columns = reward_columns  # They are first needed when groups are taken.
-        self._is_live = is_live
+        self._is_live, self._pool = is_live, pool
         self._choices: dict[str, Choice] = {}  # By the folder of TRL's files.
         self._folders_to_choose: dict[str, str] = {}  # Folders with new rows, each with a file to name in a message.
         self._rows: Counter[str] = Counter()  # Of TRL's that were read, by folder.
@@ -142,7 +148,7 @@ class Spool:
             self._database.execute(f"INSERT INTO touched {_CONTINUED}")
         if trial := self._trial_around(file):
             self._database.execute("INSERT INTO touched VALUES (?, 0)", [trial])
-        form, records = open_source(source)
+        form, records = open_packed(source, self._pool)
         for record in records:
             if isinstance(record, Fault):
                 report.note(record.message)
@@ -154,16 +160,16 @@ class Spool:
             if not isinstance(record, ReportEntry):
                 report.formats[form] = None
 
-    def _add(self, record: Sample | ReportEntry | Trial | Case, file: str, form: str) -> None:
+    def _add(self, record: PackedSample | ReportEntry | Trial | Case, file: str, form: str) -> None:
         execute, folder = self._database.execute, _folder_of(file)
         match record:
-            case Sample() if not (record.is_unfinished and self._is_live):
-                values = [file, form, record.task, record.step, record.continued_in, record.model_dump_json()]
+            case PackedSample() if not (record.is_unfinished and self._is_live):
+                values = [file, form, record.task, record.step, record.continued_in, record.json]
                 execute("INSERT INTO samples VALUES (?, ?, ?, ?, ?, ?)", values)
                 execute("INSERT INTO touched VALUES (?, ?)", [record.task, record.step])
                 self._copies.add(file, record.fingerprint)
                 if record.columns:
-                    values = [file, folder, record.task, record.step, record.columns.model_dump_json()]
+                    values = [file, folder, record.task, record.step, record.columns]
                     execute("INSERT INTO columns VALUES (?, ?, ?, ?, ?)", values)
                     self._folders_to_choose[folder] = file
                     self._rows[folder] += 1

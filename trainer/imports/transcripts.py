@@ -20,6 +20,6 @@ def messages_of(value: Any, role: str) -> list[Any]:
 
 
 def _with_parsed_calls(message: Any) -> Any:
-    if not isinstance(message, Mapping) or not message.get("tool_calls"):
+    if not isinstance(message, dict) or not message.get("tool_calls"):
         return message
     return {**message, "tool_calls": [unwrapped(call) for call in unwrapped(message["tool_calls"]) or ()]}

@@ -8,7 +8,7 @@
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from itertools import chain, islice
 from types import ModuleType
@@ -42,6 +42,8 @@ SAMPLE_ROWS, MAX_SAMPLE_ROWS = 5, 1000  # The second counts faulty rows too.
 
 _DATA_FILE = re.compile(r".*(\.(jsonl?|ndjson|traj|parquet|csv|tsv|eval)|tfevents.*)", re.IGNORECASE)
 _RUN_FILES = ("control.jsonl", "cases.jsonl")  # These lie in our own runs' folders, and hold no results.
+
+RowReader = Callable[[Row, Source], Iterable[Imported]]
 
 
 class ForeignFileError(InputError):
@@ -82,6 +84,12 @@ def open_source(source: Source) -> tuple[str, Iterator[Imported]]:
 def is_data_file(source: Source) -> bool:
     """Whether it is worth a look. A file that a person has named always is."""
     return not source.was_found or (bool(_DATA_FILE.fullmatch(source.file_name)) and source.file_name not in _RUN_FILES)
+
+
+def row_reader_of(source: Source) -> RowReader | None:
+    """The `read` of a file that `open_source` has opened, if it is made of rows that do not depend on each other."""
+    module = source.memory.get("format")
+    return None if module is tensorboard else getattr(module, "read", None)
 
 
 def _read_as(module: ModuleType, rows: Iterator[Row], source: Source) -> tuple[str, Iterator[Imported]]:

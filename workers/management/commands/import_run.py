@@ -2,6 +2,7 @@ import gc
 import json
 import signal
 from collections.abc import Mapping
+from concurrent.futures import Executor
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from rankwise.errors import InputError
 from trainer.imports import Spool, Summary, sources_of, summarise
+from trainer.imports.packing import reading_processes
 from trainer.imports.paths import distinct
 from trainer.imports.streams import streams_among, summary_of
 from workers.following import follow_files, follow_log, log_to_mirror
@@ -48,7 +50,6 @@ class Command(UserCommand):
         parser.add_argument("--json", action="store_true", help="print what the files hold as one JSON object")
 
     def handle(self, *, paths: list[Path], follow: bool, dry_run: bool, **options: Any) -> None:
-        gc.freeze()  # Or each collection, and the last at exit, would walk through all that Django has loaded.
         gc.set_threshold(YOUNG_OBJECTS)
         self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         paths, self.rewards = distinct(paths), (options["pass_reward"], options["reward_columns"])
@@ -59,10 +60,10 @@ class Command(UserCommand):
         if follow:
             require_database()  # A server of its own would be nobody's dashboard.
             return self._follow(paths, options)
-        with open_database(current_layout()):
-            return self._import(paths, options)
+        with reading_processes() as pool, open_database(current_layout()):
+            return self._import(paths, options, pool)
 
-    def _import(self, paths: list[Path], options: dict[str, Any]) -> None:
+    def _import(self, paths: list[Path], options: dict[str, Any], pool: Executor | None) -> None:
         if (log := log_to_mirror(paths)) and not options["run"]:
             summary, run = summarise([log]), self._run(paths, options)
             mirror_new_events(run, log)
@@ -74,7 +75,7 @@ class Command(UserCommand):
             imports = import_streams(streams, summary.report, *self._name_and_owner(options))
             return self._report_streams(summary, imports, options["json"])
         with (
-            closing(Spool(*self.rewards)) as spool,
+            closing(Spool(*self.rewards, pool=pool)) as spool,
             Progress(console=self.console, transient=True, disable=not self.console.is_terminal) as progress,
         ):
             sources = progress.track(found, description="Reading")

@@ -1,4 +1,4 @@
-"""Reads a growing file on from where it was left, in parts that each end with a whole row."""
+"""Cuts a file into parts that each end with a whole row: to read on as it grows, or to read them side by side."""
 
 import codecs
 import io
@@ -10,7 +10,7 @@ from functools import partial
 from typing import IO, Any
 
 from trainer.files import limits
-from trainer.files.sources import Place, Source
+from trainer.files.sources import FILE_START, Place, Source
 
 EDGE_BYTES = 1024  # So much of the start and of the end of what was read is compared, to notice a file written anew.
 
@@ -21,7 +21,7 @@ class Tail:
     """How much of one file has been read."""
 
     def __init__(self, split: Splitter) -> None:
-        self.end = Place()
+        self.end = FILE_START
         self._split = split
         self._edges = (b"", b"")
         self._checksum = 0
@@ -41,7 +41,7 @@ class Tail:
     def is_intact(self, source: Source) -> bool:
         """The same for certain, at the cost of reading it all."""
         checksum = 0
-        with _Stretch(source.opener(), 0, self.end.byte) as stream:
+        with _open_stretch(source.opener, 0, self.end.byte) as stream:
             while data := stream.read(limits.MIB):
                 checksum = zlib.crc32(data, checksum)
         return checksum == self._checksum
@@ -50,19 +50,39 @@ class Tail:
         """The whole rows that are new, if there are any. With `to_the_end`, also what follows them."""
         start, (first, last) = self.end, self._edges
         byte, line = start
-        with io.BufferedReader(_Stretch(source.opener(), start.byte, source.size)) as stream:
+        with _open_stretch(source.opener, start.byte, source.size) as stream:
             for row in iter(partial(stream.read, limits.MIB), b"") if to_the_end else self._split(stream):
                 byte, line, self._checksum = byte + len(row), line + row.count(b"\n"), zlib.crc32(row, self._checksum)
                 first, last = first + row[: EDGE_BYTES - len(first)], (last + row[-EDGE_BYTES:])[-EDGE_BYTES:]
         self.end, self._edges, self._size, self._inode = Place(byte, line), (first, last), source.size, source.inode
-        if byte == start.byte:
-            return None
-        return replace(
-            source,
-            opener=lambda: io.BufferedReader(_Stretch(source.opener(), start.byte, byte)),
-            start=start,
-            memory=self.memory,
-        )
+        return _part(source, start, byte, self.memory) if byte > start.byte else None
+
+
+def json_lines_in_parts(source: Source, size: int) -> Iterator[Source] | None:
+    """Parts of about this size, which other processes can open. None but for a large file of JSON Lines on disk."""
+    if source.size < 2 * size or not source.inode or source.is_continuation or source.is_packed:
+        return None
+    return _parts(source, size) if b"\n" in source.head(size) and splitter_of(source) is _json_lines else None
+
+
+def _parts(source: Source, size: int) -> Iterator[Source]:
+    """A line that ends with } and one that starts with { never belong to one value, so a part may end between them."""
+    start, (byte, line), before = FILE_START, FILE_START, b""
+    with source.open() as stream:
+        for text in _lines(stream):
+            if byte - start.byte >= size and before.endswith((b"}\n", b"}\r\n")) and text.startswith(b"{"):
+                yield _part(source, start, byte, {})
+                start = Place(byte, line)
+            byte, line, before = byte + len(text), line + text.endswith(b"\n"), text
+    yield _part(source, start, byte, {})
+
+
+def _part(source: Source, start: Place, end: int, memory: dict[str, Any]) -> Source:
+    return replace(source, opener=partial(_open_stretch, source.opener, start.byte, end), start=start, memory=memory)
+
+
+def _open_stretch(opener: Callable[[], IO[bytes]], start: int, end: int) -> IO[bytes]:
+    return io.BufferedReader(_Stretch(opener(), start, end))
 
 
 def splitter_of(source: Source) -> Splitter | None:
