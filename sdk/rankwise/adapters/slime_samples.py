@@ -24,7 +24,7 @@ _MESSAGE_START = re.compile(
     r"(system|user|assistant|model|tool|ipython|observation)(?:<\|end_header_id\|>\n*|[|\uff5c]>\n?|\n)",
     re.IGNORECASE,
 )
-_MESSAGE_END = re.compile(r"(?:<[|\uff5c][\w\u2581]+[|\uff5c]>|<end_of_turn>|</s>)\s*\Z")
+_MESSAGE_END = re.compile(r"(?:<[|\uff5c][\w\u2581]+[|\uff5c]>|<end_of_turn>|<turn\|>|</s>)\s*\Z")
 _SPECIAL_TOKENS = re.compile(r"(?:<[^<>\s]+>|\[\w+\]|\s)*")
 _TOOL_RESPONSE = re.compile(r"<tool_response>\n?(.*?)\n?</tool_response>", re.DOTALL)
 _ROLES = {"model": "assistant", "ipython": "tool", "observation": "tool"}

@@ -35,9 +35,10 @@ def train(folder, flags):
     paths = [str(ROOT), str(ROOT / "sdk"), CHECKOUT, os.environ.get("PYTHONPATH", "")]
     without_network = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--unshare-pid", "--proc", "/proc"]
     program = [sys.executable, "-m", "tests.sdk.adapters.slime_on_cpu", *COMMAND.split(), *flags.split()]
+    variables = {"PATH": os.environ["PATH"], "HOME": str(folder), "PYTHONPATH": os.pathsep.join(filter(None, paths))}
     return subprocess.run(
-        [*without_network, "--die-with-parent", *program],
-        env={"PATH": os.environ["PATH"], "HOME": str(folder), "PYTHONPATH": os.pathsep.join(filter(None, paths))},
+        [*without_network, "--tmpfs", "/tmp/ray", "--die-with-parent", *program],
+        env=variables | {"RAY_raylet_start_wait_time_s": "300"},  # Ray gives up early on a busy machine.
         cwd=folder,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
