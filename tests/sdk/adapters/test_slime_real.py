@@ -29,6 +29,8 @@ GAGAR = """
     --custom-eval-rollout-log-function-path rankwise.adapters.slime.log_evaluation
     --custom-megatron-init-path rankwise.adapters.slime_curves.forward
 """
+# On a busy machine Ray gives up on its node, or starts a slow worker again and again.
+PATIENCE = {"RAY_raylet_start_wait_time_s": "300", "RAY_worker_register_timeout_seconds": "300"}
 
 
 def train(folder, flags):
@@ -38,7 +40,7 @@ def train(folder, flags):
     variables = {"PATH": os.environ["PATH"], "HOME": str(folder), "PYTHONPATH": os.pathsep.join(filter(None, paths))}
     return subprocess.run(
         [*without_network, "--tmpfs", "/tmp/ray", "--die-with-parent", *program],
-        env=variables | {"RAY_raylet_start_wait_time_s": "300"},  # Ray gives up early on a busy machine.
+        env=variables | PATIENCE,
         cwd=folder,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
