@@ -152,10 +152,11 @@ class _Hooks(TrainerCallback):
             with self._guard():
                 self._step.log(self._gagar, state.global_step)
 
-    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+    def on_log(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         if self._gagar:
             with self._guard():
-                values = {key: value for key, value in rewrite_logs(logs).items() if isinstance(value, int | float)}
+                logs = rewrite_logs(given["logs"])
+                values = {key: value for key, value in logs.items() if isinstance(value, int | float)}
                 divergence = {"policy/kl": values["train/kl"]} if "train/kl" in values else {}
                 self._gagar.log_metrics(values | divergence, state.global_step)
 
@@ -284,7 +285,7 @@ class _Hooks(TrainerCallback):
         args = self._trainer.args
         self._gagar = Gagar.start(
             self._options,
-            name=args.run_name or Path(args.output_dir).resolve().name,
+            name=None if self._run_id else args.run_name or Path(args.output_dir).resolve().name,
             id=self._run_id,
             config=_config_of(self._trainer, self._options),
             trainer="trl",
@@ -362,7 +363,7 @@ def _options_of(options: dict[str, Any]) -> Options:
         return Options(**options)
     except ValidationError as error:
         problems = "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors())
-        known = ", ".join([*use_gagar.__kwdefaults__, *Options.model_fields])
+        known = ", ".join([*(use_gagar.__kwdefaults__ or ()), *Options.model_fields])
         raise ConfigError(f"use_gagar: {problems}. Its options are {known}.") from None
 
 

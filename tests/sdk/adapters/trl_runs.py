@@ -86,9 +86,17 @@ def tasks(count=8, chat=True):
 def trainer_of(model, folder, rewards, kind=Watched, data=None, given=None, **settings):
     """`given` has more arguments for the trainer, and `settings` are TRL's."""
     defaults = {
-        **{"max_steps": 2, "per_device_train_batch_size": 8, "num_generations": 4, "max_completion_length": 6},
-        **{"learning_rate": 1e-3, "logging_steps": 1, "save_strategy": "no", "disable_tqdm": True},
-        **{"use_cpu": True, "bf16": False, "report_to": "none"},
+        "max_steps": 2,
+        "per_device_train_batch_size": 8,
+        "num_generations": 4,
+        "max_completion_length": 6,
+        "learning_rate": 1e-3,
+        "logging_steps": 1,
+        "save_strategy": "no",
+        "disable_tqdm": True,
+        "use_cpu": True,
+        "bf16": False,
+        "report_to": "none",
     }
     args = GRPOConfig(output_dir=str(folder), **defaults | settings)
     return kind(model, rewards, args, train_dataset=data or tasks(), **given or {})
