@@ -18,16 +18,17 @@ from workers.stream_imports import POLL_SECONDS, StreamsAppearedError
 def follow_files(run: Run, paths: Sequence[Path], follower: Follower) -> Path | None:
     """Imports files as they are written until it is interrupted, or finds one of our own logs, which it returns."""
     with _noting_interrupt() as interrupted:
-        while not interrupted.is_set():
+        while True:
             if changed := follower.files.changed():
                 if (run.log_offset or not run.cursor) and (log := log_to_mirror(paths)):
                     return log
                 if not run.cursor and streams_among(changed, ImportReport()):
                     raise StreamsAppearedError
+            if interrupted.is_set():
+                follower.finish()
+                return None
             follower.take(changed)
             time.sleep(POLL_SECONDS)
-        follower.finish()
-    return None
 
 
 def follow_log(run: Run, log: Path) -> None:

@@ -219,11 +219,11 @@ def test_the_trainer_s_own_advantages_are_shown_and_never_computed_again(row, fe
 
     store(fed, first=as_lines([row("a", None), row("b", None)]))
     advantages, page = shown()
-    assert (advantages, "<dd>computed here" in page) == ([0.5, -0.5], True)
+    assert (advantages, "<dd>Rankwise" in page) == ([0.5, -0.5], True)
 
     store(fed, later=as_lines([row("a", 1.15), row("b", -0.58), row("c", -0.57)]))
     advantages, page = shown()
-    assert (advantages, "s own</dd>" in page) == ([1.15, -0.58, -0.57], True)
+    assert (advantages, "<dd>its trainer" in page) == ([1.15, -0.58, -0.57], True)
     assert list(Rollout.objects.values_list("advantage", flat=True)) == advantages
 
 

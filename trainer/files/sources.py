@@ -54,7 +54,7 @@ class Source:
             facts = path.stat()
         except OSError as error:
             raise InputError(f"{name or path}: cannot be read: {error.strerror}.") from None
-        opener = partial(path.open, "rb")
+        opener = partial(_open, path)  # No lambda, which could not be sent to another process.
         return cls(name or str(path), facts.st_size, opener, place, facts.st_mtime_ns, inode=facts.st_ino)
 
     @classmethod
@@ -164,6 +164,10 @@ def open_zip(stream: IO[bytes], source: Source) -> zipfile.ZipFile:
         return zipfile.ZipFile(stream)
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
         raise _damaged(source) from None
+
+
+def _open(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def _damaged(source: Source) -> InputError:
