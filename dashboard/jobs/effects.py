@@ -11,7 +11,7 @@ from typing import Literal
 from rankwise.credit.advantages import centre
 from rankwise.records import Credit, Finding, Verdict
 
-Result = Literal["moved", "tied", "one_passer", "abstained", "fallback"]
+Result = Literal["moved", "tied", "unchanged", "one_passer", "abstained", "fallback"]
 
 NO_FINDING = ""  # Stands for a habit, so that the passers without one can be compared with the others.
 MAX_KIND_CHARS = 80
@@ -73,9 +73,16 @@ def impact_of(recorded: Credit | None, verdict: Verdict, proposed: Credit) -> Im
         for kind, passers in paid.items()
     }
     moved = sum(lost[passer] for passer in credits if lost[passer] > ROUNDING)
-    unmoved: Result = "abstained" if _UNREAD.search(verdict.note) else "tied" if len(credits) > 1 else "one_passer"
     static = bool(_STATIC.search(verdict.note))
-    return Impact("moved" if moved else unmoved, static, "", sum(credits.values()), moved, habits)
+    return Impact("moved" if moved else _why_unmoved(verdict), static, "", sum(credits.values()), moved, habits)
+
+
+def _why_unmoved(verdict: Verdict) -> Result:
+    if _UNREAD.search(verdict.note):
+        return "abstained"
+    if len(verdict.assessments) == 1:
+        return "one_passer"
+    return "tied" if len(verdict.ranking) == 1 else "unchanged"
 
 
 def habit_of(finding: Finding) -> str:

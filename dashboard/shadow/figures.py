@@ -26,6 +26,7 @@ class GroupCounts(Record):
 
     moved: int = Field(description="Some passer would have lost credit.")
     tied: int
+    unchanged: int = Field(description="Its passers were put in order, but would keep their credit.")
     one_passer: int
     abstained: int = Field(description="A passer had no code, or code that the grader cannot read.")
     fallback: int
@@ -36,7 +37,7 @@ class GroupCounts(Record):
 
     @property
     def graded(self) -> int:
-        return self.moved + self.tied + self.one_passer + self.abstained
+        return self.moved + self.tied + self.unchanged + self.one_passer + self.abstained
 
     @property
     def total(self) -> int:

@@ -18,6 +18,7 @@ Figure = Literal[Result, "graded", "static", "no_finding", "ungraded", "all_pass
 FIGURES = {
     "moved": "Credit would have moved",
     "tied": "The passers tied",
+    "unchanged": "Ranked, but nothing would move",
     "one_passer": "One passer, so none to compare",
     "abstained": "The grader could not read the code",
     "fallback": "The verdict was unusable",

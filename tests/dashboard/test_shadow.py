@@ -133,6 +133,12 @@ def test_the_scale_of_the_trainers_advantages_changes_no_figure():
         assert 0 <= impact.moved <= impact.credit
 
 
+def test_a_verdict_that_a_group_was_trained_on_changes_nothing_and_is_no_tie():
+    group = judged(CLEAN, faulty("rewrite"))
+    impact = impact_of(group.shadow, group.verdict, group.shadow)
+    assert (impact.result, impact.moved) == ("unchanged", 0)
+
+
 def test_a_passer_that_the_trainer_did_not_pay_has_no_paid_habit():
     group = judged(CLEAN, faulty("rewrite"), rewards=[3, 1, 0.9])
     assert set(impact_of(group.credit, group.verdict, group.shadow).habits) == {""}
@@ -156,7 +162,12 @@ def test_every_kind_of_the_evidence_grader_has_plain_words():
 def test_each_count_links_to_just_its_groups(api, person, chats):
     run = logged(api, *chats, judged(CLEAN, error="No."), judged(CLEAN).model_copy(update={"verdict": None}))
     counts = {"moved": 2, "tied": 1, "one_passer": 1, "abstained": 1, "fallback": 1, "ungraded": 1}
-    assert api.read(f"runs/{run.pk}/shadow")["groups"] == counts | {"all_pass": 1, "all_fail": 1, "unscored": 0}
+    assert api.read(f"runs/{run.pk}/shadow")["groups"] == counts | {
+        "all_pass": 1,
+        "all_fail": 1,
+        "unscored": 0,
+        "unchanged": 0,
+    }
     page = person.get(f"/runs/{run.pk}/shadow").text
     links = re.findall(r'<a href="([^"]*effect=[^"]*)">(\d+)</a>', page)
     assert len(links) == 10
