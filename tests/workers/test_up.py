@@ -36,7 +36,9 @@ def test_up_serves_until_ctrl_c_and_leaves_no_process(home):
 
 
 @pytest.mark.slow
-def test_commands_beside_up_use_its_database_and_leave_it_running(home, tmp_path):
+def test_commands_beside_up_use_its_database_and_leave_it_running(home, tmp_path, monkeypatch):
+    (tmp_path / "trainer.py").write_text("raise SystemExit('The folder has a trainer of its own.')")
+    monkeypatch.chdir(tmp_path)
     (file := tmp_path / "chat.jsonl").write_text('{"messages": [{"role": "assistant", "content": "Hi"}]}\n')
     with Up(home, "--no-worker") as up, up.api() as api:
         server = (Layout(home).cluster / "postmaster.pid").read_text()

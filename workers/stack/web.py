@@ -7,6 +7,7 @@ import sys
 from contextlib import closing
 from dataclasses import dataclass, replace
 from http.client import HTTPConnection, HTTPException
+from pathlib import Path
 from typing import Self
 
 import psutil
@@ -70,6 +71,7 @@ def start_web_server(layout: Layout, address: Address) -> Child:
     hosts = [*address.allowed_hosts(), os.environ.get("RANKWISE_ALLOWED_HOSTS", "")]
     command = [
         *(sys.executable, "-m", "uvicorn", "dashboard.asgi:application"),
+        *("--app-dir", str(Path(__file__).parents[2])),  # Not the user's folder, which may have a trainer.py.
         *("--host", address.host, "--port", str(address.port), "--workers", "1"),
         *("--lifespan", "off", "--timeout-graceful-shutdown", "2"),
         *("--http", "dashboard.server.header_limit:HeaderLimit"),
