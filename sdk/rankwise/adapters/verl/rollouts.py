@@ -32,7 +32,6 @@ _FIELDS = (
     "response_mask",  # Those of them that verl's rollout correction has kept.
     "token_level_rewards",  # Only with a KL penalty, which they include.
     *("raw_prompt", "data_source", "extra_info", "extra_fields"),
-    "acc",  # Only from a colocated reward model. Other rewards report it in `extra_fields`.
 )
 _NAME_KEYS = ("instance_id", "task_id")
 _TOOL_RESPONSE = re.compile(r"<tool_response>\n?(.*?)\n?</tool_response>", re.DOTALL)
@@ -104,13 +103,13 @@ class GroupReader:
     def _candidate(self, rows: Sequence[Row]) -> Candidate:
         last = rows[-1]
         extra = _mapping(last.get("extra_fields"))
-        reported = {"acc": last.get("acc"), **extra, **_mapping(extra.get("reward_extra_info"))}
+        reported = {**extra, **_mapping(extra.get("reward_extra_info"))}
         score, patch, response = _total(last.get("rm_scores")), reported.get("patch"), last["responses"]
         prompt = rows[0].get("raw_prompt")
         return Candidate(
             reward=_total(last["token_level_rewards"]) if "token_level_rewards" in last else score,
             patch=patch if isinstance(patch, str) else None,
-            passed=self._passed(score, reported["acc"]),
+            passed=self._passed(score, reported.get("acc")),
             prompt=self._text(rows[0]["prompts"].tolist()) if prompt is None else list(prompt),
             completion=list(self._messages(rows)),
             tokens=sum(int(row["loss_mask"].sum()) for row in rows),
