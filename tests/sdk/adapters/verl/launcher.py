@@ -43,10 +43,20 @@ def launch(name, overrides, in_actor):
             tq.kv_clear(list(keys), partition)
 
 
+def start_ray(tries=3):
+    """Ray gives its node a fixed time to start, which a busy machine may miss."""
+    try:
+        ray.init(num_cpus=3, include_dashboard=False, object_store_memory=80 << 20, _node_ip_address="127.0.0.1")
+    except Exception:
+        if tries == 1:
+            raise
+        start_ray(tries - 1)
+
+
 def main():
     # The cluster starts first, so its actors inherit none of the variables that the commands are given.
     variables = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("RANKWISE_")}
-    ray.init(num_cpus=4, include_dashboard=False, object_store_memory=80 << 20, _node_ip_address="127.0.0.1")
+    start_ray()
     os.environ.update(variables)
 
     import transfer_queue as tq
