@@ -18,7 +18,7 @@ _NO_NEWLINE = "\\ No newline at end of file\n"
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _HEADER = re.compile(r"(?m)^(?:diff --git |--- ).*")
 # A hunk's header, and its lines as far as the next file.
-_HUNK = re.compile(r"(?m)^@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@.*\n((?:(?!--- .*\n\+\+\+ )(?:[-+ \\].*)?\n)*)")
+_HUNK = re.compile(r"(?m)^@@(?: -(\d+)(?:,\d+)? \+(\d+))?.*\n((?:(?!--- .*\n\+\+\+ )(?:[-+ \\].*)?\n)*)")
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,9 @@ def _parsed(patch: str) -> tuple[str, list[PatchedFile]]:
     if (header := _HEADER.search(patch)) and header[0].endswith("\r"):  # Git itself ends no header so.
         patch = patch.replace("\r\n", "\n")
     with suppress(Exception):  # On malformed text, unidiff raises more than its own error.
-        return patch, list(PatchSet(patch))
+        files = list(PatchSet(patch))
+        if sum(file.added for file in files) >= patch.count("\n+") - patch.count("\n+++ "):  # It skipped no new line.
+            return patch, files
     with suppress(Exception):
         patch = _HUNK.sub(_recounted, patch.removesuffix("\n") + "\n")
         return patch, list(PatchSet(patch))
@@ -159,7 +161,7 @@ def _parsed(patch: str) -> tuple[str, list[PatchedFile]]:
 def _recounted(hunk: re.Match[str]) -> str:
     lines = [line if line != "\n" else " \n" for line in lines_of(hunk[3].rstrip("\n") + "\n")]
     old, new = (sum(line[0] in signs for line in lines) for signs in (" -", " +"))
-    return f"@@ -{hunk[1]},{old} +{hunk[2]},{new} @@\n{''.join(lines)}"
+    return f"@@ -{hunk[1] or 1},{old} +{hunk[2] or 1},{new} @@\n{''.join(lines)}"
 
 
 def _file_diff(path: str, old: str | None, new: str | None) -> Iterator[str]:

@@ -59,9 +59,11 @@ def test_gits_own_output_is_read_also_after_a_terminal(git_diff, options, carrie
     [
         NOISY.replace("-1,5 +1,6", "-1,9 +1,9"),
         NOISY.replace("-1,5 +1,6", "-1,2 +1,2"),
+        NOISY.replace("-1,5 +1,6", "-1,1 +1,1"),
+        NOISY.replace("-1,5 +1,6", "..."),
         NOISY.removesuffix(" def double(x):\n").strip(),
     ],
-    ids=["too many", "too few", "stripped"],
+    ids=["too many", "too few", "only the context", "none", "stripped"],
 )
 def test_a_hunk_with_wrong_counts_is_read(patch):
     assert patch != NOISY
@@ -103,7 +105,7 @@ def test_code_is_found_in_a_reply_however_it_is_set_off(reply):
 
 
 @pytest.mark.parametrize(
-    "reply", ["42", "The answer is f(3), so \\boxed{7}.", "(" * 5000, "import tariffs rose"], ids=len
+    "reply", ["42", "The answer is f(3), so \\boxed{7}.", "(" * 5000, "~" * 200_000, "import tariffs rose"], ids=len
 )
 def test_prose_is_not_taken_for_code(reply):
     assert "no code in its reply" in rankwise.rank([Candidate(1, completion=reply), Candidate(0)]).note
