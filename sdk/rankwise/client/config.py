@@ -124,9 +124,13 @@ def _plain(value: Any, secrets: Sequence[str], within: tuple[int, ...]) -> JsonV
     if isinstance(value, Sequence | Set) and not isinstance(value, str | bytes):
         items = [_plain(item, secrets, (*within, id(value))) for item in list(value)[:MAX_ITEMS]]
         return [MASK if _is_secret_option(before, item) else item for before, item in pairwise([None, *items])]
-    if callable(value) or (type(value).__str__ is object.__str__ and type(value).__module__ != "torch"):
+    if callable(value) or not _has_text(type(value)):
         return str(getattr(value, "__name__", type(value).__name__))  # Its repr may show anything that it holds.
     return _hide(str(value), secrets)[:MAX_CHARACTERS]
+
+
+def _has_text(kind: Any) -> bool:
+    return kind.__str__ is not object.__str__ or kind.__module__ == "torch"
 
 
 def _is_secret_option(option: JsonValue, value: JsonValue) -> bool:

@@ -99,8 +99,8 @@ def trainers_credit(group: Group, advantages: Sequence[SupportsFloat]) -> Credit
     return Credit(mode="binary", grading="skipped", shares=shares)
 
 
-def ending(error: BaseException | None, step: int) -> Ended:
-    if error in (None, 0) or (isinstance(error, SystemExit) and not error.code):
+def ending(error: BaseException | int | None, step: int) -> Ended:
+    if error is None or error == 0 or (isinstance(error, SystemExit) and not error.code):
         return Ended(status="finished", step=step)
     if isinstance(error, KeyboardInterrupt):
         return Ended(status="stopped", step=step, cause="The script was interrupted.")

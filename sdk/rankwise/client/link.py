@@ -30,6 +30,7 @@ class Link:
         self.is_refused = False
         self._stream, self._server, self._voice = stream, server, voice
         self._heard, self._is_closed, self._is_done = time.monotonic(), False, False
+        self._has_left, self._patience = False, SILENT_SECONDS
         self._answered, self._settled = threading.Event(), threading.Event()
         self._process = self._start()
         threading.Thread(target=self._listen, name="rankwise-link", daemon=True).start()
@@ -43,7 +44,7 @@ class Link:
         self._hang_up()
         deadline = self._heard + seconds
         while not self._settled.wait(0.05):
-            if time.monotonic() > min(deadline, self._heard + (FAULT_SECONDS if self.fault else SILENT_SECONDS)):
+            if time.monotonic() > min(deadline, self._heard + self._patience):
                 break
         return self._is_done
 
@@ -79,7 +80,7 @@ class Link:
                     for line in lines.splitlines():
                         with suppress(ValueError):  # Such as a line that a wrapper of Python prints.
                             self._take(json.loads(line))
-            if not process.returncode:
+            if self._has_left:
                 break
             try:
                 if starts == STARTS:
@@ -94,7 +95,11 @@ class Link:
         self._settled.set()
 
     def _take(self, news: dict[str, Any]) -> None:
+        if news.get("leaving"):
+            self._has_left = True
+            return
         self.fault, self.is_refused = news.get("fault", ""), news.get("is_refusal", False)
+        self._patience = FAULT_SECONDS if self.fault and self._is_closed else SILENT_SECONDS
         if not self.fault:
             self._heard = time.monotonic()
         if news.get("run") is not None and not self.url:

@@ -131,7 +131,7 @@ class Run:
         with self._voice.guarding("A line of the log"), self._lock:
             self._write(encoding.text_line(str(message), level))
 
-    def finish(self, error: BaseException | None = None, *, timeout: float = FINISH_SECONDS) -> None:
+    def finish(self, error: BaseException | int | None = None, *, timeout: float = FINISH_SECONDS) -> None:
         """Ends the run, as failed if there is an error. It waits while the server takes the rest, up to `timeout`."""
         with self._lock:
             if self._writer is None or os.getpid() != self._pid:
@@ -206,8 +206,10 @@ class Run:
 
     def _after_fork(self) -> None:
         self._lock, self._curves = threading.RLock(), None
-        for part in filter(None, (self._writer, self._link)):
-            part.after_fork()
+        if self._writer:
+            self._writer.after_fork()
+        if self._link:
+            self._link.after_fork()
 
 
 def init(

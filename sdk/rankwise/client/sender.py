@@ -19,9 +19,10 @@ from rankwise.client.spool import Stream, note_of, streams_in, update_note
 from rankwise.client.upload import RefusedError, Server, Upload
 from rankwise.errors import EndpointError
 
-POLL_SECONDS = 0.25
+POLL_SECONDS = 0.05
+GATHER_SECONDS, GATHER_BYTES = 0.5, 2**18  # A request waits for either, so a quick loop does not flood the server.
 HEARTBEAT_SECONDS = 30
-MAX_BACKOFF_SECONDS = 5
+MIN_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS = 0.25, 5
 LINGER_SECONDS = 300  # How long it tries in vain once the script has gone.
 GRACE_SECONDS = 10  # After SIGTERM, which a scheduler sends to the script and its sender alike.
 
@@ -34,7 +35,8 @@ class Sender:
         self._earlier = [Upload(one, server) for one in unsent(stream.path.parent, server) if one < stream]
         self._others = threading.Thread(target=self._send_other_runs, daemon=True)
         self._script, self._is_over = os.getppid(), False
-        self._heard, self._backoff = time.monotonic(), POLL_SECONDS
+        self._heard = self._progressed = time.monotonic()
+        self._backoff = MIN_BACKOFF_SECONDS
 
     def run(self) -> None:
         while True:
@@ -58,18 +60,28 @@ class Sender:
                 if error.status not in _OF_ONE_STREAM:
                     raise
             del self._earlier[0]
-        while self._upload.advance(heartbeat=time.monotonic() - self._heard > HEARTBEAT_SECONDS):
-            self._heard, self._backoff = time.monotonic(), POLL_SECONDS
-            _report(run=self._upload.answer.run, step=self._upload.answer.step)
+        while self._is_due():
+            before = self._upload.answer
+            if not self._upload.advance(heartbeat=time.monotonic() - self._heard > HEARTBEAT_SECONDS):
+                break
+            self._heard, answer = time.monotonic(), self._upload.answer
+            if answer != before:  # A server may answer every short request, and fail at each long one.
+                self._progressed, self._backoff = self._heard, MIN_BACKOFF_SECONDS
+                _report(run=answer.run, step=answer.step)
             if self._others.ident is None:
                 self._others.start()
+
+    def _is_due(self) -> bool:
+        if self._is_over or self._upload.answer.run is None or time.monotonic() - self._heard > GATHER_SECONDS:
+            return True
+        return self._stream.path.stat().st_size - self._upload.answer.offset >= GATHER_BYTES
 
     def _wait_out(self, error: EndpointError) -> bool:
         """Whether to try again."""
         is_refusal = isinstance(error, RefusedError)
         _report(fault=str(error), is_refusal=is_refusal)
         update_note(self._stream.path)  # It shows other machines that the script lives.
-        if self._is_over and (is_refusal or time.monotonic() - self._heard > LINGER_SECONDS):
+        if self._is_over and (is_refusal or time.monotonic() - self._progressed > LINGER_SECONDS):
             return False
         self._wait(HEARTBEAT_SECONDS if is_refusal else self._backoff)
         self._backoff = min(2 * self._backoff, MAX_BACKOFF_SECONDS)
@@ -80,7 +92,7 @@ class Sender:
         if self._is_over:
             time.sleep(seconds)
         elif select.select([sys.stdin], [], [], seconds)[0] or os.getppid() != self._script:
-            self._is_over, self._heard, self._backoff = True, time.monotonic(), POLL_SECONDS
+            self._is_over, self._progressed, self._backoff = True, time.monotonic(), MIN_BACKOFF_SECONDS
             with suppress(OSError):
                 self._stream.end_as_failed()
 
@@ -109,8 +121,10 @@ def main(path: str) -> None:
     signal.signal(signal.SIGTERM, lambda *_: signal.alarm(GRACE_SECONDS))
     os.set_blocking(sys.stdout.fileno(), False)
     server = Server(**json.loads(sys.stdin.readline()))
-    with suppress(OSError):
-        if stream := Stream.at(Path(path)):
-            Sender(stream, server).run()
-            return
-    _report(fault=f"{path} cannot be read, so no more of it is sent.", is_refusal=True)
+    try:
+        if not (stream := Stream.at(Path(path))):
+            raise FileNotFoundError(path)
+        Sender(stream, server).run()
+    except OSError:
+        _report(fault=f"{path} cannot be read, so no more of it is sent.", is_refusal=True)
+    _report(leaving=True)  # The script may never learn the exit status, if it reaps its children itself.

@@ -4,10 +4,10 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from http.server import BaseHTTPRequestHandler
 
 import httpx
-import psutil
 import pytest
 from django.db import connection
 
@@ -184,7 +184,7 @@ os.kill(os.getpid(), 9)
 def test_a_killed_sender_is_replaced(api, spool):
     with rankwise.init(id="a") as run:
         log(run, 10)
-        psutil.wait_procs([process.kill() or process for process in senders(spool)])
+        kill_senders(spool)
         log(run, 10)
     assert_whole(api, "a", 20, spool)
 
@@ -253,6 +253,15 @@ def test_a_spool_that_is_moved_away_under_a_run_is_told(api, spool, capsys):
         eventually(lambda: "cannot be read" in capsys.readouterr().err)
 
 
+def test_a_quick_loop_does_not_get_a_request_for_each_step(relay):
+    with rankwise.init() as run:
+        started = time.monotonic()
+        for _ in range(100):
+            log(run, 1)
+            time.sleep(0.01)
+    assert len(relay.requests) <= 3 + (time.monotonic() - started) / sender.GATHER_SECONDS
+
+
 def test_batches_shrink_to_what_a_proxy_lets_through(api, relay, spool):
     relay.fault = lambda body: 413 if len(body) > 10_000 else None
     with rankwise.init(id="a") as run:
@@ -274,13 +283,13 @@ def test_the_token_passes_no_proxy_in_the_clear(api, relay, monkeypatch):
     assert (stored("a").status, relay.requests) == ("finished", [])
 
 
-def test_a_silent_script_has_a_heartbeat_and_a_sender_without_a_server_gives_up(relay, spool, monkeypatch):
+def test_a_silent_script_has_a_heartbeat_and_a_sender_that_gets_nowhere_gives_up(relay, spool, monkeypatch):
     run, (reading, writing) = rankwise.init(mode="offline"), os.pipe()
 
     def fault(body):
         if len(relay.requests) == 3:
             os.close(writing)
-        return 503 if len(relay.requests) >= 3 else None
+        return 500 if body and len(relay.requests) > 1 else None
 
     relay.fault = fault
     monkeypatch.setattr(sender, "HEARTBEAT_SECONDS", 0.1)
