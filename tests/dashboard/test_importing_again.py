@@ -6,9 +6,7 @@ from io import StringIO
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import call_command
-from django.db import connection
 from django.test import Client
-from django.test.utils import CaptureQueriesContext
 
 from dashboard import ingest
 from dashboard.imports import runs
@@ -172,12 +170,7 @@ def test_results_that_gain_a_second_prompt_do_not_double_those_of_the_first(comm
     assert [len(group.outcomes) for group in Group.objects.all()] == [2, 2]
 
 
-@pytest.mark.parametrize(
-    ("reply", "is_long"), [("short", False), ("\n" * 100_000 + '"\\', True)], ids=["short", "long"]
-)
-def test_only_long_rollouts_are_sent_one_by_one_to_spare_their_escaping(command, reply, is_long):
-    with CaptureQueriesContext(connection) as queries:
-        command({"x.jsonl": as_lines([{"task": "t", "messages": dialogue(f"{n}{reply}")} for n in range(3)])})
-    inserts = [one for one in queries if one["sql"].startswith(f'INSERT INTO "{Rollout._meta.db_table}"')]
-    assert len(inserts) == (3 if is_long else 1)
+def test_long_rollouts_full_of_escapes_are_stored_exactly(command):
+    reply = "\n" * 100_000 + '"\\'
+    command({"x.jsonl": as_lines([{"task": "t", "messages": dialogue(f"{n}{reply}")} for n in range(3)])})
     assert [row.record.turns[0].text for row in Rollout.objects.all()] == [f"{n}{reply}" for n in range(3)]

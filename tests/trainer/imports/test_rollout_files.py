@@ -93,7 +93,8 @@ def test_an_export_keeps_its_task_and_an_event_log_gives_its_groups(tmp_path):
     log.write(GroupFinished(step=2, use="trained", group=case.group))
     log.write(Started(step=0, steps=5, kept_through=1))  # Supersedes that group.
     log.write(GroupFinished(step=3, use="trained", group=case.group))
-    assert read_groups([tmp_path / "export.jsonl", tmp_path])[0] == [case, Case(step=3, group=case.group)]
+    logged = Case(step=3, group=case.group, use="trained")
+    assert read_groups([tmp_path / "export.jsonl", tmp_path])[0] == [case, logged]
 
 
 @pytest.mark.parametrize(
