@@ -4,7 +4,6 @@ from contextlib import closing
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection, transaction
-from django.urls import reverse
 
 from dashboard.database import compress_quickly, copy_in
 from dashboard.imports.storing import Import
@@ -14,7 +13,6 @@ from dashboard.runs.models import Run
 from dashboard.search.indexing import index_waiting
 from dashboard.search.models import Passage
 from dashboard.search.queries import Search
-from dashboard.tabs import FED_TABS
 from dashboard.tasksets.models import TaskSet
 from dashboard.uploads.models import Upload
 from tests.calc import calc_group
@@ -96,7 +94,7 @@ def test_an_upload_becomes_a_run_once_with_its_problems_named_and_every_page_ope
     assert (run.status, Rollout.objects.count(), Upload.objects.count()) == ("finished", 2, 0)
     assert run.cause.startswith("a.zip/a/rollouts.jsonl, line 3: not valid JSON")
     groups = list(run.group_set.all())
-    paths = [reverse(tab, args=[run.pk]) for tab in FED_TABS] + [one.task_url for one in groups]
+    paths = [path for path, _ in person.get(run.get_absolute_url()).context["tabs"]] + [one.task_url for one in groups]
     for path in [
         *paths,
         *(f"/groups/{one.pk}?view={view}" for one in groups for view in ("patch", "transcript", "tests")),
