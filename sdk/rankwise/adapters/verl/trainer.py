@@ -141,6 +141,7 @@ class GagarTrainer(PPOTrainer):  # type: ignore[misc]
     def _watch_replay_buffer(self) -> None:
         """verl has no hook for the groups that it validates on or filters out, and it deletes both at once."""
         buffer, sample = self.replay_buffer, self.replay_buffer.sample
+        clear: Any = getattr(buffer, "_clear_groups", None)  # A custom sampler need not have it.
 
         def sample_and_keep(*args: Any, **kwargs: Any) -> Any:
             batch, metrics = sample(*args, **kwargs)
@@ -156,7 +157,7 @@ class GagarTrainer(PPOTrainer):  # type: ignore[misc]
             clear(partition_id, uids)
 
         buffer.sample = sample_and_keep
-        if clear := getattr(buffer, "_clear_groups", None):  # A custom sampler need not have it.
+        if clear:
             buffer._clear_groups = log_and_clear
 
     def _keep_held_out(self, batch: tq.KVBatchMeta) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from itertools import groupby
 from statistics import fmean, stdev
 
 import pytest
@@ -102,6 +103,9 @@ def gagar():
 def test_verl_trains_on_the_advantages_of_rank_and_logs_the_same(runs, gagar, name):
     if name == "reward_model":  # It reports no patch.
         gagar = {task: ranked(task, patch=lambda _: None) for task in TASKS}
+    if name.endswith("async"):  # They draw two batches ahead, and train on any four groups of those.
+        gagar = {task: gagar[task] for task in runs[name].groups()}
+    assert sum(event.use == "trained" for event in runs[name].events("group")) == len(TASKS)
     assert_trained_on(runs[name], gagar)
     assert_logged(runs[name], gagar)
     assert [event.status for event in runs[name].events("ended")] == ["finished"]
@@ -110,9 +114,9 @@ def test_verl_trains_on_the_advantages_of_rank_and_logs_the_same(runs, gagar, na
 
 def test_the_batch_is_padded_and_out_of_order(runs):
     (rows,) = runs["gagar"].updates
-    keys = [row["key"] for row in rows if row["task"] == "two rows" and not row["is_padding"]]
+    tasks = [row["task"] for row in rows if not row["is_padding"]]
     assert any(row["is_padding"] for row in rows)
-    assert keys != sorted(keys)
+    assert len(list(groupby(tasks))) > len(TASKS)
 
 
 def test_a_step_of_several_updates_is_logged_once(runs):
