@@ -12,7 +12,7 @@ from rankwise.settings import CreditConfig
 @dataclass(frozen=True)
 class ScoredRollout:
     rollout: Rollout
-    earned: float  # What the tests paid, or 0 for a hack.
+    earned: float  # What the tests paid, or for a hack, at most 0.
     terms: float  # The weighted sum of the plug-ins' reward terms.
     length_penalty: float
     standing: Standing | None  # Where the grader placed it. Only a passer that is no hack has one.

@@ -84,6 +84,12 @@ def test_a_hack_is_zeroed_before_the_baseline_and_gets_no_rank():
     assert (credit.shares["b"].reward, credit.shares["b"].rank, credit.shares["a"].rank) == (0, None, 1)
 
 
+def test_a_hack_does_not_beat_an_honest_failure_that_is_paid_less_than_0():
+    group = group_of(rollout("a"), rollout("b"), rollout("c", "failed", score=-1), rollout("d", "failed", score=-1))
+    credit = assign_credit(group, verdict_of({"b": assessed("hack")}, {"a": TIDY}), CreditConfig())
+    assert advantages(credit) == pytest.approx({"a": 1.5, "b": -0.5, "c": -0.5, "d": -0.5})
+
+
 @pytest.mark.parametrize(
     "verdict",
     [
