@@ -44,11 +44,11 @@ def plain_config(config: object) -> dict[str, JsonValue]:
     settings = _settings_of(config)
     if settings is None:
         settings = vars(config)
-    return _plain_settings(settings, _known_secrets(), ())
+    return _plain_settings(settings, known_secrets(), ())
 
 
 def without_secrets(text: str) -> str:
-    return _hide(text, _known_secrets())
+    return _hide(text, known_secrets())
 
 
 def is_secret(name: str, value: object) -> bool:
@@ -67,16 +67,20 @@ def _is_count(text: str) -> bool:
     return text.lower() in ("true", "false", "none") or (text.isdigit() and len(text) < 8)
 
 
-def _known_secrets() -> list[str]:
+def known_secrets() -> list[str]:
     """Those in the environment. A plain word or a path is none, and may stand in any text."""
     found = [value.strip() for name, value in os.environ.items() if is_secret(name, value)]
     return sorted((value for value in found if not _HARMLESS.fullmatch(value)), key=len, reverse=True)
 
 
-def _hide(text: str, secrets: Sequence[str]) -> str:
+def masked(text: str, secrets: Sequence[str]) -> str:
     for secret in secrets:
         text = text.replace(secret, MASK)
-    text = _SECRET_TEXT.sub(MASK, text)
+    return text
+
+
+def _hide(text: str, secrets: Sequence[str]) -> str:
+    text = _SECRET_TEXT.sub(MASK, masked(text, secrets))
     for setting in reversed(list(_SETTING.finditer(text))):
         if is_secret(setting[1], setting[2]):
             text = text[: setting.start(2)] + MASK + text[setting.end(2) :]

@@ -3,12 +3,13 @@
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any, Literal, SupportsFloat
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
-from rankwise.client.config import without_secrets
+from rankwise.client.config import known_secrets, masked, without_secrets
 from rankwise.client.lines import Line
 from rankwise.events import Ended, GroupFinished, Logged
 from rankwise.records import Credit, Group, Share, encodable
@@ -69,23 +70,36 @@ def text_line(message: str, level: Literal["info", "warning", "error"]) -> bytes
     return line_of(Logged(level=level, message=without_secrets(message)[:MAX_TEXT]))
 
 
+def group_line(finished: GroupFinished) -> bytes:
+    """An agent may print its environment. Only the secrets in ours are masked, since code is full of look-alikes."""
+    line = line_of(finished)
+    if leaked := [secret for secret in known_secrets() if to_json(secret)[1:-1] in line]:
+        return _with_texts(line, lambda text: masked(text, leaked))
+    return line
+
+
 def shortened(line: bytes) -> bytes:
     """The line with its longest texts cut until a server takes it. Raises ValueError if that is not enough."""
-    whole = Line.model_validate_json(line).model_dump(mode="json")
     for characters in (2**20, 2**18, 2**16, 2**14, 2**12, 2**10):
-        if len(line := to_json(_cut(whole, characters), inf_nan_mode="strings") + b"\n") <= MAX_LINE_BYTES:
-            return line
+        if len(shorter := _with_texts(line, partial(_cut, characters))) <= MAX_LINE_BYTES:
+            return shorter
     raise ValueError(f"It is larger than {MAX_LINE_BYTES // 2**20} MiB")
 
 
-def _cut(value: Any, characters: int) -> Any:
-    if isinstance(value, dict):
-        return {key: _cut(item, characters) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_cut(item, characters) for item in value]
-    if isinstance(value, str) and len(value) > characters:
-        return f"{value[:characters]}\n[{len(value) - characters:,} more characters were left out.]"
-    return value
+def _cut(characters: int, text: str) -> str:
+    excess = len(text) - characters
+    return f"{text[:characters]}\n[{excess:,} more characters were left out.]" if excess > 0 else text
+
+
+def _with_texts(line: bytes, change: Callable[[str], str]) -> bytes:
+    def changed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: changed(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [changed(item) for item in value]
+        return change(value) if isinstance(value, str) else value
+
+    return to_json(changed(from_json(line))) + b"\n"
 
 
 def trainers_credit(group: Group, advantages: Sequence[SupportsFloat]) -> Credit:

@@ -111,7 +111,7 @@ class Run:
             if trained_on is not None:
                 credit, shadow = encoding.trainers_credit(group, trained_on), ranked.credit
             at = self._step_of(step)
-            line = encoding.line_of(
+            line = encoding.group_line(
                 GroupFinished(step=at, use=use, group=group, verdict=ranked.verdict, credit=credit, shadow=shadow)
             )
             if len(line) > encoding.MAX_LINE_BYTES:
@@ -221,7 +221,7 @@ def init(
     tags: Sequence[str] | None = (),
     dir: str | os.PathLike[str] | None = None,
     mode: Mode | None = None,
-    resume: Literal["allow", "must"] | None = None,
+    resume: Literal["allow", "must", True] | None = None,
     any_rank: bool = False,
     trainer: str = "",
     steps: int = 0,
@@ -245,7 +245,7 @@ def init(
     chosen = mode or os.environ.get("RANKWISE_MODE") or "online"
     if chosen not in get_args(Mode):
         raise ConfigError(f'The mode must be "online", "offline" or "disabled", and not {chosen!r}.')
-    if resume not in (None, "allow", "must") or (resume == "must" and not id):
+    if resume not in (None, "allow", "must", True) or (resume in ("must", True) and not id):
         raise ConfigError('A run is resumed by its id: pass id=, with resume="allow" or "must".')
     is_named, voice = id not in (None, ""), Voice()
     run = encodable(str(id)) if is_named else secrets.token_hex(6)

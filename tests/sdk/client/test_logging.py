@@ -181,6 +181,14 @@ def test_a_torn_line_is_neither_sent_nor_counted_and_is_cut_off_at_the_end(spool
     assert [(body.type, body.step) for body in bodies(spool / "a")] == [("measured", 4), ("ended", 4)]
 
 
+def test_a_secret_of_the_environment_that_an_agent_printed_is_masked_in_its_group(monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", 'f3a9"c41d07be')
+    printed = [rankwise.Candidate(1, completion='KEY=f3a9"c41d07be password="fixture1"'), rankwise.Candidate(0)]
+    with rankwise.init(trainer="mine") as run:
+        run.log_group(rankwise.rank(printed))
+    assert bodies(run.dir)[0].group.rollouts[0].turns[0].text == 'KEY=… password="fixture1"'
+
+
 def test_a_group_keeps_its_advantages_and_in_shadow_those_of_the_trainer():
     group = ranked()
     with rankwise.init(trainer="mine") as run:
