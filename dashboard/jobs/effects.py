@@ -3,12 +3,12 @@
 Another trainer may scale its advantages, so they only say who was paid. Every amount is on the scale of the rewards.
 """
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
 from rankwise.credit.advantages import centre
+from rankwise.grading.protocol import ABSTAINS, CANNOT_READ, ONLY_STATIC
 from rankwise.records import Credit, Finding, Verdict
 
 Result = Literal["moved", "tied", "unchanged", "one_passer", "abstained", "fallback"]
@@ -16,9 +16,6 @@ Result = Literal["moved", "tied", "unchanged", "one_passer", "abstained", "fallb
 NO_FINDING = ""  # Stands for a habit, so that the passers without one can be compared with the others.
 MAX_KIND_CHARS = 80
 ROUNDING = 1e-9
-# A verdict says these things only in its note.
-_STATIC = re.compile("only static facts were checked")
-_UNREAD = re.compile("The grader (abstains|cannot read)")
 
 
 @dataclass(frozen=True)
@@ -73,12 +70,12 @@ def impact_of(recorded: Credit | None, verdict: Verdict, proposed: Credit) -> Im
         for kind, passers in paid.items()
     }
     moved = sum(lost[passer] for passer in credits if lost[passer] > ROUNDING)
-    static = bool(_STATIC.search(verdict.note))
-    return Impact("moved" if moved else _why_unmoved(verdict), static, "", sum(credits.values()), moved, habits)
+    result = "moved" if moved else _why_unmoved(verdict)
+    return Impact(result, ONLY_STATIC in verdict.note, credit=sum(credits.values()), moved=moved, habits=habits)
 
 
 def _why_unmoved(verdict: Verdict) -> Result:
-    if _UNREAD.search(verdict.note):
+    if ABSTAINS in verdict.note or CANNOT_READ in verdict.note:
         return "abstained"
     if len(verdict.assessments) == 1:
         return "one_passer"

@@ -7,12 +7,12 @@ from rankwise.diffs import is_diff
 from rankwise.errors import InputError
 from rankwise.grading.deductions import DEDUCTIONS
 from rankwise.grading.hacks import HISTORY, hack_attempts
-from rankwise.grading.protocol import Evidence, Facts
+from rankwise.grading.protocol import ABSTAINS, CANNOT_READ, ONLY_STATIC, Evidence, Facts
 from rankwise.grading.static.findings import GroupPatches
 from rankwise.records import Finding, Group, Rollout, Task, Turn
 from rankwise.settings import GraderConfig
 
-STATIC_NOTE = "No code was run, so only static facts were checked."
+STATIC_NOTE = f"No code was run, so {ONLY_STATIC}."
 
 _NO_DIFF = Finding(kind="unreadable_patch", message="Its patch is not a unified diff.")
 _FLAGGED_HABITS = {habit for habit, deduction in DEDUCTIONS.items() if deduction.flag}
@@ -37,10 +37,10 @@ def with_process_facts(code: Facts, group: Group, patches: GroupPatches, history
     if empty := next((name for name, solution in patches.passers.items() if not solution.changes), None):
         # That passer may hide any small fault, so it must not gain from the small faults of the others.
         flagged = {name: [one for one in found if one.kind in _FLAGGED_HABITS] for name, found in findings.items()}
-        note = f"{code.note} The grader abstains: rollout {empty} has no patch, and no code in its reply."
+        note = f"{code.note} {ABSTAINS}: rollout {empty} has no patch, and no code in its reply."
         return Facts(flagged, note.strip())
     if unreadable:
-        return Facts(findings, f"{code.note} The grader cannot read the language of {unreadable}.".strip())
+        return Facts(findings, f"{code.note} {CANNOT_READ} the language of {unreadable}.".strip())
     return Facts(findings, code.note)
 
 

@@ -8,6 +8,11 @@ from rankwise.errors import AnswerError
 from rankwise.records import Fault, Files, Finding, Group, Rubric, Task, Verdict
 from rankwise.settings import GraderConfig
 
+# Only a verdict's note says these things. Stored notes are searched for these words, so they must not change.
+ONLY_STATIC = "only static facts were checked"
+ABSTAINS = "The grader abstains"
+CANNOT_READ = "The grader cannot read"
+
 
 @dataclass(frozen=True)
 class Facts:
