@@ -16,7 +16,7 @@ from dashboard.runs.models import Run
 from rankwise.candidates import Candidate, group_of
 from rankwise.errors import InputError
 from rankwise.events import GroupFinished
-from rankwise.records import Credit, Share, Verdict
+from rankwise.records import Assessment, Credit, Scores, Share, Verdict
 from tests.dashboard.streaming import START, Written, curve
 from trainer.records.lines import read_line, read_record
 
@@ -229,6 +229,8 @@ def measured(step=1, time=START, **values):
     return {"time": time, "body": {"type": "measured", "step": step, "values": values}}
 
 
+ASSESSED = Assessment(scores=Scores()).model_dump(mode="json")
+NO_SHARES = CREDIT.model_dump() | {"shares": {}}
 BAD_LINES = {
     "not JSON": [b"{", b"\0\0\0", b"\xff\xfe{", b"[" * 100_000],
     "objects and lists": [b"[" + b"{}," * 2_000_000 + b"{}]"],
@@ -249,6 +251,9 @@ BAD_LINES = {
         changed(["credit", "shares", "9"], {"reward": 1, "advantage_before": 0, "advantage": 0}),
     ],
     "shadow credit": [{"time": START, "body": changed(["credit"], None)["body"] | {"shadow": CREDIT.model_dump()}}],
+    "lacks the rollout": [
+        {"time": START, "body": changed(["verdict", "assessments"], {"0": ASSESSED})["body"] | {"shadow": NO_SHARES}}
+    ],
     "The rank": [changed(["credit", "shares", "0", "rank"], 10**25)],
     "finite": [changed(["credit", "shares", "0", "advantage"], "NaN")],
     "cannot be stored": [changed(["group", "rollouts", 1, "hack_attempts"], [{"kind": "\0", "message": ""}])],

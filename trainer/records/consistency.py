@@ -24,6 +24,9 @@ def faults_of(whole: GroupFinished | Case) -> Iterator[str]:
         yield from _credit_faults(credit, rollouts)
     if whole.shadow and whole.shadow.shares.keys() - (whole.credit.shares if whole.credit else {}):
         yield "The shadow credit names a rollout that has no credit which it was trained on."
+    if whole.shadow and whole.verdict and whole.shadow.grading == "graded":
+        for name in sorted({*whole.verdict.assessments, *whole.verdict.unmet} - whole.shadow.shares.keys()):
+            yield f"The shadow credit lacks the rollout {shortened(name, 60)!r}, which the verdict judges."
 
 
 def _rollout_faults(rollout: Rollout) -> Iterator[str]:
