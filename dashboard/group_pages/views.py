@@ -18,7 +18,7 @@ from dashboard.review import blindness, rankings
 from dashboard.review.models import Label
 from dashboard.rollouts import listings, tasks
 from dashboard.rollouts.listings import OVERLAYS
-from dashboard.rollouts.members import members, passers_sum, shown_credit
+from dashboard.rollouts.members import members, passers_sum, shown_credit, shows_shadow
 from dashboard.rollouts.models import Group, Rollout
 from dashboard.runs.models import Run
 from dashboard.tabs import render_tab
@@ -71,7 +71,7 @@ def group(request: HttpRequest, group_id: int) -> HttpResponse:
         "regrade": regrade,
         "verdict": verdict,
         "credit": shown_credit(group, regrade),
-        "is_shadow": not regrade and group.shadow is not None,
+        "is_shadow": shows_shadow(group, regrade),
         "saved_grader": verdict and graders.find(verdict.grader),
         "selection": selection,
         "labels": Label.objects.filter(retired=False),

@@ -57,7 +57,7 @@ def _columns(finished: GroupFinished) -> dict[str, object]:
         "verdict_json": verdict.model_dump_json() if verdict else "",
         "credit_json": finished.credit.model_dump_json() if finished.credit else "",
         "is_shadow": finished.shadow is not None,
-        "shadow_json": finished.shadow.model_dump_json() if finished.shadow and verdict else "",
+        "shadow_json": finished.shadow.model_dump_json() if finished.shadow else "",
     }
 
 

@@ -69,14 +69,18 @@ class Member:
         return list(dict.fromkeys([*exposed, *assessed, *self.unmet, *self.rollout.hack_attempts]))
 
 
+def shows_shadow(group: Group, regrade: Judgement | None) -> bool:
+    return not regrade and group.is_shadow and bool(group.verdict_json)
+
+
 def shown_credit(group: Group, regrade: Judgement | None) -> Credit | None:
     """The credit that follows from the verdict, whether or not it was trained on."""
-    return regrade.credit if regrade else group.shadow or group.credit
+    return group.shadow if shows_shadow(group, regrade) else (regrade or group).credit
 
 
 def members(group: Group, regrade: Judgement | None = None) -> list[Member]:
     verdict, credit = (regrade or group).verdict or Verdict(grader=""), shown_credit(group, regrade)
-    is_shadow = not regrade and group.shadow is not None
+    is_shadow = shows_shadow(group, regrade)
     recorded = group.credit.shares if (regrade or is_shadow) and group.credit else {}
     rows = {row.label: row for row in group.rollouts.all()}
     found = []

@@ -77,7 +77,7 @@ class Group(EventRow, Judgement):
 
     @cached_property
     def shadow(self) -> records.Credit | None:
-        """What GAGAR would have given, if the group was graded in shadow mode."""
+        """What GAGAR would have given, in shadow mode. Without a verdict, these are plain advantages."""
         return records.Credit.model_validate_json(self.shadow_json) if self.shadow_json else None
 
     @property

@@ -32,6 +32,7 @@ from tests.dashboard.browsing import browser_page
 from tests.dashboard.samples import SLOPPY, TIDY, downloaded, words
 from tests.dashboard.shadowing import NOISY, PLAIN, divided, replies, shadowed
 from tests.dashboard.streaming import Written
+from tests.dashboard.test_importing_own_files import store
 from tests.saving import as_lines
 from trainer.credit import assign_credit
 from trainer.files.configs import load_config
@@ -144,6 +145,20 @@ def test_a_passer_that_the_trainer_did_not_pay_has_no_paid_habit():
     assert set(impact_of(group.credit, group.verdict, group.shadow).habits) == {""}
 
 
+def test_a_language_that_the_grader_cannot_read_is_no_tie():
+    patches = [f"--- a/shop.ml\n+++ b/shop.ml\n@@ -1 +1 @@\n-let x = 1\n+let x = {value}\n" for value in (2, 3)]
+    with Ranker() as ranker:
+        group = shadowed(ranker.rank([*(Candidate(1, patch) for patch in patches), Candidate(0)]))
+    impact = impact_of(group.credit, group.verdict, group.shadow)
+    assert (impact.result, impact.static) == ("abstained", True)
+
+
+def test_the_first_releases_note_on_static_facts_is_known():
+    group = judged(CLEAN, CLEAN)
+    old = group.verdict.model_copy(update={"note": "The task could not be run, so only static facts were checked."})
+    assert impact_of(group.credit, old, group.shadow).static
+
+
 def test_a_models_own_kinds_are_merged_by_spelling_and_stay_text(api, person):
     odd = '<blink>"&=\0'
     run = logged(api, judged(CLEAN, faulty("Dead-Code", odd, "")), judged(CLEAN, faulty("dead_code"), task=odd))
@@ -230,6 +245,12 @@ def test_shadow_mode_and_a_regrade_of_an_import_give_the_same_figures(api, perso
     assert api.read(f"runs/{imported.pk}/groups", regrade=job.pk, effect="moved")["count"] == 2
 
 
+def test_an_export_that_is_imported_gives_the_same_figures(api, admin, chats):
+    live, imported = logged(api, *chats), lifecycle.open_fed_run("again", admin)
+    store(imported, downloaded(api.get(f"/api/v1/runs/{live.pk}/exports/groups.jsonl")))
+    assert comparable(api.read(f"runs/{imported.pk}/shadow")) == comparable(api.read(f"runs/{live.pk}/shadow"))
+
+
 def test_a_regrade_from_an_earlier_version_gets_its_figures_and_outlives_its_run(api, person, regraded):
     imported, job = regraded
     before = api.read(f"runs/{job.pk}/shadow")
@@ -259,6 +280,7 @@ def test_a_shadow_group_shows_what_was_trained_on_apart_from_what_was_not(api, p
     assert "Nothing was trained on them" in page
     assert re.search(r"B #2 T2 with GAGAR 0.500 → 0.459 trained on 1.00 ", page)
     assert "would move" in words(person.get(f"/runs/{run.pk}/groups"))
+    assert "B passed would be T2 1.00" in words(person.get(f"/runs/{run.pk}/search?q=DEBUG"))
     answer = api.read(f"groups/{group.pk}")
     shown = answer["rollouts"][1]
     assert (answer["is_shadow"], shown["rank"]) == (True, 2)
