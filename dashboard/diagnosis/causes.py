@@ -92,7 +92,8 @@ class _Diagnosis:
         self._evidence, self._adviser = gather(run), Adviser(run)
         self._summed = RewardParts.of(run, REWARD) if run.is_fed else None
         self._is_fed = run.is_fed
-        self._is_shadow = run.is_fed and run.group_set.filter(is_shadow=True).exists()
+        trained = run.group_set.filter(use="trained", superseded=False).order_by("number")
+        self._is_shadow = run.is_fed and trained.values_list("is_shadow", flat=True).last()  # A resume may end it.
 
     def causes(self) -> Iterator[Cause]:
         """Each cause is judged on the first evidence that has the count which it needs."""

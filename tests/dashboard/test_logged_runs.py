@@ -147,6 +147,7 @@ def test_a_grader_that_cannot_be_reached_holds_a_run_back_unless_it_only_watches
     for step in range(6):
         watching.add(as_shadow(failed)).log(step, **{"grader/fallback_share": 1})
     assert diagnose(watching.stored(api)) == []
+    assert [cause.kind for cause in diagnose(logged(api, failed, run="shadow", at=100))] == ["fallbacks"]
 
 
 @pytest.mark.parametrize("file", ["export", "event log"])
