@@ -5,7 +5,7 @@ from ninja import Query, Router, Schema
 from pydantic import Field
 
 from dashboard.accounts.gate import signed_in
-from dashboard.ingest.streams import Receipt, store_stream
+from dashboard.ingest.streams import Receipt, look_up, store_stream
 
 router = Router(tags=["streams"])
 
@@ -14,6 +14,7 @@ _LINES = {"requestBody": {"content": {"application/x-ndjson": {"schema": {"type"
 
 class Place(Schema):
     offset: int = Field(0, ge=0, description="The byte of the stream at which the body starts.")
+    client_id: str = Field("", description="With no body, only asks about your run with this id, and makes none.")
 
 
 class StreamOut(Schema):
@@ -25,4 +26,6 @@ class StreamOut(Schema):
 @router.post("streams/{stream}", response=StreamOut, openapi_extra=_LINES)
 def add_lines(request: HttpRequest, stream: UUID, place: Query[Place]) -> Receipt:
     """Stores whole lines that `rankwise.init` spooled, each once. A stopped run gets 409, and a deleted one 410."""
+    if place.client_id and not request.body:
+        return look_up(place.client_id, signed_in(request))
     return store_stream(stream, place.offset, request.body, signed_in(request))

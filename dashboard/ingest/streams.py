@@ -65,6 +65,15 @@ def store_stream(uuid: UUID, offset: int, data: bytes, sender: User) -> Receipt:
     return batch.store(data[batch.stream.offset - offset :] if offset <= batch.stream.offset else b"")
 
 
+def look_up(client_id: str, sender: User) -> Receipt:
+    run = Run.objects.filter(owner=sender, client_id=client_id).first()
+    return Receipt(0, run.pk, _highest_step(run)) if run else Receipt(0, None)
+
+
+def _highest_step(run: Run) -> int | None:
+    return run.step if run.step or run.staged_points or run.key_set.exists() or run.group_set.exists() else None
+
+
 def _locked_run(stream: Stream, sender: User) -> Run:
     run = Run.objects.select_for_update(no_key=True).filter(pk=stream.run_id or 0).first()
     if run is None:
@@ -177,9 +186,8 @@ class _Batch:
         stream.save()
         settle_status(run, [stream, *self._others], sending=stream)
         notify(run.pk)
-        has_steps = run.step or run.staged_points or run.key_set.exists() or run.group_set.exists()
         points = sum(len(row.values) for row in self._rows)
-        return Receipt(stream.offset, run.pk, run.step if has_steps else None, points, self._rollouts)
+        return Receipt(stream.offset, run.pk, _highest_step(run), points, self._rollouts)
 
     def log(self, level: str, message: str) -> None:
         self.run.cursor += 1

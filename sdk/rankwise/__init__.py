@@ -16,7 +16,8 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from rankwise.candidates import Candidate
-    from rankwise.client.run import Run, init
+    from rankwise.client.opening import init
+    from rankwise.client.run import Run
     from rankwise.errors import RankwiseError
     from rankwise.ranked import Ranked
     from rankwise.ranking import Ranker, rank
@@ -24,8 +25,10 @@ else:
     _MODULES = {
         "Candidate": "candidates",
         "Ranked": "ranked",
-        **dict.fromkeys(["Ranker", "rank"], "ranking"),
-        **dict.fromkeys(["Run", "init"], "client.run"),
+        "Ranker": "ranking",
+        "rank": "ranking",
+        "Run": "client.run",
+        "init": "client.opening",
         "RankwiseError": "errors",
     }
 

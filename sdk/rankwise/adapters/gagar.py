@@ -12,7 +12,8 @@ from typing import Any, Literal, SupportsFloat
 from pydantic import Field
 
 from rankwise.candidates import Candidate, group_of
-from rankwise.client.run import Run, init
+from rankwise.client.opening import init
+from rankwise.client.run import Run
 from rankwise.errors import GraderFailingError
 from rankwise.metrics import ALIASES, credit_metrics, evaluation_metrics, grader_metrics, sampling_metrics
 from rankwise.ranking import Ranked, Ranker, TaskLike

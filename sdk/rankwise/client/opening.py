@@ -1,29 +1,105 @@
-"""What `init` finds out: whether this process logs, where its stream goes, and which step the run has reached."""
+"""Opens a run: whether this process logs, where its stream goes, and which step the run has reached."""
 
 import os
+import secrets
 import sys
 import tempfile
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal, get_args
+from uuid import uuid4
 
+from rankwise.client.config import plain_config
 from rankwise.client.lines import Opened
 from rankwise.client.link import Link
-from rankwise.client.spool import folder_name, highest_step_in
+from rankwise.client.run import Run
+from rankwise.client.spool import default_root, folder_name, highest_step_in
+from rankwise.client.upload import Server
 from rankwise.client.voice import Voice
 from rankwise.client.writer import Writer
 from rankwise.endpoints import is_http_url
-from rankwise.errors import ConfigError
+from rankwise.errors import ConfigError, RankwiseError
+from rankwise.records import encodable
+
+Mode = Literal["online", "offline", "disabled"]
 
 RESUME_SECONDS = 10  # How long a run with a given id waits for a silent server to say which step it has.
 # The first that is set counts: under srun, torchrun's processes share one SLURM_PROCID.
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "LOCAL_RANK")
 
 
-def rank() -> int:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return int(distributed.get_rank())
-    return next((int(value) for name in RANK_VARIABLES if (value := os.environ.get(name, "")).isdecimal()), 0)
+def init(
+    name: str | None = None,
+    *,
+    id: str | None = None,
+    project: str | None = None,
+    config: object = None,
+    tags: Sequence[str] | None = (),
+    dir: str | os.PathLike[str] | None = None,
+    mode: Mode | None = None,
+    resume: Literal["allow", "must", True] | None = None,
+    any_rank: bool = False,
+    trainer: str = "",
+    steps: int = 0,
+    from_step: int | None = None,
+) -> Run:
+    """Opens a run, and sends it to RANKWISE_URL with RANKWISE_TOKEN. Only a wrong argument raises.
+
+    Args:
+        name: What the dashboard calls the run.
+        id: A run with this id goes on, or else a new one gets it.
+        project: Becomes a tag.
+        config: A mapping, dataclass, namespace or pydantic model of settings. Secrets are left out.
+        dir: Holds a folder for each run. It defaults to RANKWISE_DIR, or else ./rankwise-runs.
+        mode: "offline" only writes the folder, and "disabled" does nothing. It defaults to RANKWISE_MODE.
+        resume: "must" raises if there is known to be no run with this id that has logged a step.
+        any_rank: Log from this process even if it is not rank 0.
+        trainer: The name of the trainer, such as "trl".
+        steps: How many steps are planned.
+        from_step: The step of the checkpoint that training goes on from. What was logged after it is superseded.
+    """
+    chosen = mode or os.environ.get("RANKWISE_MODE") or "online"
+    if chosen not in get_args(Mode):
+        raise ConfigError(f'The mode must be "online", "offline" or "disabled", and not {chosen!r}.')
+    if resume not in (None, "allow", "must", True) or (resume in ("must", True) and not id):
+        raise ConfigError('A run is resumed by its id: pass id=, with resume="allow" or "must".')
+    is_named, voice = id not in (None, ""), Voice()
+    run = encodable(str(id)) if is_named else secrets.token_hex(6)
+    if chosen == "disabled" or not (any_rank or _rank() == 0):
+        return Run(run, name, voice)
+
+    labels = [project, *([tags] if isinstance(tags, str) else tags or ())]
+    opened = Opened(
+        stream=uuid4(),
+        run=run,
+        time=time.time(),
+        name=str(name or ""),
+        tags=tuple(str(label) for label in labels if label),
+        trainer=trainer,
+        steps=int(steps or 0),
+        from_step=None if from_step is None else int(from_step),
+    )
+    with voice.guarding("The config"):
+        opened = opened.model_copy(update={"config": {} if config is None else plain_config(config)})
+    url = ""
+    with voice.guarding("Sending"):
+        url = url_from_environment() if chosen == "online" else ""
+    root, deadline = Path(dir or default_root()).expanduser(), time.monotonic() + RESUME_SECONDS
+    if resume == "must" and not _may_have_steps(root, run, url):
+        raise ConfigError(f'There is no run "{run}" to resume. Check the id, or drop resume=.')
+    if not (writer := _open_stream(root, opened, url, voice)):
+        return Run(run, name, voice)
+
+    link, reached = None, opened.from_step
+    if url:
+        with voice.guarding("Sending"):
+            link = Link(writer.path, Server.at(url), voice)
+    if is_named and reached is None:
+        with voice.guarding("The run's last step"):
+            reached = _step_reached(writer.path.parent, link, deadline)
+    return Run(run, name, voice, writer, link, reached=reached, draws_curves=not trainer)
 
 
 def url_from_environment() -> str:
@@ -34,10 +110,27 @@ def url_from_environment() -> str:
     return url
 
 
-def open_stream(root: Path, opened: Opened, url: str, voice: Voice) -> Writer | None:
+def _rank() -> int:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_rank())
+    return next((int(value) for name in RANK_VARIABLES if (value := os.environ.get(name, "")).isdecimal()), 0)
+
+
+def _may_have_steps(root: Path, run: str, url: str) -> bool:
+    """Asked before the stream is opened, since that would make the run."""
+    try:
+        if highest_step_in(root / folder_name(run)) is not None:
+            return True
+        return bool(url) and Server.at(url).step_of(run, RESUME_SECONDS) is not None
+    except (RankwiseError, OSError):
+        return True
+
+
+def _open_stream(root: Path, opened: Opened, url: str, voice: Voice) -> Writer | None:
     name = folder_name(opened.run)
     try:
-        root = root.expanduser().absolute()
+        root = root.absolute()
         with suppress(FileExistsError):
             root.mkdir(parents=True)
             (root / ".gitignore").write_text("*\n")
@@ -53,9 +146,9 @@ def open_stream(root: Path, opened: Opened, url: str, voice: Voice) -> Writer | 
     return writer
 
 
-def step_reached(folder: Path, link: Link | None) -> int | None:
+def _step_reached(folder: Path, link: Link | None, deadline: float) -> int | None:
     steps = [highest_step_in(folder)]
     if link:
-        link.wait_for_answer(RESUME_SECONDS)
+        link.wait_for_answer(deadline - time.monotonic())
         steps.append(link.step)
     return max((step for step in steps if step is not None), default=None)

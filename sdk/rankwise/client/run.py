@@ -3,31 +3,21 @@
 import atexit
 import multiprocessing.util
 import os
-import secrets
 import shlex
 import sys
 import threading
-import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, Literal, SupportsFloat, get_args
-from uuid import uuid4
+from typing import Any, Literal, SupportsFloat
 
 from typing_extensions import Self
 
-from rankwise.client import encoding, opening
-from rankwise.client.config import plain_config
-from rankwise.client.lines import Opened
+from rankwise.client import encoding
 from rankwise.client.link import Link
-from rankwise.client.spool import default_root
-from rankwise.client.upload import Server
 from rankwise.client.voice import Voice
 from rankwise.client.writer import Writer
-from rankwise.errors import ConfigError, InputError
+from rankwise.errors import InputError
 from rankwise.events import GroupFinished, Use
 from rankwise.records import Graded, encodable
-
-Mode = Literal["online", "offline", "disabled"]
 
 FINISH_SECONDS = 120
 
@@ -210,79 +200,6 @@ class Run:
             self._writer.after_fork()
         if self._link:
             self._link.after_fork()
-
-
-def init(
-    name: str | None = None,
-    *,
-    id: str | None = None,
-    project: str | None = None,
-    config: object = None,
-    tags: Sequence[str] | None = (),
-    dir: str | os.PathLike[str] | None = None,
-    mode: Mode | None = None,
-    resume: Literal["allow", "must", True] | None = None,
-    any_rank: bool = False,
-    trainer: str = "",
-    steps: int = 0,
-    from_step: int | None = None,
-) -> Run:
-    """Opens a run, and sends it to RANKWISE_URL with RANKWISE_TOKEN. Only a wrong argument raises.
-
-    Args:
-        name: What the dashboard calls the run.
-        id: A run with this id goes on, or else a new one gets it.
-        project: Becomes a tag.
-        config: A mapping, dataclass, namespace or pydantic model of settings. Secrets are left out.
-        dir: Holds a folder for each run. It defaults to RANKWISE_DIR, or else ./rankwise-runs.
-        mode: "offline" only writes the folder, and "disabled" does nothing. It defaults to RANKWISE_MODE.
-        resume: "must" raises if there is known to be no run with this id that has logged a step.
-        any_rank: Log from this process even if it is not rank 0.
-        trainer: The name of the trainer, such as "trl".
-        steps: How many steps are planned.
-        from_step: The step of the checkpoint that training goes on from. What was logged after it is superseded.
-    """
-    chosen = mode or os.environ.get("RANKWISE_MODE") or "online"
-    if chosen not in get_args(Mode):
-        raise ConfigError(f'The mode must be "online", "offline" or "disabled", and not {chosen!r}.')
-    if resume not in (None, "allow", "must", True) or (resume in ("must", True) and not id):
-        raise ConfigError('A run is resumed by its id: pass id=, with resume="allow" or "must".')
-    is_named, voice = id not in (None, ""), Voice()
-    run = encodable(str(id)) if is_named else secrets.token_hex(6)
-    if chosen == "disabled" or not (any_rank or opening.rank() == 0):
-        return Run(run, name, voice)
-
-    labels = [project, *([tags] if isinstance(tags, str) else tags or ())]
-    opened = Opened(
-        stream=uuid4(),
-        run=run,
-        time=time.time(),
-        name=str(name or ""),
-        tags=tuple(str(label) for label in labels if label),
-        trainer=trainer,
-        steps=int(steps or 0),
-        from_step=None if from_step is None else int(from_step),
-    )
-    with voice.guarding("The config"):
-        opened = opened.model_copy(update={"config": {} if config is None else plain_config(config)})
-    url = ""
-    with voice.guarding("Sending"):
-        url = opening.url_from_environment() if chosen == "online" else ""
-    if not (writer := opening.open_stream(Path(dir) if dir else default_root(), opened, url, voice)):
-        return Run(run, name, voice)
-
-    link, reached = None, opened.from_step
-    if url:
-        with voice.guarding("Sending"):
-            link = Link(writer.path, Server.at(url), voice)
-    if is_named and reached is None:
-        with voice.guarding("The run's last step"):
-            reached = opening.step_reached(writer.path.parent, link)
-    opened_run = Run(run, name, voice, writer, link, reached=reached, draws_curves=not trainer)
-    if resume == "must" and reached is None and (opened_run.url or not url):
-        opened_run.finish(error := ConfigError(f'There is no run "{run}" to resume. Check the id, or drop resume=.'))
-        raise error
-    return opened_run
 
 
 def _after_fork() -> None:

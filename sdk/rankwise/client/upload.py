@@ -9,7 +9,8 @@ from http import HTTPStatus
 from http.client import HTTPException
 from typing import NamedTuple
 from urllib import request
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
+from uuid import uuid4
 
 from rankwise.client.spool import Stream, note_of, update_note
 from rankwise.errors import ConfigError, EndpointError
@@ -60,10 +61,17 @@ class Server:
         return f"{self.url}/runs/{run}"
 
     def post(self, stream: str, offset: int, lines: bytes) -> Answer:
+        return self._post(f"{stream}?offset={offset}", lines, REQUEST_SECONDS)
+
+    def step_of(self, run: str, seconds: float) -> int | None:
+        """The highest step of the run with this id. Asking stores nothing."""
+        return self._post(f"{uuid4()}?{urlencode({'client_id': run})}", b"", seconds).step
+
+    def _post(self, target: str, lines: bytes, seconds: float) -> Answer:
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/x-ndjson"}
-        post = request.Request(f"{self.url}/api/v1/streams/{stream}?offset={offset}", lines, headers)
+        post = request.Request(f"{self.url}/api/v1/streams/{target}", lines, headers)
         try:
-            with self._opener().open(post, timeout=REQUEST_SECONDS) as response:
+            with self._opener().open(post, timeout=seconds) as response:
                 if response.status != HTTPStatus.OK:
                     raise self._fault(response.status, response.read(4096))
                 answer = json.load(response)

@@ -71,9 +71,10 @@ def test_no_call_raises(capsys):
 
 
 @pytest.mark.parametrize("arguments", [{"mode": "on"}, {"resume": "must"}, {"resume": "must", "id": "new"}])
-def test_wrong_arguments_are_refused(arguments):
+def test_wrong_arguments_are_refused_and_leave_nothing_behind(arguments, spool):
     with pytest.raises(ConfigError):
         rankwise.init(**arguments)
+    assert not spool.exists()
 
 
 def test_any_id_gets_a_folder_of_its_own_inside_the_spool(spool):

@@ -17,6 +17,7 @@ from dashboard.runs.models import Run
 from rankwise.client import sender
 from rankwise.client.spool import DIED, streams_in
 from rankwise.client.upload import Server
+from rankwise.errors import ConfigError
 from tests.sdk.client.scripts import kill_senders, python, ranked, script, senders
 from tests.serving import LocalServer
 from tests.workers.harness import eventually
@@ -196,6 +197,17 @@ def test_a_run_resumed_from_a_fresh_folder_counts_on(api, tmp_path):
     assert_whole(api, "a", 10, tmp_path / "first", tmp_path / "second")
 
 
+def test_a_run_that_must_resume_is_not_made_and_a_server_that_is_down_refuses_none(api, relay, spool):
+    with pytest.raises(ConfigError, match='There is no run "a"'):
+        rankwise.init(id="a", resume="must")
+    assert not Run.objects.exists()
+    assert not spool.exists()
+
+    relay.fault = lambda body: None if body else 503
+    with rankwise.init(id="a", resume="must") as run:
+        assert run.dir.exists()
+
+
 def test_the_next_run_sends_what_was_left_for_the_same_server_and_nothing_else(api, relay, spool, monkeypatch):
     for id in ("same", "other"):
         leave_unsent(relay, spool, id)
@@ -235,6 +247,21 @@ def test_a_refused_token_is_told_once_and_the_run_waits_for_a_good_one(api, spoo
     eventually(lambda: not senders(spool))
     assert python("-m", "rankwise", "sync", run.dir).returncode == 0
     assert_whole(api, "a", 3, spool)
+
+
+def test_a_stopped_run_is_told_and_takes_the_rest_once_it_is_resumed(api, spool, capsys):
+    with rankwise.init(id="a") as run:
+        log(run, 1)
+        eventually(lambda: steps(api, "a") == [0])
+        api.post(f"/api/v1/runs/{stored('a').pk}/stop").raise_for_status()
+        log(run, 2)
+        eventually(lambda: "someone has stopped. Training goes on." in capsys.readouterr().err)
+    eventually(lambda: not senders(spool))
+    assert (stored("a").status, steps(api, "a")) == ("stopped", [0])
+
+    api.post(f"/api/v1/runs/{stored('a').pk}/resume").raise_for_status()
+    assert python("-m", "rankwise", "sync").returncode == 0
+    assert (stored("a").status, steps(api, "a")) == ("finished", [0, 1, 2])
 
 
 def test_a_deleted_run_stays_deleted(api, spool, capsys):
