@@ -225,6 +225,17 @@ class _Batch:
         self._reach(finished.step, time)
         if is_superseded(finished.step, time, self._rewinds):
             self.run.group_set.filter(number=self.run.cursor).update(superseded=True)
+        if self._others:
+            self._supersede_repeats(finished, time)
+
+    def _supersede_repeats(self, finished: GroupFinished, time: float) -> None:
+        """A resume without `from_step` repeats steps. As with a point, the later group of a step and task counts."""
+        task = {"source": finished.group.source, "task": finished.group.task}
+        same = self.run.group_set.filter(step=finished.step, use=finished.use, **task)
+        earlier = same.filter(time__lt=datetime.fromtimestamp(self.stream.opened_at, UTC))
+        earlier.exclude(attempt=self.stream.attempt).update(superseded=True)
+        if same.filter(attempt__in=[one.attempt for one in self._others if one.opened_at > time]).exists():
+            same.filter(number=self.run.cursor).update(superseded=True)
 
     def _reach(self, step: int, time: float) -> None:
         if step > self._reached[0] and not (self._rewinds and is_superseded(step, time, self._rewinds)):

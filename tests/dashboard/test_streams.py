@@ -167,6 +167,17 @@ def test_a_deleted_run_stays_deleted_but_its_id_can_start_another(api):
     assert written.send(api).status_code == 410
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 0, 2)])
+def test_a_resume_that_repeats_steps_replaces_their_groups_but_a_process_beside_it_adds_its_own(api, order):
+    first = Written().add(group(1)).add(group(2)).add(group(3)).end("failed")
+    resumed = Written(at=100).add(group(2), at=110).add(group(2))
+    beside = Written(at=101).add(group(2), at=120)
+    for place in order:
+        run = [first, resumed, beside][place].stored(api)
+    assert (sorted(current_steps(run)), run.group_set.count()) == ([1, 2, 2, 2, 3], 6)
+    assert run.group_set.get(superseded=True).time.timestamp() < resumed.now - 100
+
+
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0), (0, 2, 1)])
 def test_resumed_streams_supersede_the_same_in_whatever_order_they_arrive(api, order):
     def attempt(value, steps, **opened):
