@@ -47,6 +47,8 @@ def test_commands_beside_up_use_its_database_and_leave_it_running(home, tmp_path
         assert "already running" in rankwise(home, "restore", tmp_path / "backup.zip").stderr
         assert (Layout(home).cluster / "postmaster.pid").read_text() == server
         assert api.get("runs/1").json()["status"] == "finished"
+        with psycopg.connect(database_url(Layout(home)), autocommit=True) as database:  # No worker indexes it.
+            eventually(lambda: database.execute("SELECT bool_and(is_indexed) FROM search_passage").fetchone()[0])
 
 
 @pytest.mark.slow

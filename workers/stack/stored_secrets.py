@@ -4,15 +4,12 @@ import logging
 import time
 
 from django.conf import settings
-from django.db import connection
 
 from dashboard.alerts.models import Webhook
-from dashboard.database import OUTAGES
 from dashboard.encryption import keys
 from dashboard.graders.models import Endpoint
 from workers.stack.layout import Layout
 
-SHARING_SECONDS = 2
 PATIENCE_SECONDS = 30
 
 logger = logging.getLogger(__name__)
@@ -43,16 +40,3 @@ def obtain_key() -> None:
             logger.warning("`rankwise up` is not running, so this worker cannot read stored secrets until it does.")
             return
         time.sleep(0.25)
-
-
-def share_key_for_ever() -> None:
-    while True:
-        time.sleep(SHARING_SECONDS)
-        try:
-            keys.share_key()
-        except OUTAGES:
-            continue
-        except Exception:
-            logger.exception("Sharing the key with the workers failed, and will be tried again.")
-        finally:
-            connection.close()

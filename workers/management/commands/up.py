@@ -11,21 +11,24 @@ from django.conf import settings
 from django.core.management.base import CommandParser
 
 from dashboard.accounts.access import ensure_first_admin, sign_in_path
+from dashboard.encryption.keys import share_key
 from dashboard.launching.launch import queue_demo
+from dashboard.search.indexing import index_waiting
 from workers import recovery
 from workers.child import Child
 from workers.errors import ServiceError
 from workers.management.base import RankwiseCommand
+from workers.repeating import repeat
 from workers.stack.database import disconnect, open_database
 from workers.stack.instance import only_instance
 from workers.stack.layout import Layout, current_layout
 from workers.stack.programs import provide_bubblewrap
-from workers.stack.stored_secrets import share_key_for_ever
 from workers.stack.valkey import open_broker
 from workers.stack.web import Address, start_web_server
 from workers.supervisor import SHUTDOWN_SECONDS
 
 MAX_RESTARTS, WITHIN_SECONDS = 5, 600
+INDEXING_SECONDS = 5
 
 
 class Service(ExitStack):
@@ -78,7 +81,7 @@ class Command(RankwiseCommand):
             # Once it has a password, a link would only be a way in that lies about in the service's log.
             link = "" if admin.has_usable_password() else url + sign_in_path(admin)
             disconnect()
-            threading.Thread(target=share_key_for_ever, daemon=True).start()
+            repeat("Sharing the key with the workers", share_key)
 
             web = stack.enter_context(Service(partial(start_web_server, layout, address)))
             worker = stack.enter_context(Service(nullcontext if no_worker else partial(start_worker, layout)))
@@ -90,6 +93,7 @@ class Command(RankwiseCommand):
             self.say("`rankwise sign_in` prints a sign-in link. Ctrl-C stops everything.")
             if no_worker:
                 threading.Thread(target=recovery.watch_for_ever, daemon=True).start()
+                repeat("Indexing imports for search", partial(index_waiting, INDEXING_SECONDS))
             self.watch([database, broker, web, worker])
 
     def watch(self, services: list[Service]) -> None:
