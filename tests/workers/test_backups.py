@@ -5,7 +5,10 @@ import zipfile
 import pytest
 
 from dashboard.exports.views import EXPORTS
+from rankwise import rank
 from rankwise.errors import RankwiseError
+from tests.dashboard.shadowing import NOISY, PLAIN, replies, shadowed
+from tests.dashboard.streaming import Written
 from tests.e2e.test_run_control import reaches
 from tests.tiny import tiny_run
 from tests.workers.harness import ENDLESS, Up, rankwise
@@ -56,6 +59,32 @@ def test_a_restored_backup_gives_the_same_exports_and_its_run_resumes(home, tmp_
             assert api.get("runs/1/groups").json()["count"] > 0
             assert "stopped, and its checkpoints are deleted" in api.post("runs/1/resume").json()["detail"]
     assert not list(bare.glob("runs/*/checkpoints"))
+
+
+@pytest.mark.slow
+def test_a_restored_shadow_run_gives_the_same_figures_and_its_stream_goes_on(home, tmp_path):
+    def send(api, written):
+        return api.post(f"streams/{written.uuid}", content=written.data).raise_for_status().json()["offset"]
+
+    def answers(api):
+        return [api.get(route).raise_for_status().json() for route in ("runs/1", "runs/1/shadow")], exports_of(api)
+
+    ranked = rank(replies("Write clamp.", (PLAIN, 1), (NOISY, 1), ("No.", 0)))
+    first = Written(trainer="trl", config={"beta": 0}).add(shadowed(ranked, 1)).add(shadowed(ranked, 2)).log(2, loss=1)
+    resumed = Written(at=100, from_step=1).add(shadowed(ranked, 2))
+    with Up(home, "--no-worker") as up, up.api() as api:
+        for written in (first, resumed):
+            send(api, written)
+        before, token = answers(api), up.token
+        rankwise(home, "backup", file := tmp_path / "backup.zip").check_returncode()
+
+    rankwise(new := tmp_path / "new", "restore", file).check_returncode()
+    with Up(new, "--no-worker") as up:
+        up.token = token
+        with up.api() as api:
+            assert answers(api) == before
+            assert send(api, resumed.add(shadowed(ranked, 3))) == len(resumed.data)
+            assert [habit["passers"] for habit in api.get("runs/1/shadow").json()["habits"]] == [3]
 
 
 @pytest.mark.parametrize(
