@@ -1,19 +1,12 @@
-"""Stores what `rankwise.init` logs. A stream's rows and its offset commit together, so every line is stored once.
-
-One run's streams arrive in any order, and several may be live at once. So the clients' times decide what is superseded
-and whether the run goes on, and the order of arrival does not.
-"""
+"""Stores what `rankwise.init` logs. A stream's rows and its offset commit together, so each line is stored once."""
 
 import io
-import json
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 from uuid import UUID
 
 from django.db import DataError, transaction
 from django.db.models.functions import Now
-from pydantic import TypeAdapter, ValidationError
 
 from dashboard.accounts.gate import ForbiddenError
 from dashboard.accounts.models import User
@@ -26,19 +19,15 @@ from dashboard.ingest.batches import (
     store_rows,
     track_progress,
 )
+from dashboard.ingest.logged_runs import describe, rewind, run_of, settle_status
 from dashboard.metrics import storage
-from dashboard.runs import lifecycle
-from dashboard.runs.models import MAX_NAME_LENGTH, Run, Status, Stream
+from dashboard.runs.models import Run, Stream
 from dashboard.runs.notifications import notify
-from rankwise.client.lines import Opened
 from rankwise.errors import InputError
 from rankwise.events import Ended, GroupFinished, Logged
-from rankwise.records import encodable
 from rankwise.validation import MAX_PROBLEMS, shortened
 from trainer.records.events import Event, Progressed
 from trainer.records.lines import Points, is_superseded, read_line, read_opened
-
-_TAG = TypeAdapter[str](lifecycle.Tag)
 
 
 class Receipt(NamedTuple):
@@ -98,61 +87,18 @@ def _open(uuid: UUID, line: bytes, sender: User) -> "_Batch":
         last_line_at=opened.time,
     )
     is_newest = not run.streams.filter(opened_at__gt=opened.time).exists()
-    problems += _describe(run, opened, is_newest)
+    problems += describe(run, opened, is_newest)
     if is_newest:
         run.halt, run.step_began_at = "", None
         run.step = run.step if opened.from_step is None else max(opened.from_step, 0)
     run.save()
-    _rewind(run)
+    rewind(run)
     batch = _Batch(run, stream)
     start = "" if opened.from_step is None else f" at step {max(opened.from_step, 0)}"
     batch.log("info", f"Attempt {stream.attempt} started{start}.")
     for problem in problems:
         batch.log("warning", f"Left out of what `rankwise.init` was given: {problem}")
     return batch
-
-
-def run_of(opened: Opened, sender: User) -> Run:
-    """Finds or makes the sender's run of this id, and locks it. Call it inside a transaction."""
-    client_id = opened.run or str(opened.stream)
-    lock_name(f"streams of {sender.pk} {client_id!a}")
-    run = Run.objects.select_for_update(no_key=True).filter(owner=sender, client_id=client_id).first()
-    if run is None:
-        run = lifecycle.open_fed_run((opened.name.strip() or client_id)[:MAX_NAME_LENGTH], sender)
-        run.client_id = client_id
-        run.save(update_fields=["client_id"])
-    return run
-
-
-def _describe(run: Run, opened: Opened, is_newest: bool) -> list[str]:
-    """What the newest stream says of the run holds, and an older one only fills gaps. Returns the problems."""
-    given = {
-        "name": opened.name.strip()[:MAX_NAME_LENGTH],
-        "trainer": opened.trainer[:MAX_NAME_LENGTH],
-        "steps": max(opened.steps, 0),
-        "trainer_config_json": encodable(json.dumps(opened.config, ensure_ascii=False)) if opened.config else "",
-    }
-    for field, value in given.items():
-        if value and (is_newest or getattr(run, field) in ("", 0, run.client_id)):
-            setattr(run, field, value)
-    problems = []
-    for tag in opened.tags[: lifecycle.MAX_TAGS]:
-        try:
-            run.tags = sorted({*run.tags, _TAG.validate_python(tag)})
-        except ValidationError:
-            problems.append(f"The tag {shortened(tag, 60)!r} is not one line of 1 to 40 characters.")
-    del run.tags[lifecycle.MAX_TAGS :]
-    return problems + [f"A run may have {lifecycle.MAX_TAGS} tags."] * (len(opened.tags) > lifecycle.MAX_TAGS)
-
-
-def _rewind(run: Run) -> None:
-    """The first stream has nothing to supersede, unless one from before it turns up."""
-    for stream in run.streams.order_by("opened_at")[1:]:
-        if stream.from_step is not None:
-            numbers = {"kept_through": 0, "number": run.cursor + 1}
-            run.rewinds.get_or_create(step=stream.from_step, time=stream.opened_at, defaults=numbers)
-            opened_at = datetime.fromtimestamp(stream.opened_at, UTC)
-            run.group_set.filter(step__gt=stream.from_step, time__lt=opened_at).update(superseded=True)
 
 
 class _Batch:
@@ -243,25 +189,3 @@ class _Batch:
 
     def _event(self, body: GroupFinished | Logged | Ended | Progressed, time: float) -> Event:
         return Event(number=self.run.cursor, attempt=self.stream.attempt, time=time, body=body)
-
-
-def settle_status(run: Run, streams: Sequence[Stream], sending: Stream | None = None) -> bool:
-    """Gives the run the status of its latest end, unless a stream is live. Returns whether one is.
-
-    A stream that was killed never ends. So only the newest counts as live, and those that have outlasted every end.
-    """
-    newest = max(streams, key=lambda one: one.opened_at)
-    last = max((one for one in streams if one.ended_json), key=lambda one: one.last_line_at, default=None)
-    live = [
-        one
-        for one in streams
-        if not one.ended_json and (one == newest or (last and one.last_line_at > last.last_line_at))
-    ]
-    if last and not live:
-        ended = Ended.model_validate_json(last.ended_json)
-        lifecycle.end_feed(
-            run.pk, Status.STOPPED if ended.status == "paused" else ended.status, ended.cause, ended.traceback
-        )
-    elif sending in live and run.status != Status.RUNNING:
-        lifecycle.reopen(run.pk)
-    return bool(live)
