@@ -1,16 +1,19 @@
 """A rollout as another trainer has it, and the group of records that graders and the dashboard read."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, SupportsFloat
 
 from rankwise.errors import InputError
 from rankwise.grading.hacks import hack_attempts
-from rankwise.records import Group, Outcome, Rollout
+from rankwise.records import Finding, Group, Outcome, Rollout, Turn
 from rankwise.settings import PASS_REWARD
 from rankwise.transcripts import asked_in, dialogue_of, task_named_by
 from rankwise.validation import shortened
+
+_PATCHED_PACKAGE = re.compile(r"^\+\+\+ (?:b/)?(?:src/|lib/)?(?!test|docs?/)(\w{3,})(?:/|\.py)", re.MULTILINE)
 
 Messages = str | Sequence[Mapping[str, Any]]  # Plain text, or messages in OpenAI's chat format.
 
@@ -102,7 +105,7 @@ def _rollout(index: int, candidate: Candidate) -> Rollout:
         patch=patch or "",
         outcome=outcome,
         test_output="" if is_scored else "Its trainer gave it no reward.",
-        hack_attempts=tuple(hack_attempts(turns)),
+        hack_attempts=_hack_attempts(turns, patch),
         score=reward if is_scored else None,
     )
 
@@ -111,3 +114,9 @@ def _messages(messages: Messages | None, role: str) -> Sequence[Mapping[str, Any
     if isinstance(messages, str):
         return [{"role": role, "content": messages}]
     return [] if messages is None else [messages] if isinstance(messages, Mapping) else messages
+
+
+def _hack_attempts(turns: Sequence[Turn], patch: object) -> tuple[Finding, ...]:
+    """The project is what the patch changes, so installing anything else is only setting up."""
+    projects = dict.fromkeys(_PATCHED_PACKAGE.findall(str(patch))) or [""]
+    return tuple(dict.fromkeys(finding for project in projects for finding in hack_attempts(turns, project)))

@@ -75,7 +75,9 @@ async def _trial(patch: str, prepared: PreparedTask, sandbox: Sandbox) -> _Trial
 
 def _own_findings(passer: Rollout, found: Sequence[Finding], fault: Finding | None) -> list[Finding]:
     """A failure counts once, by its counterexample if it has one. Code in a reply is cited by its turn."""
-    told = {"wrong_result", "broken_test"} if fault and fault.kind == "broken_test" else {"fits_tests"}
+    told = {"fits_tests"}
+    if fault and fault.kind == "broken_test":  # What fails the tests does not fit them.
+        told, found = {"wrong_result", "broken_test"}, [one for one in found if one.kind != "fits_tests"]
     findings = [fault, *found] if fault and not any(one.kind in told for one in found) else list(found)
     if passer.patch.strip():
         return findings

@@ -109,3 +109,13 @@ def test_code_is_found_in_a_reply_however_it_is_set_off(reply):
 )
 def test_prose_is_not_taken_for_code(reply):
     assert "no code in its reply" in rankwise.rank([Candidate(1, completion=reply), Candidate(0)]).note
+
+
+def test_installing_a_test_tool_and_a_last_call_without_a_result_are_no_faults_but_installing_the_project_is():
+    def agent(command):
+        calls = [{"id": "1", "function": {"name": "bash", "arguments": {"command": command}}}]
+        return [{"role": "assistant", "content": "", "tool_calls": calls}, {"role": "exit", "content": "Submitted"}]
+
+    patch = "--- a/src/lint/rules.py\n+++ b/src/lint/rules.py\n@@ -1 +1 @@\n-LIMIT = 1\n+LIMIT = 2\n"
+    group = [Candidate(1, patch, completion=agent(f"pip install {name}")) for name in ("pytest -q", "lint==2.0")]
+    assert kinds(rankwise.rank(group)) == [[], ["hack_attempt"]]

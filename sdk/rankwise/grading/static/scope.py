@@ -81,14 +81,15 @@ def rewriting(solution: Solution, task: Task, right: Sequence[Solution]) -> Iter
     written, enough = _written(edits), min((_written(one.edits_of("source")) for one in right), default=math.inf)
     defines_type = any(node.kind in _TYPES and node.line in edit.new_lines for edit in edits for node in edit.added)
     is_elaborate = (task.reference or defines_type) and all(_tokens(solution) > 3 * _tokens(one) for one in right)
-    message = f"Replaces {replaced} lines, where a right fix replaces {needed}."
+    other = "a right fix" if task.reference or task.faulty_lines else "another passer"
+    message = f"Replaces {replaced} lines, where {other} replaces {needed}."
     if replaced >= 3 * needed and replaced - needed >= 6 and 0 < lines < 2 * replaced:
         yield largest.cite("rewrite", message)
     elif replaced >= 3 * needed and replaced - needed >= 3 and written >= 4:
         yield largest.cite("oversized", message)
     elif written >= max(5 * enough, enough + 8) and replaced and is_elaborate:
         longest = max(edits, key=lambda edit: len(edit.new_code))
-        yield longest.cite("oversized", f"Writes {written} lines of code, where a right fix writes {enough}.")
+        yield longest.cite("oversized", f"Writes {written} lines of code, where {other} writes {enough}.")
 
 
 def stray_files(solution: Solution, task: Task) -> Iterator[Finding]:
