@@ -121,7 +121,7 @@ class _Diagnosis:
         )
         if share > MOST_CUT or sum(by_tokens) > MOST_CUT_BY_TOKENS:
             limit = _LIMITS[max(_LIMITS, key=one.total.counts.__getitem__)]
-            text = f"{percent(share)} of the rollouts were cut off unfinished, most often by {limit}."
+            text = f"{percent(share)} of the rollouts failed after being cut off, most often by {limit}."
             curve = _curve(one, "Rollouts cut off", "cut", "rollouts")
             advice = self._adviser.cut_off(one.total.counts)
             yield _cause("cut_off", "Replies are cut off", text, one, "cut", curve, advice)

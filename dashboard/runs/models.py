@@ -106,6 +106,16 @@ class Run(models.Model):
         return dict(_flattened(self.trainer_config or {}, prefix=""))
 
     @property
+    def credit_mode(self) -> str:
+        """For another trainer's run, as its adapter's options say. Empty if unknown."""
+        match self.config or self.trainer_config:
+            case {"credit": {"mode": str(mode)}} if self.config:
+                return mode
+            case {"rankwise": {"shadow": bool(is_shadow)}}:
+                return "shadow" if is_shadow else "redistribute"
+        return ""
+
+    @property
     def is_fed(self) -> bool:
         return self.config is None
 

@@ -323,3 +323,10 @@ def test_the_quick_reader_of_points_equals_the_plain_one():
         keys = rng.choices(["a", "b", "é/c", "\0", "\ud800", "", "k" * 251], [9, 9, 9, 1, 1, 1, 1], k=3)
         line = json.dumps(measured(step, time, **dict(zip(keys, values, strict=True)))).encode()
         assert outcome(read_line, line) == outcome(read_record, line)
+
+
+@pytest.mark.parametrize(
+    ("options", "mode"), [({"shadow": True}, "shadow"), ({"shadow": False}, "redistribute"), (3, "")]
+)
+def test_a_run_says_whether_its_adapter_trains_with_gagar(api, options, mode):
+    assert Written(trainer="trl", config={"rankwise": options}).stored(api).credit_mode == mode

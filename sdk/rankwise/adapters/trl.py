@@ -411,5 +411,5 @@ def _config_of(trainer: GRPOTrainer, options: Options) -> dict[str, Any]:
         "model": {"name": trainer.model.config.name_or_path},
         "trl_version": trl.__version__,
         "trl": trainer.args,  # The client leaves out its secrets.
-        "gagar": options.model_dump(mode="json", exclude={"name", "id"}),
+        "rankwise": options.model_dump(mode="json", exclude={"name", "id"}),
     }
