@@ -27,7 +27,7 @@ function onPoints() {
     // The warm start is last in line, but it fills the row while it is all there is to see.
     chart.element.classList.toggle("alone", shown.length === 1);
   }
-  tree?.grow(shown.length === 0);
+  tree?.grow(shown.length === 0 || "opens" in metrics.dataset);
   board.offer(series.keys);
   board.redraw();
 }

@@ -311,7 +311,12 @@ def test_a_group_of_bare_candidates_opens_in_every_view_and_has_no_shadow_tab(ap
 
 @pytest.mark.parametrize(
     ("chosen", "said"),
-    [((), "No shadow groups yet"), ((3, 5), "No group has both passes"), ((1, 4), "would have moved no credit so far")],
+    [
+        ((), "No shadow groups yet"),
+        ((3, 5), "No group has both passes"),
+        ((1, 4), "would have moved no credit so far"),
+        ((6,), "found no code to judge so far"),
+    ],
 )
 def test_a_run_in_which_nothing_would_move_says_why(api, person, chats, chosen, said):
     run = logged(api, *(chats[index] for index in chosen))
