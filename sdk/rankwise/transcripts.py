@@ -97,4 +97,9 @@ def _calls(message: Mapping[str, Any], parts: list[Mapping[str, Any]]) -> list[t
     calls = list(message.get("tool_calls") or ())
     calls += filter(None, [message.get("function_call"), *(part for part in parts if part.get("type") == "tool_use")])
     named = [(call.get("id"), call.get("function") or call) for call in calls]
-    return [(call_id, ToolCall.parse(one["name"], one.get("arguments", one.get("input")))) for call_id, one in named]
+    return [(call_id, _call(one)) for call_id, one in named]
+
+
+def _call(call: Mapping[str, Any]) -> ToolCall:
+    """The model wrote the name, so it may be any JSON."""
+    return ToolCall.parse(str(call["name"]), call.get("arguments", call.get("input")))

@@ -1,140 +1,95 @@
-"""What all adapters share: their options, which groups are graded, and what is logged of each step."""
+"""What all adapters share: which groups are graded, what is logged of each step, and what may stop training."""
 
 import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from typing import Any, Literal, SupportsFloat
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from typing import Any, Literal
 
-from pydantic import Field
-
-from rankwise.candidates import Candidate, group_of
+from rankwise.adapters.groups import TrainerGroup
+from rankwise.adapters.options import Options
+from rankwise.candidates import group_of
 from rankwise.client.opening import init
-from rankwise.client.run import Run
 from rankwise.errors import GraderFailingError
+from rankwise.events import Use
 from rankwise.metrics import ALIASES, credit_metrics, evaluation_metrics, grader_metrics, sampling_metrics
-from rankwise.ranking import Ranked, Ranker, TaskLike
+from rankwise.ranked import Ranked
 from rankwise.records import Group
-from rankwise.settings import PASS_REWARD, CreditConfig, GraderConfig, GradingConfig, Section
 
 logger = logging.getLogger("rankwise")
 
+RUN_FILE = "rankwise_run.txt"  # Beside a trainer's checkpoints: the id of the run that wrote them.
 PATIENCE = 32  # After so many groups, a run in which GAGAR has changed nothing is told why.
 MAX_STEPS_BEHIND = 8  # A shadow's grader that falls further behind training skips steps.
 _ROUNDING = 1e-9
 # The trainer reports these curves itself, or runs no control.
 _NOT_OURS_TO_MEASURE = {*ALIASES.values(), "hacks/control_share"}
 
-Advantages = Sequence[Sequence[SupportsFloat]]  # For each group, those of its rollouts.
 
+@dataclass
+class _Step:
+    """What one step has sampled so far, in one batch or several."""
 
-class Options(Section):
-    shadow: bool = False
-    """Grade and log, but train on the trainer's own advantages."""
-    pass_reward: float = PASS_REWARD
-    """A rollout has passed if its reward is at least this."""
-    grader: str | GraderConfig = "evidence"
-    """The evidence grader, or the name of a model at `base_url`. Its key is read from OPENAI_API_KEY."""
-    base_url: str | None = Field(None, repr=False, exclude=True)
-    """The address of the grader's server. It defaults to OPENAI_BASE_URL."""
-    credit: CreditConfig = CreditConfig()
-    grading: GradingConfig = GradingConfig()
-    name: str | None = None
-    """The run's name in the dashboard."""
-    id: str | None = None
-    """The id of the run to go on with."""
-
-    def open_ranker(self) -> Ranker:
-        return Ranker(self.grader, base_url=self.base_url, credit=self.credit, grading=self.grading)
-
-
-@dataclass(frozen=True)
-class TrainerGroup:
-    """The rollouts of one prompt, in the order in which the adapter wants their advantages."""
-
-    candidates: Sequence[Candidate]
-    name: str = ""  # Of the task. Without it, the prompt names it.
-    source: str = ""  # The data set.
-    task: TaskLike | None = None  # For the evidence that needs a sandbox.
+    ranked: list[Ranked] = field(default_factory=list)
+    shadowed: list[TrainerGroup] = field(default_factory=list)
+    trained_on: list[Sequence[float]] = field(default_factory=list)  # The trainer's advantages for each shadowed group.
+    dropped: list[Group] = field(default_factory=list)
+    grading_seconds: float = 0
 
 
 class Gagar:
-    """Lives in one process of a trainer, the one that sees whole groups."""
+    """Lives in one process of a trainer, the one that sees whole groups.
 
-    def __init__(self, options: Options, run: Run) -> None:
-        self.options, self.run = options, run
-        self._ranker = options.open_ranker()
-        self._seconds = 0.0  # Of grading, since groups were last logged.
+    An adapter gives each batch to `rank`, or in shadow mode to `shadow`, and ends each step with `log_step`.
+    """
+
+    def __init__(self, options: Options, config: Mapping[str, Any], **run: Any) -> None:
+        """`run` has the arguments of `init` that the trainer knows. The options overrule them."""
+        self.options = options
+        self._ranker = options.open_ranker()  # First, so that a wrong grader leaves no run behind.
+        self.run = init(
+            **run | options.model_dump(include={"name", "id"}, exclude_none=True),
+            config={**config, "rankwise": options.model_dump(mode="json", exclude={"name", "id"})},
+            any_rank=True,
+        )
+        self._step = _Step()
         self._sources: set[str] = set()
-        self._dropped: dict[int, list[Group]] = {}  # By step, until its other groups are logged.
         self._effect = _Effect()
         self._background = ThreadPoolExecutor(1, "rankwise-shadow")
-        self._steps_given = 0
+        self._steps_shadowed = 0
         self._is_abandoned = threading.Event()
-
-    @classmethod
-    def start(cls, options: Options, **run: Any) -> "Gagar":
-        """Opens the run too. `run` has the arguments of `init` that the trainer knows. The options overrule them."""
-        opened = init(**run | options.model_dump(include={"name", "id"}, exclude_none=True))
-        try:
-            return cls(options, opened)
-        except Exception as error:
-            opened.finish(error)
-            raise
 
     def rank(self, groups: Sequence[TrainerGroup]) -> list[Ranked]:
         """As in the method, only groups with both passes and failures are graded. The others keep plain advantages."""
-        started, records = time.monotonic(), [self._record(group) for group in groups]
-        mixed = [index for index, record in enumerate(records) if record.kind == "mixed"]
-        verdicts = self._ranker.rank_groups([(records[index], groups[index].task) for index in mixed])
-        graded = dict(zip(mixed, verdicts, strict=True))
-        self._seconds += time.monotonic() - started
-        self._report_failures(verdicts)
-        ranked = [graded.get(index) or self._ranker.ungraded(record) for index, record in enumerate(records)]
-        self._effect.add(ranked)
-        if self._effect.kinds.total() >= PATIENCE:
-            self._report_no_effect()
-        return ranked
+        return self._grade(groups, self._step)
 
-    def log_groups(self, groups: Sequence[Ranked], step: int, trained_on: Advantages | None = None) -> None:
-        """Takes all the groups of a step. In shadow mode, `trained_on` has the trainer's own advantages."""
-        for index, ranked in enumerate(groups):
-            kept = None if trained_on is None else trained_on[index]
-            self.run.log_group(ranked, step=step, source=ranked.group.source, trained_on=kept)
-        drawn = [ranked.group for ranked in groups] + self._dropped.pop(step, [])
-        self._sources |= {group.source for group in drawn}
-        sampled = sampling_metrics(drawn, self._sources)
-        if not any(rollout.patch for ranked in groups for rollout in ranked.group.passers):
-            sampled.pop("length/patch_lines_mean", None)
-        if "reward/mean" in sampled:  # Another trainer's reward need not be its pass rate.
-            sampled["reward/pass_rate"] = sampled["reward/mean"]
-        values = {key: value for key, value in sampled.items() if key not in _NOT_OURS_TO_MEASURE}
-        credit = credit_metrics([ranked.credit for ranked in groups if ranked.verdict])
-        if self.options.shadow:
-            credit = {key.replace("credit/", "shadow/"): value for key, value in credit.items()}
-        self.run.log(values | credit | grader_metrics(groups) | {"time/grading": self._seconds}, step)
-        self._seconds = 0.0
+    def shadow(self, groups: Sequence[TrainerGroup], trained_on: Sequence[Sequence[float]]) -> None:
+        """Keeps the groups, with the trainer's own advantages, to be graded once the step is over."""
+        self._step.shadowed += groups
+        self._step.trained_on += trained_on
 
-    def shadow(self, groups: Sequence[TrainerGroup], step: int, trained_on: Advantages) -> None:
-        """`rank` and `log_groups` in the background. It returns at once, and a fault is only logged."""
-        self._steps_given += 1
-        self._background.submit(self._shadow, groups, step, trained_on, self._steps_given)
+    def log_step(self, number: int) -> None:
+        """Logs the groups given since the last call. It never raises, and a shadow grades them in the background."""
+        step, self._step = self._step, _Step()
+        with only_watching(self):
+            if step.shadowed:
+                self._steps_shadowed += 1
+                self._background.submit(self._grade_and_log, step, number, self._steps_shadowed)
+            elif step.ranked:
+                self._log(step, number)
 
     def log_dropped(self, groups: Sequence[TrainerGroup], step: int) -> None:
-        """Groups that the trainer filtered out. Logged before the step's others, they count in its pass rates."""
-        for record in map(self._record, groups):
-            self.run.log_group(self._ranker.ungraded(record), step=step, source=record.source, use="dropped")
-            self._dropped.setdefault(step, []).append(record)
+        """Groups that the trainer filtered out of the step under way. They count in its pass rates."""
+        self._step.dropped += self._log_ungraded(groups, step, "dropped")
 
     def log_evaluation(self, groups: Sequence[TrainerGroup], step: int) -> None:
         """Takes all the groups of an evaluation. They are held out, so no grader sees them."""
-        records = [self._record(group) for group in groups]
-        for record in records:
-            self.run.log_group(self._ranker.ungraded(record), step=step, source=record.source, use="evaluation")
-        self.run.log(evaluation_metrics(records), step)
+        self.run.log(evaluation_metrics(self._log_ungraded(groups, step, "evaluation")), step)
 
     def log_metrics(self, values: Mapping[str, Any], step: int) -> None:
         """The trainer's own curves. Those that the standard charts show are also copied to their names."""
@@ -157,16 +112,50 @@ class Gagar:
             self._ranker.close()
             self.run.finish(error)
 
-    def _shadow(self, groups: Sequence[TrainerGroup], step: int, trained_on: Advantages, number: int) -> None:
-        try:
-            if self._is_abandoned.is_set() or self._steps_given - number > MAX_STEPS_BEHIND:
-                self.say(f"The groups of step {step} are not graded, because the grader is behind training.")
-                ranked = [self._ranker.ungraded(self._record(group)) for group in groups]
+    def _grade(self, groups: Sequence[TrainerGroup], step: _Step) -> list[Ranked]:
+        started, records = time.monotonic(), [self._record(group) for group in groups]
+        mixed = [index for index, record in enumerate(records) if record.kind == "mixed"]
+        verdicts = self._ranker.rank_groups([(records[index], groups[index].task) for index in mixed])
+        graded = dict(zip(mixed, verdicts, strict=True))
+        step.grading_seconds += time.monotonic() - started
+        self._report_failures(verdicts)
+        ranked = [graded.get(index) or self._ranker.ungraded(record) for index, record in enumerate(records)]
+        step.ranked += ranked
+        self._effect.add(ranked)
+        if self._effect.kinds.total() >= PATIENCE:
+            self._report_no_effect()
+        return ranked
+
+    def _grade_and_log(self, step: _Step, number: int, place_in_line: int) -> None:
+        with only_watching(self):
+            if self._is_abandoned.is_set() or self._steps_shadowed - place_in_line > MAX_STEPS_BEHIND:
+                self.say(f"The groups of step {number} are not graded, because the grader is behind training.")
+                step.ranked = [self._ranker.ungraded(self._record(group)) for group in step.shadowed]
             else:
-                ranked = self.rank(groups)
-            self.log_groups(ranked, step, trained_on)
-        except Exception as error:
-            self.say(f"The groups of step {step} could not be logged. {error}", "error")
+                self._grade(step.shadowed, step)
+            self._log(step, number)
+
+    def _log(self, step: _Step, number: int) -> None:
+        for ranked, trained_on in zip_longest(step.ranked, step.trained_on):
+            self.run.log_group(ranked, step=number, trained_on=trained_on)
+        drawn = [ranked.group for ranked in step.ranked] + step.dropped
+        self._sources |= {group.source for group in drawn}
+        sampled = sampling_metrics(drawn, self._sources)
+        if not any(rollout.patch for ranked in step.ranked for rollout in ranked.group.passers):
+            sampled.pop("length/patch_lines_mean", None)
+        if "reward/mean" in sampled:  # Another trainer's reward need not be its pass rate.
+            sampled["reward/pass_rate"] = sampled["reward/mean"]
+        values = {key: value for key, value in sampled.items() if key not in _NOT_OURS_TO_MEASURE}
+        credit = credit_metrics([ranked.credit for ranked in step.ranked if ranked.verdict])
+        if self.options.shadow:
+            credit = {key.replace("credit/", "shadow/"): value for key, value in credit.items()}
+        self.run.log(values | credit | grader_metrics(step.ranked) | {"time/grading": step.grading_seconds}, number)
+
+    def _log_ungraded(self, groups: Sequence[TrainerGroup], step: int, use: Use) -> list[Group]:
+        records = [self._record(group) for group in groups]
+        for record in records:
+            self.run.log_group(self._ranker.ungraded(record), step=step, use=use)
+        return records
 
     def _record(self, group: TrainerGroup) -> Group:
         candidates = [
@@ -190,6 +179,19 @@ class Gagar:
         if not self._effect.is_reported and (cause := self._effect.why_none(self.options.pass_reward)):
             self._effect.is_reported = True
             self.say(f"GAGAR has changed no advantage in {self._effect.kinds.total()} groups. {cause}")
+
+
+@contextmanager
+def only_watching(gagar: Gagar | None) -> Iterator[None]:
+    """For work that training does not depend on, and that must therefore never stop it."""
+    try:
+        yield
+    except Exception as error:
+        message = f"Training goes on, but something was not logged. {type(error).__name__}: {error}"
+        if gagar:
+            gagar.say(message, "error")
+        else:
+            logger.error("Rankwise: %s", message)
 
 
 class _Effect:

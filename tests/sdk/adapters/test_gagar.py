@@ -5,7 +5,9 @@ import threading
 import pytest
 
 from rankwise import Candidate
-from rankwise.adapters.gagar import MAX_STEPS_BEHIND, PATIENCE, Gagar, Options, TrainerGroup
+from rankwise.adapters.gagar import MAX_STEPS_BEHIND, PATIENCE, Gagar
+from rankwise.adapters.groups import TrainerGroup
+from rankwise.adapters.options import Options
 from rankwise.client.lines import Line
 from tests.endpoint import refusal
 
@@ -39,7 +41,7 @@ def logged(folder, kind):
     ],
 )
 def test_a_run_that_gagar_does_not_change_is_told_why_once(tmp_path, caplog, one, cause, count):
-    gagar = Gagar.start(Options(), dir=tmp_path)
+    gagar = Gagar(Options(), {}, dir=tmp_path)
     for _ in range(count):
         gagar.rank([one])
     assert (cause in caplog.text) == (count > PATIENCE)
@@ -48,10 +50,18 @@ def test_a_run_that_gagar_does_not_change_is_told_why_once(tmp_path, caplog, one
 
 
 def test_a_run_in_which_credit_moves_gets_no_warning(tmp_path):
-    gagar = Gagar.start(Options(), dir=tmp_path)
+    gagar = Gagar(Options(), {}, dir=tmp_path)
     gagar.rank([group([1, 1, 0]), *[group([0, 0, 0])] * PATIENCE])
     gagar.finish()
     assert not logged(tmp_path, "logged")
+
+
+def test_a_tool_call_whose_name_is_not_text_does_not_stop_training(tmp_path):
+    reply = [{"role": "assistant", "tool_calls": [{"type": "function", "function": {"name": 5, "arguments": {}}}]}]
+    gagar = Gagar(Options(), {}, dir=tmp_path)
+    (ranked,) = gagar.rank([group([1, 0], [CLEAN, reply])])
+    gagar.finish()
+    assert ranked.advantages == [0.5, -0.5]
 
 
 def test_a_shadow_never_waits_for_its_grader_and_loses_no_group(tmp_path, endpoint):
@@ -63,9 +73,10 @@ def test_a_shadow_never_waits_for_its_grader_and_loses_no_group(tmp_path, endpoi
         return refusal(401, "Wrong key.")
 
     endpoint.default, last = slowly, MAX_STEPS_BEHIND + 3
-    gagar = Gagar.start(Options(shadow=True, grader="judge", base_url=endpoint.url), dir=tmp_path)
+    gagar = Gagar(Options(shadow=True, grader="judge", base_url=endpoint.url), {}, dir=tmp_path)
     for step in range(1, last + 1):
-        gagar.shadow([group([1, 1, 0])], step, [[0.6, 0.6, -1.2]])
+        gagar.shadow([group([1, 1, 0])], [[0.6, 0.6, -1.2]])
+        gagar.log_step(step)
         assert asked.wait(60)
     may_answer.set()
     gagar.finish()

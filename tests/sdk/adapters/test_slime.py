@@ -12,8 +12,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from rankwise.adapters import slime, slime_curves
-from rankwise.adapters.slime_samples import SlimeOptions, groups_of
+from rankwise.adapters import slime
+from rankwise.adapters.slime import curves, hooks
+from rankwise.adapters.slime.samples import groups_of
+from rankwise.adapters.slime.settings import SlimeOptions
 from rankwise.candidates import group_of
 from rankwise.errors import ConfigError, InputError
 from tests.sdk.adapters.slime_batches import CLEAN, PROMPT, SLOPPY, Logged, batch, expected_advantages, for_each_branch
@@ -65,7 +67,7 @@ class Manager:
         self.hooks._current_rollout_id = rollout_id
         self.tracking.log = lambda args, metrics, step_key: self.sent_to_wandb.append(metrics)
         self.tracking.finish_tracking = lambda args: None
-        importlib.reload(slime)
+        importlib.reload(hooks)
 
     def step(self, samples=None, **flags):
         vars(self.args).update(flags)
@@ -177,6 +179,13 @@ def test_the_reward_before_shaping_says_who_passed():
 
 def test_the_reference_patch_of_a_task_is_not_taken_for_the_agents():
     assert rollout_of(Sample(1, metadata={"patch": CLEAN})).patch == ""
+
+
+@pytest.mark.parametrize("form", [dict, json.dumps])
+def test_metadata_gives_the_task_for_the_sandbox(form):
+    row = {"id": "add", "statement": "Add."}
+    (one,) = groups_of(arguments(), [Sample(1, metadata={"task_id": 0, "rankwise_task": form(row)})], SlimeOptions())
+    assert (one.group.name, one.group.task) == ("0", row)
 
 
 def test_patch_key_names_the_patch(manager):
@@ -295,6 +304,12 @@ def test_no_fault_of_a_shadow_stops_training(manager, monkeypatch, caplog, sampl
     assert any(record.levelname == "ERROR" for record in caplog.records)
 
 
+def test_a_shadow_with_a_wrong_grader_opens_no_run(manager, monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    manager.step(rankwise={"shadow": True, "grader": "a-model-without-a-server"})
+    assert not manager.finish().openings
+
+
 def test_slimes_curves_reach_both_wandb_and_the_run(manager):
     logs = [({"eval/sums": 0.25}, "eval/step"), ({"rollout/response_len/mean": 9}, "rollout/step")]
     for metrics, step_key in [*logs, ({"eval/sums": 0.5}, "eval/step")]:
@@ -328,11 +343,11 @@ def test_a_training_actors_points_land_on_the_step_of_their_rollouts(manager, mo
     ray_queue = SimpleNamespace(
         put_nowait=points.put, size=points.qsize, get_nowait_batch=lambda size: [points.get() for _ in range(size)]
     )
-    monkeypatch.setattr(slime_curves, "_queue", lambda: ray_queue)
+    monkeypatch.setattr(curves, "_queue", lambda: ray_queue)
     manager.tracking.log = lambda args, metrics, step_key: None
     manager.step(global_batch_size=2, wandb_always_use_train_step=in_updates, custom_megatron_init_path="forward")
 
-    slime_curves.forward(manager.args)
+    slime.forward(manager.args)
     manager.tracking.log(manager.args, {"train/entropy_loss": 0.5, step_key: step}, step_key=step_key)
     assert manager.finish().curve("policy/entropy") == [(3, 0.5)]
 
@@ -352,6 +367,20 @@ def test_only_training_that_goes_on_in_its_own_folder_keeps_its_run(
     first, second = logged.openings
     assert (first["run"] == second["run"]) == is_same_run
     assert (second["from_step"], logged.groups()[-1]["step"]) == (rollout_id, rollout_id + 1)
+
+
+def test_an_evaluation_of_a_checkpoint_does_not_take_its_run_from_training(manager):
+    manager.step()
+    manager.finish()
+    manager.start()
+    manager.args.num_rollout = 0
+    manager.tracking.log(manager.args, {"eval/sums": 0.5, "eval/step": 0}, step_key="eval/step")
+    manager.finish()
+    manager.start(rollout_id=1)
+    manager.step(num_rollout=3)
+
+    first, evaluation, resumed = (opening["run"] for opening in manager.finish().openings)
+    assert first == resumed != evaluation
 
 
 def test_no_secret_reaches_the_run(manager):

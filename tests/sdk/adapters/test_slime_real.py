@@ -27,7 +27,7 @@ COMMAND = """
 GAGAR = """
     --custom-reward-post-process-path rankwise.adapters.slime.gagar
     --custom-eval-rollout-log-function-path rankwise.adapters.slime.log_evaluation
-    --custom-megatron-init-path rankwise.adapters.slime_curves.forward
+    --custom-megatron-init-path rankwise.adapters.slime.forward
 """
 # On a busy machine Ray gives up on its node, or starts a slow worker again and again.
 PATIENCE = {"RAY_raylet_start_wait_time_s": "300", "RAY_worker_register_timeout_seconds": "300"}

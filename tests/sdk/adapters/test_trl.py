@@ -16,7 +16,7 @@ from trl.trainer.async_grpo_trainer import AsyncGRPOTrainer
 
 import rankwise
 from rankwise.adapters.trl import use_gagar
-from rankwise.adapters.trl_rollouts import without_media
+from rankwise.adapters.trl.rollouts import without_media
 from rankwise.errors import ConfigError
 from tests.endpoint import refusal
 from tests.sdk.adapters.trl_runs import (
@@ -366,7 +366,7 @@ def test_a_subclass_may_shape_rewards_but_its_own_advantages_are_not_overwritten
     [
         ({}, {}, "several reward functions. Set passed= to one of 'tests', 'style'"),
         ({}, {"passed": "test"}, 'No single one is named "test"'),
-        ({}, {"passed": "tests", "shadw": True}, "shadw: .* Its options are .*shadow"),
+        ({}, {"passed": "tests", "shadw": True}, "shadw: .* The options are .*shadow"),
         ({}, {"passed": "tests", "grader": "judge"}, "needs its server"),
         ({"multi_objective_aggregation": "normalize_then_sum"}, {"passed": "tests"}, 'Set it to "sum_then_normalize"'),
     ],

@@ -4,9 +4,8 @@ import logging
 import os
 
 from omegaconf import DictConfig, OmegaConf
-from pydantic import ValidationError
 
-from rankwise.adapters.gagar import Options
+from rankwise.adapters.options import Options
 from rankwise.adapters.verl import MODES
 from rankwise.endpoints import KEY_VARIABLE, URL_VARIABLE
 from rankwise.errors import ConfigError
@@ -66,11 +65,7 @@ def _options_of(config: DictConfig) -> Options:
     given = config.get("rankwise", OmegaConf.create())
     if not isinstance(given, DictConfig):
         raise ConfigError("Give each of Rankwise's options by its name, as in +rankwise.shadow=true.")
-    try:
-        return Options.model_validate(OmegaConf.to_container(given, resolve=True))
-    except ValidationError as error:
-        problems = [f"rankwise.{'.'.join(map(str, one['loc']))}: {one['msg']}." for one in error.errors()]
-        raise ConfigError(f"{' '.join(problems)} The options are {', '.join(Options.model_fields)}.") from None
+    return Options.parse(OmegaConf.to_container(given, resolve=True), "rankwise.")
 
 
 def _check_algorithm(config: DictConfig) -> None:

@@ -4,8 +4,6 @@ A row's key is `UID_SESSION_INDEX`. The uid names a group and the session a roll
 rows for one rollout, and the last has its reward. The rows of a batch come in any order, with padding among them.
 """
 
-import json
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,10 +16,9 @@ import torch
 import transfer_queue as tq
 from tensordict import TensorDict
 
-from rankwise.adapters.gagar import Options, TrainerGroup
-from rankwise.agent.syntax import TemplateSyntax
+from rankwise.adapters.groups import ChatMessage, TrainerGroup, reply_with_calls, task_in, task_name_in, tool_messages
+from rankwise.adapters.options import Options
 from rankwise.candidates import Candidate
-from rankwise.errors import InputError
 from rankwise.ranked import Ranked
 
 Row = dict[str, Any]
@@ -33,8 +30,6 @@ _FIELDS = (
     "token_level_rewards",  # Only with a KL penalty, which they include.
     *("raw_prompt", "data_source", "extra_info", "extra_fields"),
 )
-_NAME_KEYS = ("instance_id", "task_id")
-_TOOL_RESPONSE = re.compile(r"<tool_response>\n?(.*?)\n?</tool_response>", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -94,9 +89,9 @@ class GroupReader:
         extra = _mapping(first.get("extra_info"))
         group = TrainerGroup(
             [self._candidate([rows[key] for key in session]) for session in keys],
-            name=next((str(extra[key]) for key in _NAME_KEYS if extra.get(key) is not None), ""),
+            name=task_name_in(extra),
             source=str(first.get("data_source") or ""),
-            task=_task(extra.get("rankwise_task")),
+            task=task_in(extra, "extra_info"),
         )
         return QueuedGroup(group, keys)
 
@@ -122,18 +117,16 @@ class GroupReader:
             return float(accuracy) >= 1
         return score is not None and score >= self.options.pass_reward
 
-    def _messages(self, rows: Sequence[Row]) -> Iterator[dict[str, Any]]:
+    def _messages(self, rows: Sequence[Row]) -> Iterator[ChatMessage]:
         spans = list(_spans(rows))
         for place, (is_generated, tokens) in enumerate(spans):
             text = self._text(tokens)
             if not is_generated:
-                yield from ({"role": "tool", "content": output} for output in _TOOL_RESPONSE.findall(text) or [text])
+                yield from tool_messages(text)
             elif place == len(spans) - 1:  # Nothing answered it, so what looks like a call is part of the reply.
                 yield {"role": "assistant", "content": text, "tokens": len(tokens)}
             else:
-                reply = TemplateSyntax().parse(text, cut_short=False)
-                calls = [{"name": call.name, "arguments": call.arguments} for call in reply.calls]
-                yield {"role": "assistant", "content": reply.text, "tool_calls": calls, "tokens": len(tokens)}
+                yield reply_with_calls(text) | {"tokens": len(tokens)}
 
     def _text(self, tokens: list[int]) -> str:
         return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
@@ -155,14 +148,6 @@ def _spans(rows: Sequence[Row]) -> Iterator[tuple[bool, list[int]]]:
 def _total(rewards: torch.Tensor | None) -> float | None:
     """As its shortest decimal: in 32 bits, a reward of 0.9 would miss a `pass_reward` of 0.9."""
     return None if rewards is None else float(str(np.float32(rewards.sum().item())))
-
-
-def _task(value: object) -> Mapping[str, Any] | None:
-    """It may be JSON text, because Parquet cannot hold mappings whose keys, such as paths, differ from row to row."""
-    try:
-        return _mapping(json.loads(value) if value and isinstance(value, str) else value) or None
-    except ValueError as error:
-        raise InputError(f"extra_info.rankwise_task must be a task's row, or that row as JSON: {error}") from None
 
 
 def _mapping(value: object) -> Mapping[str, Any]:

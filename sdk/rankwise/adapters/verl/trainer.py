@@ -1,7 +1,7 @@
 """verl's own trainers, with GAGAR's advantages in place of GRPO's. Rewards are never rewritten."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -10,13 +10,12 @@ import transfer_queue as tq
 from omegaconf import DictConfig, OmegaConf
 from verl.trainer.ppo.v1 import PPOTrainer, get_trainer_cls
 
-from rankwise.adapters.gagar import Gagar, TrainerGroup
+from rankwise.adapters.gagar import RUN_FILE, Gagar, only_watching
+from rankwise.adapters.groups import TrainerGroup
 from rankwise.adapters.verl import MODES
 from rankwise.adapters.verl.launch import adopt_launch_variables, checked_options
 from rankwise.adapters.verl.rollouts import GroupReader, read_rows, real_keys, write_advantages
-from rankwise.ranked import Ranked
 
-RUN_FILE = "rankwise_run.txt"  # In a checkpoint: the id of the run that wrote it.
 VALIDATION = "val"  # The queue's partition.
 _PRIVATE_SECTIONS = ("ray_kwargs", "rankwise")  # Users put keys into the first, and a grader's address into the second.
 
@@ -34,11 +33,7 @@ class GagarTrainer(PPOTrainer):  # type: ignore[misc]
         config.trainer.v1.trainer_mode = MODES[config.trainer.v1.trainer_mode]
         super().__init__(config)
         self._watch_replay_buffer()
-        # What the current step has gathered. It may make several updates, and validate on several batches.
-        self._ranked: list[Ranked] = []
-        self._shadowed: list[TrainerGroup] = []
-        self._trained_on: list[list[float]] = []
-        self._held_out: list[TrainerGroup] = []
+        self._held_out: list[TrainerGroup] = []  # A validation may have several batches.
 
     def fit(self, agent_loop_manager: Any) -> None:
         self._reader = GroupReader(self.tokenizer, self._options, self.config.actor_rollout_ref.rollout.response_length)
@@ -51,13 +46,8 @@ class GagarTrainer(PPOTrainer):  # type: ignore[misc]
         self._gagar.finish()
 
     def step(self, metrics: dict[str, Any], timing_raw: dict[str, float]) -> tq.KVBatchMeta:
-        self._ranked, self._shadowed, self._trained_on = [], [], []
         batch = super().step(metrics, timing_raw)
-        with self._only_watching():
-            if self._options.shadow:
-                self._gagar.shadow(self._shadowed, self.global_steps, self._trained_on)
-            else:
-                self._gagar.log_groups(self._ranked, self.global_steps)
+        self._gagar.log_step(self.global_steps)
         return batch
 
     def on_validate_begin(self) -> None:
@@ -71,23 +61,20 @@ class GagarTrainer(PPOTrainer):  # type: ignore[misc]
     def _compute_advantage(self, batch: tq.KVBatchMeta, metrics: dict[str, Any]) -> tq.KVBatchMeta:
         """verl goes first, since it also applies its KL penalty to the rewards and its corrections to the masks."""
         batch = super()._compute_advantage(batch, metrics)
-        with self._only_watching() if self._options.shadow else nullcontext():
+        with only_watching(self._gagar) if self._options.shadow else nullcontext():
             rows = read_rows(real_keys(batch), batch.partition_id)
             queued = self._reader.groups(rows)
             groups = [one.group for one in queued]
             if self._options.shadow:
-                self._trained_on += [one.advantages(rows) for one in queued]
-                self._shadowed += groups
+                self._gagar.shadow(groups, [one.advantages(rows) for one in queued])
             elif groups:
-                ranked = self._gagar.rank(groups)
-                write_advantages(queued, ranked, rows, batch.partition_id)
-                self._ranked += ranked
+                write_advantages(queued, self._gagar.rank(groups), rows, batch.partition_id)
         return batch
 
     def _validate(self) -> Any:
         self._held_out = []
         metrics = super()._validate()
-        with self._only_watching():
+        with only_watching(self._gagar):
             self._gagar.log_evaluation(self._held_out, self.global_steps)
         return metrics
 
@@ -99,7 +86,7 @@ class GagarTrainer(PPOTrainer):  # type: ignore[misc]
 
     def _save_checkpoint(self) -> None:
         """The id goes first, so that no checkpoint that verl can resume from lacks it."""
-        with self._only_watching():
+        with only_watching(self._gagar):
             self._checkpoint_folder().mkdir(parents=True, exist_ok=True)
             (self._checkpoint_folder() / RUN_FILE).write_text(self._gagar.run.id)
         super()._save_checkpoint()
@@ -107,13 +94,12 @@ class GagarTrainer(PPOTrainer):  # type: ignore[misc]
     def _start(self) -> Gagar:
         trainer = self.config.trainer
         settings = OmegaConf.masked_copy(self.config, [key for key in self.config if key not in _PRIVATE_SECTIONS])
-        return Gagar.start(
+        return Gagar(
             self._options,
             name=trainer.experiment_name,
             project=trainer.project_name,
             id=self._resumed_run(),
-            config=OmegaConf.to_container(settings, resolve=True) | {"rankwise": self._options.model_dump(mode="json")},
-            any_rank=True,
+            config=OmegaConf.to_container(settings, resolve=True),
             trainer="verl",
             steps=self.total_training_steps,
             from_step=None if trainer.val_only else self.global_steps,
@@ -135,7 +121,7 @@ class GagarTrainer(PPOTrainer):  # type: ignore[misc]
         self.logger.logger["rankwise"] = SimpleNamespace(log=self._log_metrics)
 
     def _log_metrics(self, data: Mapping[str, Any], step: int) -> None:
-        with self._only_watching():
+        with only_watching(self._gagar):
             self._gagar.log_metrics(data, step)
 
     def _watch_replay_buffer(self) -> None:
@@ -151,7 +137,7 @@ class GagarTrainer(PPOTrainer):  # type: ignore[misc]
             return batch, metrics
 
         def log_and_clear(partition_id: str, uids: set[str]) -> None:
-            with self._only_watching():
+            with only_watching(self._gagar):
                 keys = [key for key in buffer.partitions[partition_id] if key.rsplit("_", 2)[0] in uids]
                 self._gagar.log_dropped(self._groups(keys, partition_id), self.global_steps)
             clear(partition_id, uids)
@@ -161,16 +147,8 @@ class GagarTrainer(PPOTrainer):  # type: ignore[misc]
             buffer._clear_groups = log_and_clear
 
     def _keep_held_out(self, batch: tq.KVBatchMeta) -> None:
-        with self._only_watching():
+        with only_watching(self._gagar):
             self._held_out += self._groups(batch.keys, VALIDATION)
 
     def _groups(self, keys: Sequence[str], partition: str) -> list[TrainerGroup]:
         return [one.group for one in self._reader.groups(read_rows(keys, partition))]
-
-    @contextmanager
-    def _only_watching(self) -> Iterator[None]:
-        """For work that training does not depend on, and that must therefore never stop it."""
-        try:
-            yield
-        except Exception as error:
-            self._gagar.say(f"Step {self.global_steps} is not logged in full, and training goes on. {error!r}", "error")

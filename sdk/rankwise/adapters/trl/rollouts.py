@@ -4,11 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rankwise.adapters.gagar import TrainerGroup
+from rankwise.adapters.groups import TrainerGroup, task_name_in
 from rankwise.candidates import Messages
 from rankwise.errors import ConfigError
-
-_NAME_COLUMNS = ("instance_id", "task_id")
 
 
 @dataclass(frozen=True)
@@ -46,10 +44,9 @@ class RolloutReader:
             raise ConfigError(f"patch= must give a unified diff as text, or None. It gave {type(patch).__name__}.")
         return patch
 
-    def task_of(self, rollout: TrlRollout) -> TrainerGroup:
-        """Its group, as yet without candidates."""
-        usual = next((column for column in _NAME_COLUMNS if column in rollout.row), None)
-        name = _get("task_name", self.task_name or usual, rollout)
+    def group_of(self, rollout: TrlRollout) -> TrainerGroup:
+        """As yet without candidates."""
+        name = _get("task_name", self.task_name, rollout) if self.task_name else task_name_in(rollout.row)
         source = _get("source", self.source, rollout)
         task = _get("task", self.task, rollout)
         return TrainerGroup((), "" if name is None else str(name), str(source or ""), task)

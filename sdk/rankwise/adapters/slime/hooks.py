@@ -1,47 +1,22 @@
-"""GAGAR in slime: --custom-reward-post-process-path rankwise.adapters.slime.gagar
+"""What slime's rollout manager calls. Importing this module also connects slime's curves to the run."""
 
-The hook replaces slime's normalisation of rewards, so what it returns are the advantages. Options are read from the
-key `rankwise` of the file that --custom-config-path names. Importing this module, as slime's rollout manager does when
-it starts, also connects slime's curves to the run.
-"""
-
-import logging
 import math
 import secrets
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from pydantic import ValidationError
-
-from rankwise.adapters import slime_curves
-from rankwise.adapters.gagar import Gagar
-from rankwise.adapters.slime_samples import (
-    Sample,
-    SampleGroup,
-    SlimeOptions,
-    flattened,
-    groups_of,
-    held_out_groups,
-    reward_of,
-)
-from rankwise.errors import ConfigError, RankwiseError
+from rankwise.adapters.gagar import RUN_FILE, Gagar, only_watching
+from rankwise.adapters.slime import curves
+from rankwise.adapters.slime.messages import Sample
+from rankwise.adapters.slime.samples import SampleGroup, flattened, groups_of, held_out_groups, reward_of
+from rankwise.adapters.slime.settings import SlimeOptions, conflicts_in, options_in
+from rankwise.errors import ConfigError
 from rankwise.metrics import means
-
-logger = logging.getLogger("rankwise")
-
-ID_FILE = "rankwise_run_id.txt"  # In the folder of checkpoints.
-_PLAIN_ESTIMATORS = ("grpo", "gspo", "cispo")  # They give every token its sample's processed reward.
-_CHANGES_ADVANTAGES = {
-    "normalize_advantages": "whitens the advantages over the whole batch",
-    "use_opd": "adds a teacher's term to the advantages",
-    "custom_advantage_function_path": "replaces the advantages",
-    "custom_convert_samples_to_train_data_path": "keeps slime from calling the reward hook",
-}
 
 Rewards = tuple[list[float], list[float]]  # For each sample, the real reward and what is trained on.
 
@@ -49,13 +24,13 @@ Rewards = tuple[list[float], list[float]]  # For each sample, the real reward an
 def gagar(args: Namespace, samples: Sequence[Sample]) -> Rewards:
     """For --custom-reward-post-process-path."""
     training = _training(args)
-    rewards = _own_rewards(args, samples, training.options) if training.options.shadow else ([], [])
+    if not training.options.shadow:
+        with training.guarded():
+            return _real_rewards(args, samples), training.advantages(samples)
+    real, trained_on = _own_rewards(args, samples, training.options)
     with training.guarded():
-        if training.options.shadow:
-            training.shadow(samples, trained_on=rewards[1])
-        else:
-            rewards = _real_rewards(args, samples), training.advantages(samples)
-    return rewards
+        training.shadow(samples, trained_on)
+    return real, trained_on
 
 
 def log_evaluation(rollout_id: int, args: Namespace, data: Mapping[str, Any], extra_metrics: object) -> bool:
@@ -75,7 +50,7 @@ class _Training:
     """The run of one rollout manager. Step n is slime's rollout n - 1, and step 0 is the model before training."""
 
     def __init__(self, args: Namespace) -> None:
-        self.args, self.options = args, _options(args)
+        self.args, self.options = args, options_in(args)
         self.drawn: Sequence[Any] = ()  # This step's samples before slime's filter, in nested lists.
         self._gagar: Gagar | None = None
         self._has_sampled = False
@@ -84,19 +59,16 @@ class _Training:
     def guarded(self) -> Iterator[None]:
         """A fault fails the run and stops training. In shadow mode it is only reported."""
         try:
-            yield
+            with only_watching(self._gagar) if self.options.shadow else nullcontext():
+                yield
         except Exception as error:
-            if not self.options.shadow:
-                self.finish(error)
-                raise
-            logger.exception("Rankwise failed in shadow mode. Training goes on.")
-            if self._gagar:
-                self._gagar.run.log_text(f"The shadow left out a step: {error}", "warning")
+            self.finish(error)
+            raise
 
     def advantages(self, samples: Sequence[Sample]) -> list[float]:
         groups = self._sampled(samples)
         ranked = self._started().rank([one.group for one in groups])
-        self._started().log_groups(ranked, self._step)
+        self._started().log_step(self._step)
         advantages = [0.0] * len(samples)
         for group, one in zip(groups, ranked, strict=True):
             for places, advantage in zip(group.places, one.advantages, strict=True):
@@ -107,21 +79,20 @@ class _Training:
     def shadow(self, samples: Sequence[Sample], trained_on: Sequence[float]) -> None:
         groups = self._sampled(samples)
         kept = [[trained_on[places[0]] for places in one.places] for one in groups]
-        self._started().shadow([one.group for one in groups], self._step, kept)
+        self._started().shadow([one.group for one in groups], kept)
+        self._started().log_step(self._step)
 
     def log_evaluation(self, data: Mapping[str, Any]) -> None:
         adapter = self._started()
-        try:
+        with only_watching(adapter):
             if groups := held_out_groups(self.args, data, self.options):
                 adapter.log_evaluation(groups, self._step)
-        except RankwiseError as error:
-            adapter.say(f"The rollouts of this evaluation could not be logged. {error}")
 
     def log(self, metrics: Mapping[str, Any], step_key: str) -> None:
         adapter = self._started()
         self._has_sampled |= step_key != "eval/step"
         self._log_forwarded(adapter)
-        adapter.log_metrics(slime_curves.points_of(metrics, step_key), self._step)
+        adapter.log_metrics(curves.points_of(metrics, step_key), self._step)
 
     def finish(self, error: Exception | None = None) -> None:
         adapter, self._gagar = self._gagar, None
@@ -146,25 +117,24 @@ class _Training:
         return groups
 
     def _log_forwarded(self, adapter: Gagar) -> None:
-        for points, step in slime_curves.forwarded(self.args):
+        for points, step in curves.forwarded(self.args):
             adapter.log_metrics(points, step)
 
     def _started(self) -> Gagar:
         """The manager's copy of `args` does not know where a resumed run starts, so its first rollout tells."""
         if self._gagar is None:
             args, first = self.args, _rollout_id()
-            conflicts = _conflicts(args)
+            conflicts = conflicts_in(args)
             if conflicts and not self.options.shadow:
                 raise ConfigError(f"slime would not train on GAGAR's advantages. {' '.join(conflicts.values())}")
-            self._gagar = Gagar.start(
+            self._gagar = Gagar(
                 self.options,
                 id=self.options.id or _run_id(args, is_resumed=first > 0),
                 name=args.wandb_group,
-                config=vars(args) | {"rankwise": self.options.model_dump(mode="json")},
+                config=vars(args),
                 trainer="slime",
                 steps=args.num_rollout or 0,
                 from_step=first,
-                any_rank=True,
             )
             if not self.options.shadow:
                 self._gagar.say("GAGAR replaces slime's normalisation: nothing is divided by the deviation.", "info")
@@ -194,29 +164,6 @@ def _on_finish(args: Namespace) -> None:
             _current.finish()
 
 
-def _options(args: Namespace) -> SlimeOptions:
-    try:
-        return SlimeOptions.model_validate(getattr(args, "rankwise", None) or {})
-    except ValidationError as error:
-        problems = (f"{'.'.join(map(str, ['rankwise', *one['loc']]))}: {one['msg']}." for one in error.errors())
-        known = ", ".join(SlimeOptions.model_fields)
-        raise ConfigError(f"{args.custom_config_path}: {' '.join(problems)} The options are {known}.") from None
-
-
-def _conflicts(args: Namespace) -> dict[str, str]:
-    """The flags that undo GAGAR, each with its fix. Training actors have their own `args`, so none can be set here."""
-    if path := args.megatron_config_path:
-        args = import_module("slime.utils.arguments").parse_megatron_role_args(args, path, role="actor")
-    flags = {f"--{name.replace('_', '-')}": does for name, does in _CHANGES_ADVANTAGES.items() if getattr(args, name)}
-    conflicts = {flag: f"Remove {flag}, which {does}." for flag, does in flags.items()}
-    if args.advantage_estimator not in _PLAIN_ESTIMATORS:
-        flag = f"--advantage-estimator {args.advantage_estimator}"
-        conflicts[flag] = f"In place of {flag}, choose one of {', '.join(_PLAIN_ESTIMATORS)}."
-    if args.n_samples_per_prompt < 2:
-        conflicts["--n-samples-per-prompt 1"] = "Raise --n-samples-per-prompt, since GAGAR compares rollouts."
-    return conflicts
-
-
 def _real_rewards(args: Namespace, samples: Sequence[Sample]) -> list[float]:
     """For slime's curves, which can only add up numbers."""
     return [reward if math.isfinite(reward := reward_of(args, sample)) else 0.0 for sample in samples]
@@ -242,15 +189,15 @@ def _rollout_id() -> int:
 
 
 def _run_id(args: Namespace, is_resumed: bool) -> str | None:
-    """Kept beside the checkpoints. Training that goes on from another folder's checkpoint is a new run."""
-    if not args.save:
+    """Kept beside the checkpoints. Going on from another folder is a new run, and so is only evaluating."""
+    if not args.save or args.num_rollout == 0:
         return None
-    file = Path(args.save, ID_FILE)
+    file = Path(args.save, RUN_FILE)
     if not (is_resumed and args.load and Path(args.load).resolve() == file.parent.resolve() and file.exists()):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(secrets.token_hex(6))
     return file.read_text().strip()
 
 
-slime_curves.listen("log", _on_log)
-slime_curves.listen("finish_tracking", _on_finish)
+curves.listen("log", _on_log)
+curves.listen("finish_tracking", _on_finish)

@@ -2,41 +2,17 @@
 
 import copy
 import math
-import re
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
-from typing import Any, Literal
+from typing import Any
 
-from rankwise.adapters.gagar import Options, TrainerGroup
-from rankwise.agent.syntax import TemplateSyntax
+from rankwise.adapters.groups import TrainerGroup, task_in, task_name_in
+from rankwise.adapters.slime.messages import Sample, completion_of, prompt_of
+from rankwise.adapters.slime.settings import SlimeOptions
 from rankwise.candidates import Candidate
 from rankwise.errors import ConfigError, InputError
-
-Sample = Any  # slime.utils.types.Sample
-ChatMessage = dict[str, Any]
-
-# What opens a message in the templates of Qwen, Llama, Gemma, and GLM and DeepSeek. Each form captures the role.
-_MESSAGE_START = re.compile(
-    r"(?:<\|im_start\|>|<\|start_header_id\|>|<start_of_turn>|<[|\uff5c])"
-    r"(system|user|assistant|model|tool|ipython|observation)(?:<\|end_header_id\|>\n*|[|\uff5c]>\n?|\n)",
-    re.IGNORECASE,
-)
-_MESSAGE_END = re.compile(r"(?:<[|\uff5c][\w\u2581]+[|\uff5c]>|<end_of_turn>|<turn\|>|</s>)\s*\Z")
-_SPECIAL_TOKENS = re.compile(r"(?:<[^<>\s]+>|\[\w+\]|\s)*")
-_TOOL_RESPONSE = re.compile(r"<tool_response>\n?(.*?)\n?</tool_response>", re.DOTALL)
-_ROLES = {"model": "assistant", "ipython": "tool", "observation": "tool"}
-
-
-class SlimeOptions(Options):
-    patch_key: str = "model_patch"
-    """Where a sample's metadata has the agent's patch. In SWE-bench's rows, "patch" is the reference."""
-    branch_rewards: Literal["whole", "split"] | None = None
-    """Whether each branch of a rollout has its whole reward, as slime's agents give it, or a part of it."""
-    own_post_process_path: str | None = None
-    """In shadow mode, the function that --custom-reward-post-process-path named before."""
 
 
 @dataclass(frozen=True)
@@ -94,24 +70,25 @@ def reward_of(args: Namespace, sample: Sample) -> float:
 
 
 def _group(args: Namespace, rollouts: Sequence[Sequence[Sample]], options: SlimeOptions) -> TrainerGroup:
-    first = rollouts[0][0]
+    first, metadata = rollouts[0][0], _metadata(rollouts[0])
     return TrainerGroup(
         [_candidate(args, branches, options) for branches in rollouts],
-        name=str(_metadata(rollouts[0], "instance_id") or ""),
-        source=str(getattr(first, "source", None) or _metadata(rollouts[0], "source_name") or ""),
+        name=task_name_in(metadata),
+        source=str(getattr(first, "source", None) or metadata.get("source_name") or ""),
+        task=task_in(metadata, "metadata"),
     )
 
 
 def _candidate(args: Namespace, branches: Sequence[Sample], options: SlimeOptions) -> Candidate:
     """A rollout that is aborted, or left out of the loss, has no reward, so it moves no other's advantage."""
     is_usable = any(not one.remove_sample and one.status.value != "aborted" for one in branches)
-    unshaped, patch = _metadata(branches, "raw_reward"), _metadata(branches, options.patch_key)
+    metadata = _metadata(branches)
     return Candidate(
         _rollout_reward([reward_of(args, one) for one in branches], options) if is_usable else None,
-        patch.decode(errors="replace") if isinstance(patch, bytes) else patch,
-        passed=None if unshaped is None else float(unshaped) >= options.pass_reward,
-        prompt=_prompt(branches[0].prompt),
-        completion=list(_completion(branches)),
+        metadata.get(options.patch_key),
+        passed=float(metadata["raw_reward"]) >= options.pass_reward if "raw_reward" in metadata else None,
+        prompt=prompt_of(branches[0].prompt),
+        completion=list(completion_of(branches)),
         tokens=sum(one.effective_response_length for one in branches),
         truncated=any(one.status.value == "truncated" for one in branches),
     )
@@ -136,54 +113,6 @@ def _rollout_reward(rewards: Sequence[float], options: SlimeOptions) -> float | 
     return rewards[0]
 
 
-def _metadata(branches: Sequence[Sample], key: str) -> Any:
-    """The value in the last branch that has one."""
-    values = ((branch.metadata or {}).get(key) for branch in reversed(branches))
-    return next((value for value in values if value is not None), None)
-
-
-def _prompt(prompt: str | Sequence[ChatMessage]) -> list[ChatMessage]:
-    """An assistant's message in it, such as an example, is context, and must not be graded as a turn."""
-    if not isinstance(prompt, str):
-        messages = list(prompt)
-    else:
-        messages = _split(prompt, "user")
-        if len(messages) > 1 and _SPECIAL_TOKENS.fullmatch(messages[0]["content"]):
-            del messages[0]
-        if len(messages) > 1 and messages[-1]["role"] == "assistant":
-            messages.pop()  # It only opens the reply.
-    return [one | {"role": "user"} if one.get("role") == "assistant" else one for one in messages]
-
-
-def _completion(branches: Sequence[Sample]) -> Iterator[ChatMessage]:
-    """One branch after another, each without the start that it shares with an earlier one."""
-    seen: list[list[ChatMessage]] = []
-    for branch in branches:
-        messages = _response(branch)
-        shared = (takewhile(lambda pair: pair[0] == pair[1], zip(messages, other, strict=False)) for other in seen)
-        yield from messages[max((len(list(pairs)) for pairs in shared), default=0) :]
-        seen.append(messages)
-
-
-def _response(sample: Sample) -> list[ChatMessage]:
-    """Only a response with masked tokens has several turns. In any other, the model wrote every tag itself."""
-    if sample.effective_response_length == sample.response_length:
-        return [{"role": "assistant", "content": _MESSAGE_END.sub("", sample.response)}]
-    messages = []
-    for message in _split(sample.response, "assistant"):
-        if message["role"] != "assistant":
-            outputs = _TOOL_RESPONSE.findall(message["content"])
-            messages += [{"role": "tool", "content": output} for output in outputs] or [message]
-        elif message["content"]:
-            reply = TemplateSyntax().parse(message["content"], cut_short=False)
-            messages.append(message | {"content": reply.text, "tool_calls": [dict(call) for call in reply.calls]})
-    return [one for one in messages if one["content"] or one["role"] != "user"]
-
-
-def _split(text: str, first_role: str) -> list[ChatMessage]:
-    """The messages in text that a chat template wrote. Other text is one message."""
-    parts = [first_role, *_MESSAGE_START.split(text)]
-    return [
-        {"role": _ROLES.get(role.lower(), role.lower()), "content": _MESSAGE_END.sub("", content)}
-        for role, content in zip(parts[::2], parts[1::2], strict=True)
-    ]
+def _metadata(branches: Sequence[Sample]) -> dict[str, Any]:
+    """Each key has the value of the last branch that gives it one."""
+    return {key: value for branch in branches for key, value in (branch.metadata or {}).items() if value is not None}
