@@ -9,7 +9,7 @@ from dashboard.runs import lifecycle
 from rankwise import Candidate, rank
 from rankwise.candidates import group_of
 from rankwise.events import GroupFinished
-from rankwise.records import Credit, Share, Verdict
+from rankwise.records import Case, Credit, Share, Verdict
 from tests.dashboard.crawling import crawl
 from tests.dashboard.samples import downloaded
 from tests.dashboard.streaming import Written
@@ -166,6 +166,15 @@ def test_our_own_files_keep_the_credit_that_was_trained_on(api, admin, person, f
     assert [(one.use, one.credit, one.shadow) for one in stored] == [
         (one.use, one.credit, one.shadow) for one in groups
     ]
+
+
+def test_an_exported_group_whose_shadow_credit_does_not_fit_is_left_out(admin):
+    finished = ranked_group(SHAPES["patches"])
+    case = Case(
+        group=finished.group, verdict=finished.verdict, shadow=finished.credit.model_copy(update={"shares": {}})
+    )
+    store(fed := lifecycle.open_fed_run("again", admin), case.model_dump_json().encode())
+    assert not fed.group_set.exists()
 
 
 def test_an_export_from_before_credit_was_kept_gets_the_default(api, admin, person):

@@ -66,7 +66,7 @@ def _checked(case: Case) -> Case:
     names = [rollout.id for rollout in case.group.rollouts]
     if not names or len(set(names)) < len(names):
         raise RowError('"group.rollouts" needs one or more rollouts, each with an id of its own.')
-    if case.credit and (fault := next(faults_of(case), "")):
+    if (case.credit or case.shadow) and (fault := next(faults_of(case), "")):
         raise RowError(fault)
     if case.task:
         check_task(case.task)
