@@ -22,7 +22,7 @@ from rankwise.settings import CreditConfig
 from trainer.credit import assign_credit
 from trainer.imports import Spool, Summary
 from trainer.imports.grouping import joined, updated
-from trainer.imports.reports import counted
+from trainer.imports.reports import counted, say_added
 from trainer.imports.reward_columns import parse_columns
 from trainer.records.events import Body, Progressed
 
@@ -85,13 +85,12 @@ class Import:
 
     def changes(self) -> str:
         """Says in a sentence or two what the import changed. Empty if it changed nothing."""
-        counts = {"rollout": self.added_rollouts, "point": self.added_points}
-        added = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+        added = say_added(self.added_rollouts, self.added_points)
         changed = (
             f"Gave {counted(self.changed_rollouts, 'stored rollout')} a new label, an advantage, a patch or more turns."
         )
         marked = f"Marked {counted(self.marked_groups, 'stored group')} as held out."
-        sentences = {f"Added {added}.": bool(added), changed: self.changed_rollouts > 0, marked: self.marked_groups > 0}
+        sentences = {added: bool(added), changed: self.changed_rollouts > 0, marked: self.marked_groups > 0}
         return " ".join(sentence for sentence, holds in sentences.items() if holds)
 
     @transaction.atomic

@@ -10,7 +10,8 @@ from django.db import transaction
 
 from dashboard.accounts.models import User
 from dashboard.ingest.batches import feed, lock
-from dashboard.ingest.streams import run_of, settle_status, store_stream
+from dashboard.ingest.logged_runs import run_of, settle_status
+from dashboard.ingest.streams import store_stream
 from dashboard.runs import lifecycle
 from dashboard.runs.models import MAX_NAME_LENGTH, Run, Status, Stream
 from dashboard.uploads.models import Upload
@@ -19,7 +20,7 @@ from rankwise.events import Logged
 from rankwise.validation import MAX_PROBLEMS
 from trainer.files import Source
 from trainer.imports.paths import unpacked
-from trainer.imports.reports import ImportReport, counted
+from trainer.imports.reports import ImportReport, say_added
 from trainer.imports.streams import StreamFile, batches, streams_among
 
 UNFINISHED = "Its spool ends here: the script was killed, or has yet to finish. The run goes on when more comes."
@@ -71,9 +72,7 @@ class StreamImport:
                 report.note_once(str(error))
 
     def changes(self) -> str:
-        counts = {"rollout": self.added_rollouts, "point": self.added_points}
-        added = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
-        return added and f"Added {added}."
+        return say_added(self.added_rollouts, self.added_points)
 
     @transaction.atomic
     def finish(self) -> None:

@@ -83,5 +83,11 @@ class Summary:
         return f"Read {' and '.join(parts) or 'nothing'}, as {', '.join(self.report.formats) or 'no known format'}."
 
 
+def say_added(rollouts: int, points: int) -> str:
+    """Empty if there are none of either."""
+    added = " and ".join(counted(count, noun) for noun, count in (("rollout", rollouts), ("point", points)) if count)
+    return added and f"Added {added}."
+
+
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
