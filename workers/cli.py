@@ -40,7 +40,7 @@ def main() -> None:
 
             serve_evidence()
         else:
-            if arguments[0] not in SERVERLESS and not {"-h", "--help", "--dry-run"} & set(arguments):
+            if needs_database(arguments):
                 complete_environment(current_layout())
             if arguments[0] in COMMANDS:
                 load(arguments[0])
@@ -55,6 +55,12 @@ def main() -> None:
         sys.exit(f"{error.filename}: {error.strerror}.")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def needs_database(arguments: list[str]) -> bool:
+    """A dry run of one of Django's own commands does, and would otherwise try PostgreSQL's default socket."""
+    only_reads_files = arguments[0] == "import_run" and "--dry-run" in arguments
+    return not (arguments[0] in SERVERLESS or only_reads_files or {"-h", "--help"} & set(arguments))
 
 
 def load(command: str) -> None:
