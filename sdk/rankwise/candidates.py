@@ -71,7 +71,7 @@ def _checked(candidate: Candidate | Mapping[str, Any]) -> Candidate:
             raise InputError('it has no "reward". Give None for a rollout that could not be scored.')
         candidate = Candidate(**candidate)
     if not isinstance(candidate, Candidate):
-        raise InputError(f"it is a {type(candidate).__name__}. Give a Candidate(reward=..., patch=...).")
+        raise InputError(f"its type is {type(candidate).__name__}. Give a Candidate(reward=..., patch=...).")
     if not isinstance(candidate.patch, str | bytes | None):
         raise InputError(f"its patch is a {type(candidate.patch).__name__}. Give the text of a unified diff, or None.")
     return candidate

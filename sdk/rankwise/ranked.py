@@ -4,6 +4,8 @@ from statistics import fmean
 
 from rankwise.records import Finding, Graded, Share
 
+_NO_PASSER = "Nothing passed, so nothing was ranked. A candidate passes with a reward of at least 1, or `passed=True`."
+
 
 class Ranked(Graded):
     """A graded group. Every list is in the order in which the candidates were given."""
@@ -32,6 +34,8 @@ class Ranked(Graded):
     @property
     def note(self) -> str:
         """What the grader could not check, and why."""
+        if self.group.kind == "all_fail":
+            return _NO_PASSER
         return self.verdict.note if self.verdict else ""
 
     @property

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 
@@ -29,6 +29,7 @@ __all__ = ["Ranked", "Ranker", "TaskLike", "rank"]
 logger = logging.getLogger("rankwise")
 
 _MAX_WARNINGS = 5  # Of tasks that cannot run. Each group's note still has its cause.
+_Judged = tuple[Group, Verdict | None]  # The group has its task's statement, if it had none.
 
 
 class Ranker:
@@ -40,11 +41,15 @@ class Ranker:
         *,
         base_url: str | None = None,
         api_key: str | None = None,
-        credit: CreditConfig | None = None,
-        grading: GradingConfig | None = None,
+        credit: CreditConfig | Mapping[str, object] | None = None,
+        grading: GradingConfig | Mapping[str, object] | None = None,
     ) -> None:
         """`grader` is "evidence", or the name of a model at `base_url`, which defaults to OPENAI_BASE_URL."""
-        self._credit, grading, config = credit or CreditConfig(), grading or GradingConfig(), _config_of(grader)
+        self._credit, grading = (
+            CreditConfig.parse(credit or {}, "credit."),
+            GradingConfig.parse(grading or {}, "grading."),
+        )
+        config = _config_of(grader)
         if self._credit.mode != "redistribute":
             raise ConfigError(f'The credit mode "{self._credit.mode}" runs only in Rankwise\'s own trainer.')
         if self._credit.terms or grading.rubrics:
@@ -90,9 +95,9 @@ class Ranker:
             weakref.finalize(self, opened.loop.close)
             if (judge := self._judges.setdefault(os.getpid(), opened)) is not opened:  # Another thread was quicker.
                 opened.loop.close()
-        verdicts = judge.loop.run(partial(judge.grade_all, groups, is_strict))
-        self._has_graded |= any(verdict and not verdict.error for verdict in verdicts)
-        return [self._credited(group, verdict) for (group, _), verdict in zip(groups, verdicts, strict=True)]
+        judged = judge.loop.run(partial(judge.grade_all, groups, is_strict))
+        self._has_graded |= any(verdict and not verdict.error for _, verdict in judged)
+        return [self._credited(group, verdict) for group, verdict in judged]
 
     def _credited(self, group: Group, verdict: Verdict | None) -> Ranked:
         return Ranked(group=group, verdict=verdict, credit=credit_by(GAGAR, group, verdict, self._credit))
@@ -111,22 +116,22 @@ class _Judge:
         self._warned: set[str] = set()
         self.loop = BackgroundLoop(closing)
 
-    async def grade_all(self, groups: Sequence[tuple[Group, TaskLike | None]], is_strict: bool) -> list[Verdict | None]:
-        async def grade(group: Group, task: TaskLike | None) -> Verdict | None:
+    async def grade_all(self, groups: Sequence[tuple[Group, TaskLike | None]], is_strict: bool) -> list[_Judged]:
+        async def grade(group: Group, task: TaskLike | None) -> _Judged:
             async with self._slots:
                 try:
-                    return await self._grade(group, task, is_strict) if group.passers else None
+                    return await self._grade(group, task, is_strict) if group.passers else (group, None)
                 except InputError:
                     raise
                 except Exception as error:  # No group may end someone's training.
-                    return Verdict(grader=self._label, error=f"The grader failed: {error!r}")
+                    return group, Verdict(grader=self._label, error=f"The grader failed: {error!r}")
 
         return await asyncio.gather(*(grade(group, task) for group, task in groups))
 
-    async def _grade(self, group: Group, task: TaskLike | None, is_strict: bool) -> Verdict:
+    async def _grade(self, group: Group, task: TaskLike | None, is_strict: bool) -> _Judged:
         if task is None:
             return await self._grade_statically(group, "No task was given.")
-        known = task if isinstance(task, Task) else None
+        group = _with_statement(group, task) if isinstance(task, Task) else group
         try:
             evidence = await RemoteEvidence.open(self._service, task)
         except (InputError, SandboxError) as error:
@@ -134,20 +139,20 @@ class _Judge:
                 raise
             cause = str(error)
         else:
-            known = evidence.task
-            verdict = await self._grader.grade(_with_statement(group, known), evidence)
+            group = _with_statement(group, evidence.task)
+            verdict = await self._grader.grade(group, evidence)
             if not (verdict.error and evidence.fault):
-                return verdict
+                return group, verdict
             cause = evidence.fault
         if cause not in self._warned and len(self._warned) < _MAX_WARNINGS:
             self._warned.add(cause)
             logger.warning("Ranking by static facts alone. %s", cause)
-        return await self._grade_statically(_with_statement(group, known), cause)
+        return await self._grade_statically(group, cause)
 
-    async def _grade_statically(self, group: Group, cause: str) -> Verdict:
+    async def _grade_statically(self, group: Group, cause: str) -> _Judged:
         verdict = await self._grader.grade(group, None)
         cause = cause.strip() if cause.strip().endswith(".") else f"{cause.strip()}."
-        return verdict.model_copy(update={"note": f"{cause} {verdict.note}".strip()})
+        return group, verdict.model_copy(update={"note": f"{cause} {verdict.note}".strip()})
 
 
 def rank(
@@ -158,16 +163,16 @@ def rank(
     grader: str | GraderConfig = "evidence",
     base_url: str | None = None,
     api_key: str | None = None,
-    credit: CreditConfig | None = None,
-    grading: GradingConfig | None = None,
+    credit: CreditConfig | Mapping[str, object] | None = None,
+    grading: GradingConfig | Mapping[str, object] | None = None,
 ) -> Ranked:
     """Ranks the rollouts of one task. With `task`, each call starts the sandbox anew, so keep a `Ranker` for many."""
     with Ranker(grader, base_url=base_url, api_key=api_key, credit=credit, grading=grading) as ranker:
         return ranker.rank(group, statement, task)
 
 
-def _with_statement(group: Group, task: Task | None) -> Group:
-    return group.model_copy(update={"statement": task.statement}) if task and not group.statement else group
+def _with_statement(group: Group, task: Task) -> Group:
+    return group if group.statement else group.model_copy(update={"statement": task.statement})
 
 
 def _config_of(grader: str | GraderConfig) -> GraderConfig:

@@ -1,10 +1,12 @@
 """The settings of graders and of credit, which are also tables of a run's config."""
 
+from collections.abc import Iterable
 from typing import Literal
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, ValidationError, model_validator
 from typing_extensions import Self
 
+from rankwise.errors import ConfigError
 from rankwise.records import CreditMode, Scores
 from rankwise.validation import Closed
 
@@ -14,6 +16,16 @@ PRINTABLE = r"^[^\x00-\x1f]*$"
 
 class Section(Closed):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @classmethod
+    def parse(cls, given: object, prefix: str, others: Iterable[str] = ()) -> Self:
+        """In an error, `prefix` goes before an option's name, and `others` are listed among the options."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            problems = (f"{prefix}{'.'.join(map(str, one['loc']))}: {one['msg']}." for one in error.errors())
+            known = ", ".join([*others, *cls.model_fields])
+            raise ConfigError(f"{' '.join(problems)} The options are {known}.") from None
 
 
 class GraderConfig(Section):

@@ -208,7 +208,8 @@ class _Effect:
         for ranked in groups:
             self.kinds[ranked.group.kind] += 1
             self._has_moved |= ranked.credit.moved > _ROUNDING
-            self._note = ranked.error or ranked.note or self._note
+            if ranked.verdict:
+                self._note = ranked.error or ranked.note or self._note
             for rollout in ranked.group.scorable:
                 self._lowest, self._highest = min(self._lowest, rollout.reward), max(self._highest, rollout.reward)
 

@@ -1,11 +1,7 @@
 """The options of every adapter."""
 
-from collections.abc import Iterable
+from pydantic import Field
 
-from pydantic import Field, ValidationError
-from typing_extensions import Self
-
-from rankwise.errors import ConfigError
 from rankwise.ranking import Ranker
 from rankwise.settings import PASS_REWARD, CreditConfig, GraderConfig, GradingConfig, Section
 
@@ -25,16 +21,6 @@ class Options(Section):
     """The run's name in the dashboard."""
     id: str | None = None
     """The id of the run to go on with."""
-
-    @classmethod
-    def parse(cls, given: object, prefix: str, others: Iterable[str] = ()) -> Self:
-        """In an error, `prefix` goes before an option's name, and `others` are listed among the options."""
-        try:
-            return cls.model_validate(given)
-        except ValidationError as error:
-            problems = (f"{prefix}{'.'.join(map(str, one['loc']))}: {one['msg']}." for one in error.errors())
-            known = ", ".join([*others, *cls.model_fields])
-            raise ConfigError(f"{' '.join(problems)} The options are {known}.") from None
 
     def open_ranker(self) -> Ranker:
         return Ranker(self.grader, base_url=self.base_url, credit=self.credit, grading=self.grading)

@@ -28,6 +28,7 @@ Mode = Literal["online", "offline", "disabled"]
 RESUME_SECONDS = 10  # How long a run with a given id waits for a silent server to say which step it has.
 # The first that is set counts: under srun, torchrun's processes share one SLURM_PROCID.
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "LOCAL_RANK")
+_ONLY_IN_WANDB = {"entity", "notes", "reinit", "settings", "save_code", "sync_tensorboard", "allow_val_change"}
 
 
 def init(
@@ -35,6 +36,8 @@ def init(
     *,
     id: str | None = None,
     project: str | None = None,
+    group: str | None = None,
+    job_type: str | None = None,
     config: object = None,
     tags: Sequence[str] | None = (),
     dir: str | os.PathLike[str] | None = None,
@@ -44,13 +47,14 @@ def init(
     trainer: str = "",
     steps: int = 0,
     from_step: int | None = None,
+    **unused: object,
 ) -> Run:
     """Opens a run, and sends it to RANKWISE_URL with RANKWISE_TOKEN. Only a wrong argument raises.
 
     Args:
         name: What the dashboard calls the run.
         id: A run with this id goes on, or else a new one gets it.
-        project: Becomes a tag.
+        project, group, job_type: Each becomes a tag.
         config: A mapping, dataclass, namespace or pydantic model of settings. Secrets are left out.
         dir: Holds a folder for each run. It defaults to RANKWISE_DIR, or else ./rankwise-runs.
         mode: "offline" only writes the folder, and "disabled" does nothing. It defaults to RANKWISE_MODE.
@@ -59,18 +63,25 @@ def init(
         trainer: The name of the trainer, such as "trl".
         steps: How many steps are planned.
         from_step: The step of the checkpoint that training goes on from. What was logged after it is superseded.
+        unused: The other arguments of wandb's `init`. They are named on standard error, and do nothing.
     """
     chosen = mode or os.environ.get("RANKWISE_MODE") or "online"
     if chosen not in get_args(Mode):
         raise ConfigError(f'The mode must be "online", "offline" or "disabled", and not {chosen!r}.')
-    if resume not in (None, "allow", "must", True) or (resume in ("must", True) and not id):
-        raise ConfigError('A run is resumed by its id: pass id=, with resume="allow" or "must".')
+    if unknown := sorted(unused.keys() - _ONLY_IN_WANDB):
+        raise ConfigError(f"rankwise.init has no argument {', '.join(unknown)}.")
+    if resume not in (None, "allow", "must", True):
+        raise ConfigError(f'resume must be "allow" or "must", and not {resume!r}. For a new run, leave out id.')
+    if resume in ("must", True) and not id:
+        raise ConfigError("A run is resumed by its id: pass id= too.")
     is_named, voice = id not in (None, ""), Voice()
     run = encodable(str(id)) if is_named else secrets.token_hex(6)
     if chosen == "disabled" or not (any_rank or _rank() == 0):
         return Run(run, name, voice)
 
-    labels = [project, *([tags] if isinstance(tags, str) else tags or ())]
+    if unused:
+        voice.say(f"Rankwise has no use for {', '.join(unused)}.")
+    labels = [project, group, job_type, *([tags] if isinstance(tags, str) else tags or ())]
     opened = Opened(
         stream=uuid4(),
         run=run,
@@ -106,7 +117,7 @@ def url_from_environment() -> str:
     """Empty if there is none."""
     url = os.environ.get("RANKWISE_URL", "").strip().rstrip("/")
     if url and (not is_http_url(url) or not url.isascii() or set(url) & set("@?# ")):
-        raise ConfigError("RANKWISE_URL must be a plain address, such as https://rankwise.example.org.")
+        raise ConfigError("RANKWISE_URL must start with http:// or https://, and have no user or query.")
     return url
 
 

@@ -7,7 +7,7 @@ import shlex
 import sys
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, SupportsFloat
+from typing import Any, Literal, SupportsFloat, get_args
 
 from typing_extensions import Self
 
@@ -95,6 +95,8 @@ class Run:
         with self._voice.guarding("A group"):
             if not isinstance(ranked, Graded):
                 raise InputError(f"log_group takes what `rankwise.rank` returns, and not a {type(ranked).__name__}.")
+            if use not in get_args(Use):
+                raise InputError(f'use must be "trained", "dropped" or "evaluation", and not {use!r}.')
             names = {"task": ranked.group.task if task in (None, "") else task, "source": source or ranked.group.source}
             group = ranked.group.model_copy(update={key: encodable(str(name)) for key, name in names.items()})
             credit, shadow = ranked.credit, None
@@ -121,14 +123,16 @@ class Run:
         with self._voice.guarding("A line of the log"), self._lock:
             self._write(encoding.text_line(str(message), level))
 
-    def finish(self, error: BaseException | int | None = None, *, timeout: float = FINISH_SECONDS) -> None:
+    def finish(
+        self, error: BaseException | int | None = None, *, exit_code: int = 0, timeout: float = FINISH_SECONDS
+    ) -> None:
         """Ends the run, as failed if there is an error. It waits while the server takes the rest, up to `timeout`."""
         with self._lock:
             if self._writer is None or os.getpid() != self._pid:
                 return
             with self._voice.guarding("The run's end"):
                 self._write_curves()
-                self._write(encoding.line_of(encoding.ending(error, self._highest)))
+                self._write(encoding.line_of(encoding.ending(error or exit_code, self._highest)))
             writer, self._writer = self._writer, None
             self._why_silent = "The run has finished, so nothing more is logged."
             writer.close()

@@ -222,3 +222,12 @@ def test_a_group_that_no_server_would_take_loses_text_but_not_its_advantages(mon
     assert stored.credit == group.credit
     assert stored.group.rollouts[0].patch.endswith("more characters were left out.]")
     assert streams_in(run.dir)[0].path.stat().st_size < 21_000
+
+
+def test_a_wandb_scripts_arguments_are_taken_but_a_misspelt_one_is_refused(capsys):
+    run = rankwise.init(project="p", group="g", job_type="train", entity="team", reinit=True)
+    run.finish(exit_code=3)
+    assert "no use for entity, reinit" in capsys.readouterr().err
+    assert (opened(run.dir)[0].tags, bodies(run.dir)[-1].status) == (("p", "g", "train"), "failed")
+    with pytest.raises(ConfigError, match="no argument from_stpe"):
+        rankwise.init(from_stpe=3)

@@ -330,7 +330,7 @@ def test_a_silent_script_has_a_heartbeat_and_a_sender_that_gets_nowhere_gives_up
 
 
 @pytest.mark.parametrize(
-    ("url", "told"), [("localhost:8000", "must be a plain address"), ("http://127.0.0.1:9", "holds no token")]
+    ("url", "told"), [("localhost:8000", "must start with http://"), ("http://127.0.0.1:9", "holds no token")]
 )
 def test_a_setting_that_cannot_work_is_told_and_the_run_is_kept(url, told, spool, monkeypatch, capsys):
     monkeypatch.setenv("RANKWISE_URL", url)

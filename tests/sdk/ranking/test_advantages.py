@@ -95,7 +95,7 @@ def test_tensors_and_dicts_stand_for_numbers_and_candidates(ranker):
     [
         ([], "The group is empty"),
         (Candidate(1), "The group is a Candidate"),
-        ([1, 0], "Candidate 0: it is a int"),
+        ([1, 0], "Candidate 0: its type is int"),
         ([Candidate(0), {"reward": 1, "diff": TIDY}], 'Candidate 1: "diff" is no field'),
         ([{"patch": TIDY}], 'no "reward"'),
         ([Candidate(np.array([1, 0]))], "its reward must be one number"),
@@ -130,3 +130,14 @@ def test_candidates_and_results_print_readably(ranker):
         "        3       -     -     +0.000",
         "No task was given. No code was run, so only static facts were checked.",
     ]
+
+
+def test_settings_may_be_a_dict():
+    group = [Candidate(1, TIDY), Candidate(1, LITTERED), Candidate(0)]
+    assert rankwise.rank(group, credit={"max_scale": 1}).credit.capped
+    with pytest.raises(ConfigError, match=r"credit\.max_scael"):
+        rankwise.rank(group, credit={"max_scael": 1})
+
+
+def test_rewards_that_fall_short_of_a_pass_are_explained():
+    assert "passed=True" in rankwise.rank([Candidate(0.9, TIDY), Candidate(0.9, NOISY), Candidate(0)]).note

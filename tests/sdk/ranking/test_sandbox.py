@@ -84,6 +84,7 @@ def test_a_passer_that_fails_the_tasks_tests_or_fools_them_keeps_its_reward_and_
     assert min(ranked.ranks[1:4]) > 1
     assert [share.reward for share in ranked.credit.shares.values()] == [1, 1, 1, 1, 0]
     constant = ranker.rank(replies(RIGHT, "def is_leap(year):\n    return False\n"), task=MBPP)
+    assert "leap year" in constant.group.statement
     assert kinds(constant)[1] & {"wrong_result", "fits_tests"} == {"wrong_result"}
 
 
