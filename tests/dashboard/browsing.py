@@ -21,7 +21,12 @@ def browser_page(server: str, sign_in_link: str) -> Iterator[Page]:
         page = browser.new_page(base_url=f"http://{server}")
         page.set_default_timeout(PATIENCE_MS)
         expect.set_options(timeout=PATIENCE_MS)
-        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        page.on(
+            "console",
+            lambda message: (
+                message.type == "error" and errors.append((message.text, message.location["url"], page.url))
+            ),
+        )
         page.on("pageerror", lambda error: errors.append(error.stack))
         page.goto(sign_in_link)
         yield page

@@ -112,7 +112,8 @@ def _from_elsewhere(api: ApiClient, person: Client) -> dict[str, Run]:
     person.post("/runs/import", {"files": [SimpleUploadedFile("chats.jsonl", CHATS)]})
     imported = Run.objects.latest("pk")
     import_uploads(imported.pk, threading.Event())
-    shadow = Written(name=LONG).add(shadowed(graded_group(1), 1)).add(shadowed(graded_group(2), 2)).stored(api)
+    shadow = Written(name=LONG, trainer="trl", config={"optimizer": {"lr": 1e-6}, "seed": 3})
+    shadow = shadow.add(shadowed(graded_group(1), 1)).add(shadowed(graded_group(2), 2)).stored(api)
     return {"fed": fed, "imported": imported, "shadow": shadow}
 
 

@@ -13,8 +13,8 @@ def test_no_page_is_wider_than_a_phone(server, admin, endpoint):
     runs = use_everything(admin, endpoint.url)
     pages = {}
     for address, _, response in crawl(signed_in_as(admin), [runs["finished"].get_absolute_url(), "/search?q=year"]):
-        if response["Content-Type"].startswith("text/html") and not address.startswith("/api/"):
-            pages.setdefault(frozenset(template.name for template in response.templates), address)
+        if "base.html" in (templates := frozenset(template.name for template in response.templates)):
+            pages.setdefault(templates, address)
     assert len(pages) > 40
 
     with browser_page(server, sign_in_path(admin)) as page:
