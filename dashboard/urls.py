@@ -53,6 +53,7 @@ urlpatterns = [
     path("runs/<int:run_id>/control", runs.control, name="control_run"),
     path("runs/<int:run_id>/delete", runs.delete, name="delete_run"),
     path("checkpoints/<int:checkpoint_id>/evaluate", jobs.evaluate, name="evaluate"),
+    path("checkpoints/<int:checkpoint_id>/export", jobs.export, name="export_checkpoint"),
     path("groups/<int:group_id>", groups.group, name="group"),
     path("groups/<int:group_id>/text", part_views.text, name="group_text"),
     path(

@@ -35,7 +35,7 @@ def write_inputs(run: Run, folder: Path) -> dict[str, str]:
     (folder / CONFIG_NAME).write_text(config.to_toml(with_defaults=True), "utf-8")
     if run.job in ("train", "evaluate"):
         _write_tasks(config.tasks, folder / TASKS_NAME)
-    else:
+    elif run.job != "export":
         _write_cases(run, folder / CASES_NAME)
     grades = run.is_grading_job or (run.job == "train" and method_named(config.credit.mode).needs_verdict)
     samples = run.job in ("train", "evaluate")

@@ -155,7 +155,7 @@ def launch_command(
     )
     return [
         sys.executable,
-        *(() if job in get_args(GradingJob) else accelerate),
+        *(() if job in ("export", *get_args(GradingJob)) else accelerate),
         *("-m", "trainer", config, "--out", folder, "--attempt", str(attempt), "--job", job),
         *(("--task-sets", task_sets) if task_sets else ()),
     ]

@@ -36,7 +36,7 @@ _PAGES = {
         /groups/* /groups/*/text /groups/*/parts/*/*/*/* /groups/*/notes /groups/*/counterexamples
         /groups/*/pair /rollouts/*/hits/*/* /runs/*/shadow /runs/*/shadow.json
         /task-sets /task-sets/* /task-sets/*/check /task-sets/*/download /task-sets/*/remove-test
-        /graders /graders/* /jobs /rubrics /rubrics/*
+        /graders /graders/* /jobs /rubrics /rubrics/* /checkpoints/*/export
     """,
     MEMBERS: """
         /runs/new /runs/new/check /runs/import /runs/*/delete /checkpoints/*/evaluate /groups/*/rank /queues/*/next
@@ -55,7 +55,8 @@ _API = {
         /task-sets/*/download /task-sets/*/remove-test /groups/*/counterexamples /groups/*/candidates
         /groups/* /groups/*/annotations /groups/*/rankings /rollouts /rollouts/* /rollouts/*/difference/*
         /searches/* /labels /labels/* /annotations/* /queues/* /queues/*/next /blocks/* /alerts/*/dismiss
-        /checkpoints/*/download /checkpoints/*/fork /checkpoints/*/evaluate /runs/*/shadow /streams/*
+        /checkpoints/*/download /checkpoints/*/fork /checkpoints/*/evaluate /checkpoints/*/export
+        /runs/*/shadow /streams/*
     """,
     ADMINS: "/people /people/* /workers/* /webhook",
 }

@@ -14,7 +14,7 @@ from dashboard.alerts.models import Alert
 from dashboard.api.runs import NewRun, RunOut
 from dashboard.exports.views import download
 from dashboard.fleet import deletion
-from dashboard.jobs.launch import evaluation_config, queue_evaluation
+from dashboard.jobs.launch import evaluation_config, queue_evaluation, queue_export
 from dashboard.launching import launch
 from dashboard.pages.inputs import Posted
 from dashboard.review import blindness
@@ -110,6 +110,12 @@ def evaluate(request: HttpRequest, checkpoint_id: int, new: NewRun) -> Run:
     checkpoint = checkpoints.forkable_or_404(checkpoint_id)
     config = evaluation_config(checkpoint).changed(**new.config or {})
     return queue_evaluation(checkpoint, config, signed_in(request), new.name)
+
+
+@router.post("checkpoints/{int:checkpoint_id}/export", response={201: RunOut})
+def export_checkpoint(request: HttpRequest, checkpoint_id: int) -> Run:
+    """Queues a job that merges a checkpoint into a whole model, which that job then lists as its final model."""
+    return queue_export(checkpoints.forkable_or_404(checkpoint_id), signed_in(request))
 
 
 @router.get("runs/{int:run_id}/alerts", response=list[AlertOut])

@@ -140,3 +140,9 @@ def queue_evaluation(checkpoint: Checkpoint, config: RunConfig, owner: User, nam
     sets = ", ".join(config.tasks.held_out or config.tasks.train)
     name = name or f"{checkpoint.run.name} at step {checkpoint.step} on {sets}"
     return queue_run(name, config, owner, "evaluate", start=checkpoint)
+
+
+def queue_export(checkpoint: Checkpoint, owner: User) -> Run:
+    """The job has only the run's model settings, so it needs none of the run's graders, servers or task sets."""
+    name = f"Export of {checkpoint.run.name[:150]} at step {checkpoint.step}"
+    return queue_run(name, RunConfig(model=checkpoint.run.run_config.model), owner, "export", start=checkpoint)

@@ -6,6 +6,7 @@ from django import forms
 from django.db.models import Count, Sum
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
 
 from dashboard.accounts.gate import signed_in
 from dashboard.graders import catalog
@@ -74,6 +75,11 @@ def results(request: HttpRequest, run_id: int) -> HttpResponse:
             tasks=Count("pk"), passed=Sum("passed"), scored=Sum("scored")
         )
         return render_tab(request, job, "jobs/evaluation.html", figures=figures_of(job), counts=counts)
+
+    if job.job == "export":
+        model = job.checkpoint_set.order_by("number").last()
+        folder = model and checkpoints.folder_here(model)
+        return render_tab(request, job, "jobs/export.html", model=model, folder=folder)
 
     sources = Run.objects.filter(group__jobcase__job=job).distinct()
     if job.job == "rubrics":
@@ -206,6 +212,11 @@ def evaluate(request: HttpRequest, checkpoint_id: int) -> HttpResponse:
         "main_settings": [(label, settings[key]) for key, label in EVALUATION_SETTINGS.items()],
     }
     return render(request, "jobs/evaluate.html", context)
+
+
+@require_POST
+def export(request: HttpRequest, checkpoint_id: int) -> HttpResponse:
+    return redirect(launch.queue_export(checkpoints.forkable_or_404(checkpoint_id), signed_in(request)))
 
 
 def _filled(form: forms.Form) -> dict[str, object]:

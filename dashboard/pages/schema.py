@@ -114,7 +114,7 @@ def topics_of(job: str, values: Mapping[str, Typed], errors: Mapping[str, str], 
         found[section].settings.append(setting)
     if job == "train":
         return [topic for topic in found.values() if topic.name != "teaching"]
-    names = {"teach": TEACHING_TOPICS, "evaluate": EVALUATION_TOPICS}.get(job, GRADING_TOPICS)
+    names = {"teach": TEACHING_TOPICS, "evaluate": EVALUATION_TOPICS, "export": {"model"}}.get(job, GRADING_TOPICS)
     return [topic for topic in found.values() if topic.name in names]
 
 

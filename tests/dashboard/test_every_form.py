@@ -99,6 +99,7 @@ def launches_and_controls(person, run):
     person.page.get_by_label("Log scale").check()
     expect(person.page).to_have_url(re.compile("log="))
     person.follows("Checkpoints").follows("Evaluate").presses("Evaluate").sees("Evaluates")
+    person.at(run).follows("Checkpoints").presses("Export model").sees("No model yet")
     person.at("/").searches("lr1e-6").sees_no("second")
     person.at("/").page.get_by_label("Tick all").check()
     person.fills(tag="week-1").presses("Add tag").sees("week-1")
@@ -126,12 +127,13 @@ def reads_and_reviews(person, run):
     person.presses("Withdraw").sees("Rank it yourself")
 
 
-def grades(person, run, endpoint):
+def grades(person, run, shadow, endpoint):
     person.at("/endpoints").fills(name="hosted", url=endpoint.url, key="sk-secret").presses("Add endpoint")
     person.at("/endpoints/hosted").presses("Save").sees("hosted is saved")
     person.at("/endpoints/local").presses("Test endpoint").sees("judge")
     person.at("/graders/new").fills(name="strict").presses("Save grader").sees("strict@1 is saved")
     person.at(f"{run}/grader").presses("Re-grade").sees("Re-grade of")
+    person.at(f"{shadow}/config").searches("lr").sees("1e-06").sees_no("No setting matches")
     person.at("/").follows("chats.jsonl").follows("A re-grade shows").presses("Grade this run").sees("waiting")
     person.at(f"{run}/grader").fills(**{"rubrics-pass_rate": "0.1"}).presses("Write rubrics").sees("Rubrics from")
     person.at(f"{run}/grader").follows("Teach a grader").presses("Start teaching").sees("queued")
@@ -155,7 +157,8 @@ def test_every_form_does_what_its_button_says(server, admin, endpoint, monkeypat
     read = Loader.get_contents
     monkeypatch.setattr(Loader, "get_contents", lambda self, origin: named(origin.template_name, read(self, origin)))
     settings.TEMPLATES = settings.TEMPLATES  # Empties the cache of templates, now and after the test.
-    run, sent = use_everything(admin, endpoint.url)["finished"].get_absolute_url(), set()
+    runs, sent = use_everything(admin, endpoint.url), set()
+    run, shadow = runs["finished"].get_absolute_url(), runs["shadow"].get_absolute_url()
     with browser_page(server, sign_in_path(admin)) as page:
         page.on("dialog", lambda question: question.accept())
         page.expose_function("formSent", lambda form: sent.add(form))
@@ -164,6 +167,6 @@ def test_every_form_does_what_its_button_says(server, admin, endpoint, monkeypat
         brings_tasks(person)
         launches_and_controls(person, run)
         reads_and_reviews(person, run)
-        grades(person, run, endpoint)
+        grades(person, run, shadow, endpoint)
         runs_the_team(person, endpoint)
     assert sent == every_form()

@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -68,6 +69,10 @@ def test_a_worker_with_its_own_data_folder_trains_and_evaluates_and_all_pages_wo
         assert "No task set is named" in client.post(path, {"tasks.held_out": "none"}).text
         results = client.post(path, {"tasks.held_out": "tiny", "evaluation.samples": 4})["Location"]
         job = reaches(Run.objects.get(job="evaluate"), status="finished")
+        exported = client.post(path.replace("evaluate", "export"))["Location"]
+        model = reaches(Run.objects.get(job="export"), status="finished").checkpoint_set.get()
+    assert f"/checkpoints/{model.pk}/download" in client.get(exported).text
+    assert {"README.md", "model.safetensors"} <= {file.name for file in Path(model.path).iterdir()}
     passed = sum(group.passed for group in job.group_set.all())
     assert f"{passed} of 32 rollouts passed" in client.get(results).text
     assert "pass@4" in client.get(f"/runs/{run.pk}/checkpoints").text

@@ -65,7 +65,7 @@ class Policy:
 def load_tokenizer(name: str, setting: str = "model.name") -> tuple[PreTrainedTokenizerBase, frozenset[int]]:
     """A model's tokenizer and eos ids, without its weights. `setting` is where an error says to name another."""
     with _explaining(setting, name):
-        return _tokenizer(_located(_base_of(name) or name))
+        return _tokenizer(_located(base_of(name) or name))
 
 
 def load_policy(config: ModelConfig, checkpoint: Path | None = None) -> Policy:
@@ -81,7 +81,7 @@ def load_policy(config: ModelConfig, checkpoint: Path | None = None) -> Policy:
 def load_frozen(name: str, hardware: ModelConfig) -> Policy:
     """A model to sample from, on the device and in the precision of `hardware`. An adapter is merged into its base."""
     with _explaining("grader.model", name):
-        if not (base := _base_of(name)):
+        if not (base := base_of(name)):
             policy = _load(name, None, hardware, in_float32=False)
             return _placed(policy, policy.model)
         policy = _load(base, None, hardware, in_float32=True)
@@ -121,7 +121,7 @@ def _located(name: str) -> str:
     return str(folder.resolve()) if folder.is_dir() else name
 
 
-def _base_of(name: str) -> str:
+def base_of(name: str) -> str:
     """The model that an adapter's folder was trained on, or "" if this is no such folder."""
     if not (Path(name).expanduser() / "adapter_config.json").is_file():
         return ""

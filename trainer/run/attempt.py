@@ -53,6 +53,10 @@ def assist(config: RunConfig) -> Ended | None:
 
 
 async def _work(job: Job, config: RunConfig, folder: Path, log: EventLog, task_sets: Path | None) -> Ended:
+    if job == "export":
+        from trainer.run.jobs.export import run_export_job
+
+        return run_export_job(folder, log)
     if job != "train" and job != "evaluate" and job != "teach":
         return await run_grading_job(job, config, folder, log)
 

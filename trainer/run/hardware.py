@@ -46,6 +46,8 @@ class Needs:
 
 def needs_of(config: RunConfig, job: str, machine: Machine) -> Needs:
     """They depend on the machine, which settles each "auto"."""
+    if job == "export":
+        return Needs()
     on_gpu = config.model.device == "cuda" or (config.model.device == "auto" and bool(machine.gpus))
     if job in get_args(GradingJob):
         return Needs(learner_gpus=int(on_gpu and config.grader.kind == "agentic" and not config.grader.endpoint))

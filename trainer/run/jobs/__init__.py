@@ -5,4 +5,4 @@ from typing import Literal
 CASES_NAME = "cases.jsonl"  # The stored groups that a grading job or a teaching works on.
 
 GradingJob = Literal["regrade", "order_check", "rubrics"]  # These visit each group once, and train nothing.
-Job = Literal["train", "evaluate", "teach", GradingJob]
+Job = Literal["train", "evaluate", "export", "teach", GradingJob]
