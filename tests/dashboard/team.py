@@ -131,6 +131,7 @@ def _jobs(run: Run, api: ApiClient, person: Client) -> dict[str, Run]:
         "rubrics": started(api.send(f"runs/{run.pk}/rubrics", {"pass_rate": 0.1})),
         "teach": started(person.post("/jobs/teach", {"source": run.pk})),
         "evaluate": started(person.post(f"/checkpoints/{checkpoint.pk}/evaluate")),
+        "export": started(person.post(f"/checkpoints/{checkpoint.pk}/export")),
     }
     assert {job.job for job in jobs.values()} == set(jobs)
     report(jobs["regrade"], regraded)

@@ -12,7 +12,10 @@ from dashboard.runs import lifecycle
 from tests.dashboard.samples import graded_group, report, reward
 from trainer.records.events import Saved
 
+HOOKS = 'import schemathesis\nschemathesis.serializer.alias("application/x-ndjson", "text/plain")\n'
 SETTINGS = """
+hooks = "hooks.py"
+
 [parameters]
 "path.run_id" = {run}
 "path.group_id" = {group}
@@ -33,6 +36,7 @@ def test_no_request_makes_the_api_fail(server, run, token, tmp_path, monkeypatch
         known["run"] = lifecycle.open_fed_run("fed", other)
     settings = SETTINGS.format(person=other.pk, **{name: row.pk for name, row in known.items()})
     (tmp_path / "schemathesis.toml").write_text(settings)
+    (tmp_path / "hooks.py").write_text(HOOKS)
     command = [
         *(Path(sys.executable).with_name("schemathesis"), "run", f"http://{server}/api/v1/openapi.json"),
         *("--header", f"Authorization: Bearer {token}", "--checks", "not_a_server_error"),
