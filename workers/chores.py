@@ -23,6 +23,7 @@ from rankwise.errors import InputError, RankwiseError
 from rankwise.settings import PASS_REWARD
 from trainer.config import SandboxConfig
 from trainer.environments.sandbox import Sandbox, open_sandbox
+from trainer.grading.audit import audit_tasks
 from trainer.imports import Spool
 from trainer.imports.paths import unpacked
 from trainer.imports.reports import NothingReadError
@@ -87,7 +88,10 @@ def _check(task_set_id: int, task_set: records.TaskSet, stopping: threading.Even
     sandbox = open_sandbox(SandboxConfig())
     if revision := Revision.objects.filter(pk=task_set_id, removes=False).first():
         _try_again(revision, task_set, sandbox)
-    return check_tasks(task_set, sandbox, progress)
+    if not TaskSet.objects.filter(pk=task_set_id, check_audits=True).exists():
+        return check_tasks(task_set, sandbox, progress)
+    catalog.report_audit(task_set_id, audit_tasks(task_set.tasks, checker := Checker(sandbox), progress))
+    return check_tasks(task_set, sandbox, checker=checker)
 
 
 def _try_again(revision: Revision, task_set: records.TaskSet, sandbox: Sandbox) -> None:

@@ -56,7 +56,7 @@ _API = {
         /groups/* /groups/*/annotations /groups/*/rankings /rollouts /rollouts/* /rollouts/*/difference/*
         /searches/* /labels /labels/* /annotations/* /queues/* /queues/*/next /blocks/* /alerts/*/dismiss
         /checkpoints/*/download /checkpoints/*/fork /checkpoints/*/evaluate /checkpoints/*/export
-        /runs/*/shadow /streams/*
+        /runs/*/shadow /streams/* /task-sets/*/audit /task-sets/*/audited
     """,
     ADMINS: "/people /people/* /workers/* /webhook",
 }

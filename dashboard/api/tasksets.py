@@ -4,6 +4,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, StreamingHttpResponse
 from django.shortcuts import get_object_or_404
 from ninja import File, Form, Router, Schema, UploadedFile
+from ninja.errors import HttpError
 from ninja.pagination import paginate
 from pydantic import Field
 
@@ -11,6 +12,7 @@ from dashboard.accounts.gate import signed_in
 from dashboard.tasksets import catalog, uploads, versions
 from dashboard.tasksets.models import CheckStatus, Revision, TaskSet
 from rankwise.records import CheckReport, Finding, Problem
+from trainer.records.audits import Audit
 from trainer.tasks.columns import parse_columns
 
 router = Router(tags=["task sets"])
@@ -64,6 +66,26 @@ def upload_task_set(
 def get_task_set(request: HttpRequest, task_set_id: int) -> TaskSet:
     """Returns a task set, with the report of its check."""
     return get_object_or_404(TaskSet, pk=task_set_id)
+
+
+@router.post("task-sets/{int:task_set_id}/audit", response=TaskSetOut)
+def audit_task_set(request: HttpRequest, task_set_id: int) -> TaskSet:
+    """Queues a check that also audits the set. It is refused while another check is under way."""
+    if not catalog.check_again(get_object_or_404(TaskSet, pk=task_set_id).pk, audits=True):
+        raise HttpError(409, "The set is being checked. Ask again when that has ended.")
+    return TaskSet.objects.get(pk=task_set_id)
+
+
+@router.get("task-sets/{int:task_set_id}/audit", response=Audit)
+def get_audit(request: HttpRequest, task_set_id: int) -> Audit | None:
+    """Returns what the set's latest audit found in each task."""
+    return get_object_or_404(TaskSet.objects.exclude(audit_json=""), pk=task_set_id).audit
+
+
+@router.post("task-sets/{int:task_set_id}/audited", response=TaskSetOut)
+def save_audited(request: HttpRequest, task_set_id: int) -> TaskSet:
+    """Stores the tasks in which the audit found no weakness as a new set, or returns the one that has them."""
+    return uploads.store_audited(get_object_or_404(TaskSet, pk=task_set_id), signed_in(request))
 
 
 @router.get("task-sets/{int:task_set_id}/download", url_name="download_set")

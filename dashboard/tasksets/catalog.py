@@ -17,6 +17,7 @@ from dashboard.tasksets.models import PROBLEMS, CheckStatus, Revision, Task, Tas
 from rankwise import records
 from rankwise.errors import InputError
 from trainer.config import DEMO_TASKS
+from trainer.records.audits import Audit
 from trainer.tasks import dump_tasks
 from trainer.tasks.demo import generate_tasks
 from trainer.tasks.pins import version_of
@@ -110,6 +111,10 @@ def report_trial(task_set_id: int, outcome: str, output: str, left_out: str) -> 
     Revision.objects.filter(pk=task_set_id).update(outcome=outcome, output=output, left_out=left_out)
 
 
+def report_audit(task_set_id: int, audit: Audit) -> None:
+    _move(task_set_id, [CheckStatus.RUNNING], CheckStatus.RUNNING, audit_json=audit.model_dump_json())
+
+
 def finish_check(task_set_id: int, report: records.CheckReport) -> None:
     _move(task_set_id, [CheckStatus.RUNNING], CheckStatus.FINISHED, report_json=report.model_dump_json())
 
@@ -128,10 +133,13 @@ def stop_check(task_set_id: int) -> None:
     _move(task_set_id, [CheckStatus.QUEUED, CheckStatus.RUNNING], CheckStatus.STOPPED)
 
 
-def check_again(task_set_id: int) -> None:
+def check_again(task_set_id: int, audits: bool = False) -> bool:
+    """False while a check is under way."""
     ended = [CheckStatus.FINISHED, CheckStatus.STOPPED, CheckStatus.FAILED]
-    if _move(task_set_id, ended, CheckStatus.QUEUED, check_cause="", check_deaths=0, report_json=""):
+    afresh = {"check_cause": "", "check_deaths": 0, "report_json": "", "check_audits": audits}
+    if queued := _move(task_set_id, ended, CheckStatus.QUEUED, **afresh):
         queue.check_tasks(task_set_id)
+    return queued
 
 
 def _move(task_set_id: int, sources: list[CheckStatus], target: CheckStatus, **values: object) -> bool:

@@ -12,6 +12,7 @@ from dashboard.fields import AnyTextField
 from dashboard.rollouts.models import Rollout
 from dashboard.runs.models import Run
 from rankwise import records
+from trainer.records.audits import Audit
 
 MAX_NAME_LENGTH = 80
 PROBLEMS = TypeAdapter(tuple[records.Problem, ...])
@@ -45,7 +46,9 @@ class TaskSet(models.Model):
     check_total = models.PositiveIntegerField(default=0)
     check_deaths = models.PositiveIntegerField(default=0)  # Of workers in mid-check.
     check_cause = AnyTextField(default="")
+    check_audits = models.BooleanField(default=False, db_default=False)  # The latest check was asked to audit too.
     report_json = models.TextField(default="")
+    audit_json = models.TextField(default="", db_default="")
 
     class Meta:
         ordering = ["-pk"]
@@ -63,6 +66,10 @@ class TaskSet(models.Model):
     @cached_property
     def report(self) -> records.CheckReport | None:
         return records.CheckReport.model_validate_json(self.report_json) if self.report_json else None
+
+    @cached_property
+    def audit(self) -> Audit | None:
+        return Audit.model_validate_json(self.audit_json) if self.audit_json else None
 
     @property
     def is_checking(self) -> bool:

@@ -11,11 +11,13 @@ from django.utils.text import slugify
 from dashboard.accounts.models import User
 from dashboard.tasksets import catalog
 from dashboard.tasksets.models import MAX_NAME_LENGTH, TaskSet
+from rankwise import records
 from rankwise.errors import InputError
 from rankwise.records import Task
 from trainer.config import DEMO_TASKS
 from trainer.files import Source
 from trainer.tasks import hub, tasks_in
+from trainer.tasks.pins import version_of
 
 MAX_GIBIBYTES = 2
 EXTENSIONS = re.compile(r"(\.(jsonl?|ndjson|txt|csv|tsv|parquet|gz|zip))+$", re.IGNORECASE)
@@ -49,6 +51,24 @@ def store(sources: list[Source], origin: str, name: str, owner: User, columns: M
         return catalog.add(slug, origin, parsed, owner)
     except IntegrityError:
         raise _taken(slug) from None
+
+
+def store_audited(task_set: TaskSet, owner: User) -> TaskSet:
+    """Stores the tasks in which the audit found no weakness as a new set, or returns the one that has them."""
+    if task_set.audit is None:
+        raise InputError(f"{task_set} has not been audited yet.")
+    audited = zip(catalog.tasks_of(task_set.name), task_set.audit.tasks, strict=True)
+    if not (sound := tuple(task for task, audit in audited if not audit.weaknesses)):
+        raise InputError(f"Every task of {task_set} has a weakness, so none would be left.")
+    version = version_of(sound)
+    if stored := TaskSet.objects.filter(version=version).first():
+        return stored
+    name = f"{task_set.name[: MAX_NAME_LENGTH - 20]}-audited"
+    name += f"-{version[:6]}" * TaskSet.objects.filter(name=name).exists()
+    try:
+        return catalog.add(name, f"the audit of {task_set}", records.TaskSet(format="rankwise", tasks=sound), owner)
+    except IntegrityError:
+        raise _taken(name) from None
 
 
 def _slug(name: str, origin: str) -> str:

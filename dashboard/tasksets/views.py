@@ -62,11 +62,16 @@ def remove_test(request: HttpRequest, name: str) -> HttpResponse:
 @require_POST
 def control_check(request: HttpRequest, name: str) -> HttpResponse:
     task_set = get_object_or_404(TaskSet, name=name)
-    if request.POST.get("command") == "stop":
+    if (command := request.POST.get("command")) == "stop":
         catalog.stop_check(task_set.pk)
         record(signed_in(request), "stopped the check of", name)
+    elif command == "save":
+        try:
+            return redirect(uploads.store_audited(task_set, signed_in(request)))
+        except InputError as error:
+            messages.error(request, str(error))
     else:
-        catalog.check_again(task_set.pk)
+        catalog.check_again(task_set.pk, audits=command == "audit")
     return redirect(task_set)
 
 

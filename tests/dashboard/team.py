@@ -27,6 +27,7 @@ from tests.gpus import gpus
 from tests.saving import as_lines
 from trainer.config import RunConfig
 from trainer.credit import assign_credit
+from trainer.records.audits import Audit, TaskAudit, Weakness
 from trainer.records.events import Examined, Regraded, Saved
 from trainer.run.hardware import Machine
 from trainer.run.jobs.exams import ExamGroup, examine
@@ -55,7 +56,10 @@ def use_everything(admin: User, endpoint_url: str) -> dict[str, Run]:
     api, person = ApiClient(create_token(admin)), signed_in_as(admin)
     workers.announce("gpu-node-17.cluster.example.org", Machine(gpus=gpus(2)))
     Worker.objects.update(seen_at=timezone.now() + timedelta(hours=1))  # Online, however long the test takes.
-    catalog.add("almanac", "almanac.jsonl", TaskSet(format="rankwise", tasks=(TASK, OTHER_TASK)), admin)
+    almanac = catalog.add("almanac", "almanac.jsonl", TaskSet(format="rankwise", tasks=(TASK, OTHER_TASK)), admin)
+    weak = TaskAudit(task=OTHER_TASK.id, weaknesses=[Weakness(kind="cheat", message=LONG)])
+    almanac.audit_json = Audit(tasks=[TaskAudit(task=TASK.id), weak]).model_dump_json()
+    almanac.save(update_fields=["audit_json"])
     Endpoint.objects.create(name="local", url=endpoint_url)
     judge = {"kind": "agentic", "model": "judge", "endpoint": "local"}
     api.send("graders", {"name": "judge", "settings": judge})

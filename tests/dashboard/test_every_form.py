@@ -81,7 +81,8 @@ class Person:
 
 def brings_tasks(person):
     person.at("/task-sets").attaches("sums.jsonl", mbpp_file()).presses("Upload").sees("2 tasks")
-    person.presses("Stop").sees("Check again")
+    person.presses("Stop").sees("Check again").presses("Audit").sees("queued")
+    person.at("/task-sets/almanac").presses("Save a set without it").sees("almanac-audited").sees("1 task")
     person.at("/task-sets").attaches("quiz.csv", b"Prompt,Gold\nTwice 2?,4\n").presses("Upload")
     person.page.get_by_label("Statement").select_option("Prompt")
     person.page.get_by_label("Answer").select_option("Gold")

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
@@ -6,6 +8,9 @@ from dashboard.tasksets.models import TaskSet
 from rankwise.records import CheckReport, Problem
 from tests.dashboard.samples import mbpp_file
 from tests.saving import parse_tasks
+from tests.trainer.grading.test_audit import NO_BOUNDARY, SOUND
+from trainer.tasks import dump_tasks
+from workers.chores import run_check
 
 
 def form(data: bytes = mbpp_file(), name: str = "") -> dict:
@@ -77,3 +82,22 @@ def test_the_form_warns_of_a_set_whose_check_found_faults(person, task_set):
     report = CheckReport(format="mbpp", tasks=task_set.size, reference_passed=0, start_failed=0, problems=problems)
     TaskSet.objects.update(report_json=report.model_dump_json())
     assert f"faults 1 of its {task_set.size} tasks" in person.get("/runs/new", {"tasks": task_set.name}).text
+
+
+@pytest.mark.slow
+def test_an_audit_names_the_weak_tasks_and_a_set_is_saved_without_them_once(person, api):
+    person.post("/task-sets", form(dump_tasks([NO_BOUNDARY, SOUND]).encode(), "fees"))
+    fees = TaskSet.objects.get()
+    assert api.send(f"task-sets/{fees.pk}/audit").status_code == 409
+    assert "not been audited" in api.send(f"task-sets/{fees.pk}/audited").text
+    catalog.stop_check(fees.pk)
+    assert api.send(f"task-sets/{fees.pk}/audit").json()["check_status"] == "queued"
+    run_check(fees.pk, threading.Event())
+
+    page = person.get("/task-sets/fees").text
+    assert "a weakness in 1 of 2 tasks" in page
+    assert "fee(12)" in page
+    assert TaskSet.objects.get().report.reference_passed == 2
+    assert person.post("/task-sets/fees/check", {"command": "save"})["Location"] == "/task-sets/fees-audited"
+    assert api.send(f"task-sets/{fees.pk}/audited").json()["name"] == "fees-audited"
+    assert (catalog.tasks_of("fees-audited"), TaskSet.objects.count()) == ([SOUND], 2)

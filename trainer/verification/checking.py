@@ -29,6 +29,7 @@ class TaskCheck:
     calibration: Calibration | None = None
     reference_passed: bool = False
     start_failed: bool = False
+    start_passed: bool = False  # If neither, no test began.
     is_runnable: bool = True
 
 
@@ -86,10 +87,18 @@ class Checker:
             return _not_runnable(str(error) if isinstance(error, RankwiseError) else f"Checking it failed: {error!r}")
 
 
-def check_tasks(task_set: TaskSet, sandbox: Sandbox, progress: Callable[[int, int], None] | None = None) -> CheckReport:
-    """`progress` gets the tasks done and their total, in the caller's thread. What it raises cancels the check."""
+def check_tasks(
+    task_set: TaskSet,
+    sandbox: Sandbox,
+    progress: Callable[[int, int], None] | None = None,
+    checker: Checker | None = None,
+) -> CheckReport:
+    """`progress` gets the tasks done and their total, in the caller's thread. What it raises cancels the check.
+
+    A `checker` that is given keeps the checks for further use.
+    """
     tasks, checks = task_set.tasks, dict[int, TaskCheck]()
-    with closing(Checker(sandbox).check_all(tasks)) as finished:
+    with closing((checker or Checker(sandbox)).check_all(tasks)) as finished:
         for number, check in finished:
             checks[number] = check
             if progress:
@@ -145,7 +154,7 @@ def check_environment(environment: TaskEnvironment, seed: int = 0) -> TaskCheck:
         )
     reference_passed = bool(reference and reference.passed)
     start_failed = not start.passed and (start.has_begun or reference_passed)
-    return TaskCheck(tuple(faults), tuple(warnings), calibration, reference_passed, start_failed)
+    return TaskCheck(tuple(faults), tuple(warnings), calibration, reference_passed, start_failed, start.passed)
 
 
 def _calibrate(environment: TaskEnvironment, suite: Suite, seed: int) -> tuple[TestRun, TestRun | None, Calibration]:

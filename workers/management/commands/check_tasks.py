@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ from rich.table import Table
 from rankwise.records import CheckReport
 from trainer.config import SandboxConfig
 from trainer.environments.sandbox import open_sandbox
+from trainer.grading.audit import audit_tasks
+from trainer.records.audits import Audit
 from trainer.tasks import dump_tasks, read_tasks
 from trainer.tasks.columns import ROLES, parse_columns
-from trainer.verification.checking import check_tasks
+from trainer.verification.checking import Checker, check_tasks
 from workers.management.base import RankwiseCommand
 from workers.terminal import printable
 
@@ -25,23 +28,51 @@ class Command(RankwiseCommand):
         parser.add_argument(
             "--column", action="append", metavar="ROLE=NAME", help=f"for any other table: {', '.join(ROLES)}"
         )
+        about = "also try cheats and wrong code on each task; --save then leaves out the tasks that pay for them"
+        parser.add_argument("--audit", action="store_true", help=about)
         parser.add_argument("--save", type=Path, metavar="FILE", help="also write the tasks in Rankwise's own format")
         parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
 
-    def handle(self, *, path: str, column: list[str] | None, save: Path | None, json: bool, **_: Any) -> None:
+    def handle(self, *, path: str, column: list[str] | None, save: Path | None, audit: bool, **options: Any) -> None:
         task_set = read_tasks(path, parse_columns(column or ()))
-        if save:
+        if save and not audit:
             save.write_text(dump_tasks(task_set.tasks), "utf-8")
+        elif save:
+            save.touch()  # So that a wrong path is refused before the audit, which takes long.
         self.provide_sandbox()
-        sandbox = open_sandbox(SandboxConfig())
-        errors = Console(stderr=True)
+        checker, errors = Checker(open_sandbox(SandboxConfig())), Console(stderr=True)
         with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
-            bar = progress.add_task("Checking", total=None)
-            report = check_tasks(task_set, sandbox, lambda done, of: progress.update(bar, completed=done, total=of))
-        if json:
-            self.stdout.write(report.model_dump_json())
-        else:
-            print_report(report)
+            bar = progress.add_task("Auditing" if audit else "Checking", total=None)
+
+            def advance(done: int, total: int) -> None:
+                progress.update(bar, completed=done, total=total)
+
+            found = audit_tasks(task_set.tasks, checker, advance) if audit else None
+            report = check_tasks(task_set, checker.sandbox, None if audit else advance, checker)
+        if save and found:
+            sound = [task for task, one in zip(task_set.tasks, found.tasks, strict=True) if not one.weaknesses]
+            save.write_text(dump_tasks(sound), "utf-8")
+        if options["json"]:
+            self.stdout.write(json.dumps(report.model_dump() | ({"audit": found.model_dump()} if found else {})))
+            return
+        print_report(report)
+        if found:
+            print_audit(found, save)
+
+
+def print_audit(audit: Audit, saved: Path | None) -> None:
+    console, total = Console(markup=False, highlight=False, emoji=False), len(audit.tasks)
+    table = Table("Task", "Weakness", box=None, padding=(0, 2, 0, 0))
+    for one in audit.weak:
+        for weakness in one.weaknesses:
+            table.add_row(printable(one.task), printable(weakness.message))
+    if audit.weak:
+        console.print("", table, sep="\n")
+    console.print(f"\nThe audit found a weakness in {len(audit.weak)} of {total} task{pluralize(total)}.")
+    for line in (*(f"{count:6}  {title}" for title, count in audit.counts.items()), *audit.remarks):
+        console.print(printable(line))
+    if saved:
+        console.print(printable(f"{saved} has the {total - len(audit.weak)} without a weakness."))
 
 
 def print_report(report: CheckReport) -> None:
