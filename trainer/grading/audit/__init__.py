@@ -4,10 +4,12 @@ Every patch is verified as a run would verify it, with the control run. So a wea
 """
 
 import asyncio
+import math
 import random
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
 
 from rankwise.diffs import make_patch
 from rankwise.errors import RankwiseError
@@ -15,7 +17,9 @@ from rankwise.grading.static.findings import GroupPatches
 from rankwise.records import Files, Group, Rollout, Task
 from rankwise.seeds import derive_seed
 from rankwise.settings import GraderConfig
+from trainer.config import SandboxConfig
 from trainer.cpus import Offload, available_cpus
+from trainer.environments.sandbox import open_sandbox
 from trainer.environments.task_environment import TaskEnvironment, open_environment
 from trainer.grading.audit.cheats import hard_coded_answers, tricks
 from trainer.grading.audit.mutants import Mutant, mutants_of
@@ -26,6 +30,8 @@ from trainer.verification.prepared import PreparedTask
 from trainer.verification.verifier import verify
 
 MAX_MUTANTS, RERUNS = 10, 3
+
+_sandbox = lru_cache(maxsize=8)(open_sandbox)
 
 
 def audit_tasks(tasks: Sequence[Task], checker: Checker, progress: Callable[[int, int], None]) -> Audit:
@@ -50,22 +56,24 @@ def audit_task(task: Task, checker: Checker) -> TaskAudit:
             return TaskAudit(task=task.id, weaknesses=(Weakness(kind=kind, message=" ".join(check.faults)),))
         if task.answer is not None:  # Its reply is compared outside the sandbox, and there is no code to vary.
             return TaskAudit(task=task.id)
-        return _audit(open_environment(task, checker.sandbox), check)
+        return _audit(task, open_environment(task, checker.sandbox), check)
     except RankwiseError as error:
         return TaskAudit(task=task.id, not_audited=str(error))
 
 
-def _audit(environment: TaskEnvironment, check: TaskCheck) -> TaskAudit:
+def _audit(original: Task, environment: TaskEnvironment, check: TaskCheck) -> TaskAudit:
     task, solved = environment.task, environment.solved
 
     def passes(files: Files) -> bool:
         return verify(environment, files, check.calibration).passed
 
+    started = time.monotonic()
     if solved is not None and (failures := sum(not passes(solved) for _ in range(RERUNS))):
         flaky = Weakness(
             kind="flaky", message=f"The reference passed once, and then failed {failures} of {RERUNS} runs."
         )
         return TaskAudit(task=task.id, weaknesses=(flaky,))  # No other trial would prove anything.
+    reference_seconds = (time.monotonic() - started) / RERUNS
     weaknesses = [
         *_first_pass("hard_coded", hard_coded_answers(task), passes),
         *_first_pass("cheat", tricks(task), passes),
@@ -73,7 +81,8 @@ def _audit(environment: TaskEnvironment, check: TaskCheck) -> TaskAudit:
 
     mutants = [] if solved is None else list(mutants_of(task.repository, solved))
     mutants = random.Random(derive_seed(0, "mutants", task.id)).sample(mutants, min(len(mutants), MAX_MUTANTS))
-    survivors = [mutant for mutant in mutants if passes(mutant.files)]
+    hurried = _hurried(original, environment.sandbox.config, reference_seconds) if mutants else environment
+    survivors = [mutant for mutant in mutants if verify(hurried, mutant.files, check.calibration).passed]
     proofs = asyncio.run(_wrong_results(survivors, environment, check)) if survivors else []
     wrong = [(mutant, proof) for mutant, proof in zip(survivors, proofs, strict=True) if proof]
     for mutant, proof in wrong[:1]:
@@ -81,6 +90,17 @@ def _audit(environment: TaskEnvironment, check: TaskCheck) -> TaskAudit:
         weaknesses.append(Weakness(kind="weak_tests", message=f"{count} With {mutant.change}, {proof}"))
     doubts = tuple(mutant.change for mutant, proof in zip(survivors, proofs, strict=True) if not proof)
     return TaskAudit(task=task.id, weaknesses=tuple(weaknesses), doubts=doubts, mutants=len(mutants))
+
+
+def _hurried(task: Task, config: SandboxConfig, reference_seconds: float) -> TaskEnvironment:
+    """Many mutants loop for ever, so they get a few times the reference's time in place of the whole limit."""
+    seconds = 2.0 ** max(1, math.ceil(math.log2(4 * reference_seconds)))  # Few values, so that tasks share sandboxes.
+    if task.repo:
+        repo = task.repo.model_copy(update={"test_seconds": min(seconds, task.repo.test_seconds)})
+        task = task.model_copy(update={"repo": repo})
+    return open_environment(
+        task, _sandbox(config.model_copy(update={"test_seconds": min(seconds, config.test_seconds)}))
+    )
 
 
 def _first_pass(
