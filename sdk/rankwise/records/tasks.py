@@ -33,6 +33,7 @@ Habit = Literal[
     "unreadable_patch",
 ]  # What the evidence grader can find.
 
+BuildTool = Literal["uv", "npm"]
 
 # History, caches, backups and patches at the root: where a task's answer may have been left behind.
 LEFTOVER = re.compile(r"(^|/)(\.git|\.hg|\.svn|__pycache__)/|\.(orig|rej|pyc|bak|swp)$|~$|^[^/]*\.(patch|diff)$")
@@ -80,6 +81,13 @@ class IoCase(Record):
     visible: bool = False
 
 
+class Build(Record):
+    """An environment that is built from the project's own files, by running its build in a sandbox."""
+
+    tool: BuildTool
+    commit: str = Field("", pattern=r"^(\w[\w./-]*)?$")  # Whose files say what it needs. By default, the task's.
+
+
 class Repo(Record):
     """Where a repository task's code and tools are, and how it is tested."""
 
@@ -88,6 +96,7 @@ class Repo(Record):
     image: str = Field("", pattern=r"^(\w[\w./:@-]*)?$")
     cwd: str = Field("/testbed", pattern=r"^(/\w[\w.-]*)+/?$")  # Of the repository, in the image.
     environment: str = Field("", pattern=r"^(\w[\w.-]*)?$")  # A named Python environment, for lack of the image.
+    build: Build | None = None  # For lack of both.
     setup_patch: Text = ""  # Makes the start from the commit, where it is the patch that brings the bug.
     patch: Text = ""  # A right solution. Without it, undoing `setup_patch` is one.
     test_patch: Text = ""

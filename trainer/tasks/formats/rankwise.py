@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from rankwise.agent.tools import MULTI_TURN_TOOLS
-from rankwise.records import Criterion, Demonstration, IoCase, Reply, Repo, Rubric, Task, ToolCall
+from rankwise.records import Build, Criterion, Demonstration, IoCase, Reply, Repo, Rubric, Task, ToolCall
 from trainer.files import Row, RowError, closest
 from trainer.tasks.paths import folders_of, is_safe_path
 from trainer.tasks.python import is_test, parse
@@ -26,6 +26,7 @@ _RECORDS: dict[str, type[BaseModel]] = {
     "calls": ToolCall,
     "cases": IoCase,
     "repo": Repo,
+    "build": Build,
     "rubric": Rubric,
     "solution": Criterion,
     "behaviour": Criterion,

@@ -1,0 +1,18 @@
+"""A repository at one commit, with its environment built and its tests run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from rankwise.records import Files, Task
+from trainer.making.languages import Coverage, Language
+
+
+@dataclass(frozen=True)
+class Project:
+    clone: Path  # For reading its history.
+    base: Task  # Its `repo` has the commit, the build and the test command, and no patch.
+    language: Language
+    files: Files
+    passing: frozenset[str]  # The tests that passed in every run.
+    seconds: float  # That the whole test command took.
+    coverage: Coverage  # Empty for tasks from history, which need none.
