@@ -17,7 +17,7 @@ class Language(Protocol):
     def is_project(self, files: Files) -> bool: ...
 
     def is_source(self, path: str) -> bool:
-        """Whether it is the project's own code: no test, example, script of the build, or generated or vendored file."""
+        """Whether it is the project's own code: no test, example, build script, or generated or vendored file."""
 
     def test_commands(self, environment: TaskEnvironment) -> Iterator[str]:
         """The likeliest first. Each reports on every test, goes on after a failure, and runs no linter."""
