@@ -65,15 +65,18 @@ def export_commit(repository: Path, commit: str, folder: Path) -> None:
     git(folder, "read-tree", "--reset", "-u", commit, GIT_ALTERNATE_OBJECT_DIRECTORIES=objects)
 
 
-def check_out(repo: Repo, origin: str, fill: Callable[[Path], None]) -> Checkout:
-    """`fill` puts the repository into an empty folder, and `origin` names exactly what it would put there."""
+def check_out(repo: Repo, origin: str, fill: Callable[[Path], None], generated: Path | None = None) -> Checkout:
+    """`fill` puts the repository into an empty folder, and `origin` names exactly what it would put there.
+
+    The files in `generated`, which a build made, join it as `others`: untracked, and no part of any patch.
+    """
     recipe = (origin, repo.setup_patch, repo.test_patch, repo.patch, repo.test_command, repo.fail_to_pass)
-    key = hashlib.sha256(ascii(recipe).encode()).hexdigest()[:24]
-    folder = made_once(data_folder() / "checkouts" / key, partial(_build, repo, fill))
+    key = hashlib.sha256(ascii((*recipe, str(generated)) if generated else recipe).encode()).hexdigest()[:24]
+    folder = made_once(data_folder() / "checkouts" / key, partial(_build, repo, fill, generated))
     return _read(folder, has_solution=bool(repo.patch or repo.setup_patch))
 
 
-def _build(repo: Repo, fill: Callable[[Path], None], folder: Path) -> None:
+def _build(repo: Repo, fill: Callable[[Path], None], generated: Path | None, folder: Path) -> None:
     for part in _PARTS:
         (folder / part).mkdir()
     fill(start := folder / "start")
@@ -95,6 +98,22 @@ def _build(repo: Repo, fill: Callable[[Path], None], folder: Path) -> None:
     _withhold_tests(repo, folder)
     git(start, "reflog", "expire", "--expire=now", "--all")
     git(start, "gc", "--quiet", "--prune=now")
+    if generated:
+        _add_generated(generated, folder)
+
+
+def _add_generated(generated: Path, folder: Path) -> None:
+    """They may come from another commit. The task's own files win, and no link among those is followed."""
+    start, added = folder / "start", []
+    for path in sorted(one.relative_to(generated) for one in generated.rglob("*") if one.is_symlink() or one.is_file()):
+        is_taken = any(os.path.lexists(folder / part / path) for part in _PARTS)
+        if not is_taken and not any((start / one).is_symlink() or (start / one).is_file() for one in path.parents):
+            (start / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(generated / path, start / path, follow_symlinks=False)
+            added.append(str(path))
+    (folder / "generated").write_bytes(os.fsencode("\0".join(added)))
+    (start / ".git" / "info").mkdir(exist_ok=True)
+    (start / ".git" / "info" / "exclude").write_bytes(os.fsencode("".join(f"/{path}\n" for path in added)))
 
 
 def _withhold_tests(repo: Repo, folder: Path) -> None:
@@ -149,11 +168,13 @@ def _apply(start: Path, patch: str, label: str, *options: str) -> None:
 @lru_cache(maxsize=8)
 def _read(folder: Path, has_solution: bool) -> Checkout:
     (files, others), (tests, more), (solution, _) = (_contents(folder / part) for part in _PARTS)
+    listed = folder / "generated"
+    generated = set(filter(None, os.fsdecode(listed.read_bytes()).split("\0"))) if listed.exists() else set()
     return Checkout(
         start=folder / "start",
         tests_folder=folder / "tests",
-        files=files,
-        others=others,
+        files={path: text for path, text in files.items() if path not in generated},
+        others=others | generated,
         tests=tests,
         test_paths=_deleted(folder, "tests").union(tests, more),
         solution=solution if has_solution else None,

@@ -9,6 +9,7 @@ from pathlib import Path
 from rankwise.errors import NotRunnableError, RankwiseError
 from rankwise.records import ANSWER_FILE, Files, Repo, Task
 from trainer import plugins
+from trainer.environments.builds import Source, build
 from trainer.environments.checkouts import Checkout, check_out, export_commit, git
 from trainer.environments.packages import environment_with, repository_requirements, requirements_of
 from trainer.environments.sandbox import Sandbox
@@ -24,6 +25,7 @@ class TaskEnvironment:
     task: Task  # With its files and its reference, also where they come from a repository.
     sandbox: Sandbox
     checkout: Checkout | None = None
+    pins: tuple[str, ...] = ()  # Of a build. As the task's `packages`, they give the same versions on another machine.
 
     @property
     def solved(self) -> Files | None:
@@ -49,12 +51,18 @@ def open_environment(task: Task, sandbox: Sandbox) -> TaskEnvironment:
             sandbox = _with_python(sandbox, environment_with(requirements), imports_repository=False)
         return TaskEnvironment(task, sandbox)
     task_sandbox, origin, fill = _locate(task.repo, sandbox)
-    checkout = check_out(task.repo, origin, fill)
+    generated: Path | None = None
+    pins: tuple[str, ...] = ()
+    if task_sandbox is None and task.repo.build:
+        at_build = task.repo.model_copy(update={"commit": task.repo.build.commit or task.repo.commit})
+        built = build(task.repo.build.tool, Source(*_commit(at_build), task.packages), sandbox)
+        task_sandbox, generated, pins = built.sandbox, built.generated, built.pins
+    checkout = check_out(task.repo, origin, fill, generated)
     if task_sandbox is None:
         requirements = repository_requirements(task, checkout.files | (checkout.solution or {}) | checkout.tests)
         task_sandbox = _with_python(sandbox, environment_with(requirements) if requirements else None)
     filled = task.model_copy(update={"files": checkout.files, "reference": checkout.solution})
-    return TaskEnvironment(filled, task_sandbox, checkout)
+    return TaskEnvironment(filled, task_sandbox, checkout, pins)
 
 
 def why_not_runnable(task: Task, sandbox: Sandbox) -> str:
