@@ -98,6 +98,7 @@ class Repo(Record):
     environment: str = Field("", pattern=r"^(\w[\w.-]*)?$")  # A named Python environment, for lack of the image.
     build: Build | None = None  # For lack of both.
     setup_patch: Text = ""  # Makes the start from the commit, where it is the patch that brings the bug.
+    left_out: tuple[Text, ...] = ()  # Files that the start goes without, since they hold a copy of the answer.
     patch: Text = ""  # A right solution. Without it, undoing `setup_patch` is one.
     test_patch: Text = ""
     test_command: Text = Field(min_length=1)

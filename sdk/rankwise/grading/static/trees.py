@@ -85,6 +85,15 @@ class Node:
     def column(self) -> int:
         return self._node.start_point[1]
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """Where it starts and stops, in bytes of the section that was parsed."""
+        return self._node.byte_range
+
+    @property
+    def has_error(self) -> bool:
+        return self._node.has_error
+
     @cached_property
     def children(self) -> list["Node"]:
         nodes = self._node.children if self._depth < _MAX_DEPTH else []
