@@ -1,61 +1,83 @@
-"""The files of a repository task, made once and kept in the data folder.
-
-Git runs on the host only here, on the task's own files, and never in a folder that a model has touched.
-"""
+"""The files of a repository task, made once and kept in the data folder. Tasks on one commit share its store."""
 
 import hashlib
+import json
 import os
 import shutil
-import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
+
+from filelock import FileLock
 
 from rankwise.errors import NotRunnableError
 from rankwise.layouts import is_test_file
 from rankwise.records import LEFTOVER, Files, Repo
 from trainer.environments import made_once
 from trainer.environments.layouts import deciding_tests
+from trainer.environments.stores import Entry, Store, run_git
 from trainer.files.disk import data_folder, unlock
-from trainer.tasks.paths import is_safe_path
+from trainer.tasks.paths import folders_of
 
-MAX_TEXT_BYTES = 2**20  # A larger file is there, but changes to it are no part of a patch.
+_LONG_AGO = (946_684_800, 946_684_800)
 
-_PARTS = ("start", "tests", "solution")
-_IDENTITY = {"NAME": "Rankwise", "EMAIL": "rankwise@localhost", "DATE": "2000-01-01T00:00:00Z"}
-_GIT_VARIABLES = {
-    "GIT_CONFIG_GLOBAL": os.devnull,
-    "GIT_CONFIG_NOSYSTEM": "1",
-    "GIT_LITERAL_PATHSPECS": "1",
-    **{f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in _IDENTITY.items()},
-}
+
+@dataclass(frozen=True)
+class _Base:
+    """A repository before any task's patch."""
+
+    tree: str
+    entries: dict[str, Entry]
+    files: Files
+    empty_folders: list[str]  # Which git does not keep.
+    ignored: list[str]  # By its .gitignore. In an image, these are what its build made.
 
 
 @dataclass(frozen=True, eq=False)
 class Checkout:
-    start: Path  # With a history of one commit.
-    tests_folder: Path  # The files that the test patch writes, and the deciding tests that `start` goes without.
-    files: Files  # The text files of `start`.
+    files: Files  # The text files that the agent starts with.
     others: frozenset[str]  # The rest of its paths.
     tests: Files  # The text files of `tests_folder`.
     test_paths: frozenset[str]  # All of its paths, and those that the test patch deletes.
     solution: Files | None  # The text files that the right patch adds or changes.
     removed: frozenset[str]  # Those that it deletes.
+    _folder: Path
+    _commit: str
+    _base: _Base
+    _generated: dict[str, Path]
+
+    @property
+    def tests_folder(self) -> Path:
+        """The files that the test patch writes, and the deciding tests that the agent goes without."""
+        return self._folder / "tests"
+
+    def copy_to(self, folder: Path) -> None:
+        """Fills an empty folder with what the agent starts from, with a history of one commit."""
+        for path in self._base.empty_folders:
+            (folder / path).mkdir(parents=True)
+        Store(self._folder).clone(self._commit, folder)
+        for path in self._base.ignored:
+            if path in self.files or path in self.others:  # Older than the sources, so that `make` compiles the bug.
+                os.utime(folder / path, _LONG_AGO, follow_symlinks=False)
+        for path, source in self._generated.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(source, folder / path, follow_symlinks=False)
+        (folder / ".git/info/exclude").write_bytes(os.fsencode("".join(f"/{path}\n" for path in self._generated)))
+
+    def discard(self) -> None:
+        """Frees its disk, and with the last task of a commit, the commit's. No more workspaces can be made from it."""
+        base = self._folder.parents[1]
+        with _changing(base):
+            shutil.rmtree(self._folder, ignore_errors=True)
+            Path(f"{self._folder}.lock").unlink(missing_ok=True)
+            if not any(base.glob("tasks/*/task.json")):
+                shutil.rmtree(base, ignore_errors=True)
 
 
 def git(folder: Path, *arguments: str, patch: str = "", **variables: str) -> str:
-    settings = ("-c", "safe.directory=*", "-c", "core.fsmonitor=false", "-c", "gc.auto=0")
-    command = ["git", *settings, "-C", str(folder), *arguments]
-    try:
-        environment = {"PATH": os.environ.get("PATH", os.defpath), **_GIT_VARIABLES, **variables}
-        done = subprocess.run(command, input=patch.encode(), capture_output=True, env=environment)
-    except OSError as error:
-        raise NotRunnableError(f"git cannot be run: {error.strerror}. Install it.") from None
-    if done.returncode:
-        raise NotRunnableError(done.stderr.decode(errors="replace").strip()[:400])
-    return os.fsdecode(done.stdout)
+    return os.fsdecode(run_git(folder, *arguments, stdin=patch.encode(), **variables))
 
 
 def export_commit(repository: Path, commit: str, folder: Path) -> None:
@@ -70,132 +92,138 @@ def check_out(repo: Repo, origin: str, fill: Callable[[Path], None], generated: 
 
     The files in `generated`, which a build made, join it as `others`: untracked, and no part of any patch.
     """
-    recipe = (origin, repo.setup_patch, repo.test_patch, repo.patch, repo.test_command, repo.fail_to_pass)
-    key = hashlib.sha256(ascii((*recipe, str(generated)) if generated else recipe).encode()).hexdigest()[:24]
-    folder = made_once(data_folder() / "checkouts" / key, partial(_build, repo, fill, generated))
-    return _read(folder, has_solution=bool(repo.patch or repo.setup_patch))
+    base = data_folder() / "checkouts" / _key(origin)
+    folder = base / "tasks" / _key(repo.setup_patch, repo.test_patch, repo.patch, repo.test_command, repo.fail_to_pass)
+    if not folder.exists():
+        with _changing(base):
+            made_once(base, partial(_make_base, fill))
+            made_once(folder, partial(_make_task, repo, base))
+    return _read_task(folder, generated)
 
 
-def _build(repo: Repo, fill: Callable[[Path], None], generated: Path | None, folder: Path) -> None:
-    for part in _PARTS:
-        (folder / part).mkdir()
-    fill(start := folder / "start")
-    unlock(start)
-    for path in sorted(start.rglob("*"), reverse=True):
-        name = str(path.relative_to(start))
-        if path.name in (".git", ".hg", ".svn", "__pycache__") and path.is_dir() and not path.is_symlink():
+def _key(*recipe: object) -> str:
+    return hashlib.sha256(ascii(recipe).encode()).hexdigest()[:24]
+
+
+def _changing(base: Path) -> FileLock:
+    """Keeps a commit's store from being discarded while a task joins it."""
+    base.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(f"{base}.tasks.lock")
+
+
+def _make_base(fill: Callable[[Path], None], folder: Path) -> None:
+    (source := folder / "source").mkdir()
+    fill(source)
+    unlock(source)
+    empty_folders = []
+    for path in sorted(source.rglob("*"), reverse=True):
+        name, is_folder = str(path.relative_to(source)), path.is_dir() and not path.is_symlink()
+        if is_folder and path.name in (".git", ".hg", ".svn", "__pycache__"):
             shutil.rmtree(path)
         elif path.name == ".git" or (path.is_file() and LEFTOVER.search(name) and "test" not in name):
             path.unlink()
-    git(start, "init", "--quiet", "--template=", "--initial-branch=main")
-    if repo.setup_patch and not _applies(start, repo.setup_patch, "--reverse"):  # An image may have the bug already.
-        _apply(start, repo.setup_patch, "The patch that brings the bug")
-    git(start, "add", "--all", "--force")
-    git(start, "commit", "--quiet", "--allow-empty", "--message=Start")
-    _keep_changes(start, folder / "tests", repo.test_patch, "The test patch")
+        elif is_folder and not any(path.iterdir()):
+            empty_folders.append(name)
+    store = Store.create(folder)
+    record = {
+        "tree": store.add(source),
+        "empty_folders": [name for name in empty_folders if (source / name).exists()],
+        "ignored": store.ignored(source),
+    }
+    (folder / "base.json").write_text(json.dumps(record))
+    shutil.rmtree(source)
+
+
+@lru_cache(maxsize=8)
+def _read_base(folder: Path) -> _Base:
+    record, store = json.loads((folder / "base.json").read_text()), Store(folder)
+    entries = store.entries(record["tree"])
+    return _Base(entries=entries, files=store.texts(entries), **record)
+
+
+def _make_task(repo: Repo, base_folder: Path, folder: Path) -> None:
+    """Records how the task differs from its base."""
+    base, store = _read_base(base_folder), Store.create(folder, borrows_from=base_folder)
+    tree = _with_bug(store, base.tree, repo.setup_patch)
+    start = store.entries(tree)
+    tests, deleted = _changes(start, store.entries(_patched(store, tree, repo.test_patch, "The test patch")))
     options = [] if repo.patch else ["--reverse"]
-    _keep_changes(start, folder / "solution", repo.patch or repo.setup_patch, "The solution", *options)
-    _withhold_tests(repo, folder)
-    git(start, "reflog", "expire", "--expire=now", "--all")
-    git(start, "gc", "--quiet", "--prune=now")
-    if generated:
-        _add_generated(generated, folder)
+    solved = _patched(store, tree, repo.patch or repo.setup_patch, "The solution", *options)
+    solution, removed = _changes(start, store.entries(solved))
+    changed, gone = _changes(base.entries, start)
+    texts = store.texts(changed)
+
+    # The agent must not see the tests that decide its reward. A file that it has to work on stays, tests or not.
+    deciding = deciding_tests(repo, _without(base.files, {*gone, *changed}) | texts, store.texts(tests))
+    withheld = {path for path in deciding if path not in solution or is_test_file(path)}
+    for path in withheld - tests.keys() - deleted:
+        tests[path] = solution.pop(path, start[path])
+
+    record = {
+        "commit": store.commit(tree, without=withheld),
+        "replaced": sorted({*gone, *changed, *withheld}),
+        "files": _without(texts, withheld),
+        "others": sorted(changed.keys() - texts.keys()),
+        "tests": store.texts(tests),
+        "test_paths": sorted({*tests, *deleted}),
+        "solution": store.texts(solution) if repo.patch or repo.setup_patch else None,
+        "removed": sorted(removed),
+    }
+    store.export(tests, folder / "tests")
+    (folder / "task.json").write_text(json.dumps(record))
 
 
-def _add_generated(generated: Path, folder: Path) -> None:
+@lru_cache(maxsize=32)
+def _read_task(folder: Path, generated: Path | None) -> Checkout:
+    base, record = _read_base(folder.parents[1]), json.loads((folder / "task.json").read_text())
+    replaced = set(record["replaced"])
+    files = dict(sorted((_without(base.files, replaced) | record["files"]).items()))
+    others = (base.entries.keys() - base.files.keys() - replaced) | set(record["others"])
+    own = {*files, *others, *record["test_paths"], *(record["solution"] or ())}
+    added = _generated_files(generated, own) if generated else {}
+    return Checkout(
+        files=files,
+        others=frozenset(others | added.keys()),
+        tests=record["tests"],
+        test_paths=frozenset(record["test_paths"]),
+        solution=record["solution"],
+        removed=frozenset(record["removed"]),
+        _folder=folder,
+        _commit=record["commit"],
+        _base=base,
+        _generated=added,
+    )
+
+
+def _generated_files(folder: Path, own: Collection[str]) -> dict[str, Path]:
     """They may come from another commit. The task's own files win, and no link among those is followed."""
-    start, added = folder / "start", []
-    for path in sorted(one.relative_to(generated) for one in generated.rglob("*") if one.is_symlink() or one.is_file()):
-        is_taken = any(os.path.lexists(folder / part / path) for part in _PARTS)
-        if not is_taken and not any((start / one).is_symlink() or (start / one).is_file() for one in path.parents):
-            (start / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(generated / path, start / path, follow_symlinks=False)
-            added.append(str(path))
-    (folder / "generated").write_bytes(os.fsencode("\0".join(added)))
-    (start / ".git" / "info").mkdir(exist_ok=True)
-    (start / ".git" / "info" / "exclude").write_bytes(os.fsencode("".join(f"/{path}\n" for path in added)))
+    own_folders = folders_of(own)
+    found = {str(one.relative_to(folder)): one for one in folder.rglob("*") if one.is_symlink() or one.is_file()}
+    return {
+        path: found[path]
+        for path in sorted(found)
+        if path not in own_folders and not any(one in own for one in (path, *folders_of([path])))
+    }
 
 
-def _withhold_tests(repo: Repo, folder: Path) -> None:
-    """The agent must not see the tests that decide its reward. A file that it has to work on stays, tests or not."""
-    start, tests, solution = (_contents(folder / part)[0] for part in _PARTS)
-    deleted = _deleted(folder, "tests")
-    for path in deciding_tests(repo, start, tests):
-        if path in solution and not is_test_file(path):
-            continue
-        if path in tests or path in deleted:
-            (folder / "start" / path).unlink()
-        else:
-            source = folder / ("solution" if path in solution else "start") / path
-            (folder / "tests" / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(source, folder / "tests" / path)
-            (folder / "start" / path).unlink(missing_ok=True)
-    git(folder / "start", "commit", "--quiet", "--all", "--amend", "--allow-empty", "--no-edit")
+def _with_bug(store: Store, tree: str, patch: str) -> str:
+    with suppress(NotRunnableError):  # An image may have the bug already.
+        _patched(store, tree, patch, "", "--reverse")
+        return tree
+    return _patched(store, tree, patch, "The patch that brings the bug")
 
 
-def _keep_changes(start: Path, folder: Path, patch: str, label: str, *options: str) -> None:
-    """The patched files go into `folder`, and the names of deleted ones into a file beside it."""
-    deleted = []
-    if patch:
-        _apply(start, patch, label, *options)
-        git(start, "add", "--all", "--force")
-        changes = git(start, "diff", "--cached", "--name-status", "--no-renames", "-z").split("\0")
-        for status, path in zip(changes[::2], changes[1::2], strict=False):
-            if status == "D":
-                deleted.append(path)
-            else:
-                (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(start / path, folder / path)
-        git(start, "reset", "--quiet", "--hard")
-        git(start, "clean", "--quiet", "--force", "-dx")
-    folder.with_suffix(".deleted").write_bytes(os.fsencode("\0".join(deleted)))
-
-
-def _applies(start: Path, patch: str, *options: str) -> bool:
-    with suppress(NotRunnableError):
-        _apply(start, patch, "", "--check", *options)
-        return True
-    return False
-
-
-def _apply(start: Path, patch: str, label: str, *options: str) -> None:
+def _patched(store: Store, tree: str, patch: str, label: str, *options: str) -> str:
     try:
-        git(start, "apply", "--whitespace=nowarn", *options, "-", patch=patch.removesuffix("\n") + "\n")
+        return store.patched(tree, patch, *options) if patch else tree
     except NotRunnableError as error:
         raise NotRunnableError(f"{label} does not apply: {error}") from None
 
 
-@lru_cache(maxsize=8)
-def _read(folder: Path, has_solution: bool) -> Checkout:
-    (files, others), (tests, more), (solution, _) = (_contents(folder / part) for part in _PARTS)
-    listed = folder / "generated"
-    generated = set(filter(None, os.fsdecode(listed.read_bytes()).split("\0"))) if listed.exists() else set()
-    return Checkout(
-        start=folder / "start",
-        tests_folder=folder / "tests",
-        files={path: text for path, text in files.items() if path not in generated},
-        others=others | generated,
-        tests=tests,
-        test_paths=_deleted(folder, "tests").union(tests, more),
-        solution=solution if has_solution else None,
-        removed=_deleted(folder, "solution"),
-    )
+def _changes(before: dict[str, Entry], after: dict[str, Entry]) -> tuple[dict[str, Entry], set[str]]:
+    """What was added or changed, and what was deleted."""
+    return {path: entry for path, entry in after.items() if entry != before.get(path)}, before.keys() - after.keys()
 
 
-def _deleted(folder: Path, part: str) -> frozenset[str]:
-    return frozenset(filter(None, os.fsdecode((folder / f"{part}.deleted").read_bytes()).split("\0")))
-
-
-def _contents(root: Path) -> tuple[Files, frozenset[str]]:
-    files, others = {}, set()
-    for folder, folders, names in os.walk(root):
-        folders[:] = [name for name in folders if name != ".git"]
-        for file in map(Path(folder).joinpath, names):
-            path = str(file.relative_to(root))
-            is_regular = is_safe_path(path) and not file.is_symlink() and file.is_file()
-            if is_regular and file.stat().st_size <= MAX_TEXT_BYTES:
-                with suppress(UnicodeDecodeError):
-                    files[path] = file.read_bytes().decode()
-            if path not in files:
-                others.add(path)
-    return files, frozenset(others)
+def _without(files: Files, paths: Collection[str]) -> Files:
+    return {path: text for path, text in files.items() if path not in paths}

@@ -15,9 +15,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
 from threading import Event
-from typing import Self
+from typing import NamedTuple, Self
 
-from rankwise.errors import SandboxError, WorkspaceError
+from rankwise.errors import NotRunnableError, SandboxError, WorkspaceError
 from rankwise.records import Files
 from trainer.environments.checkouts import Checkout
 from trainer.environments.sandbox import Command, CommandResult, Sandbox
@@ -30,7 +30,7 @@ MAX_NEW_BYTES = 2**20
 
 _MAX_COMMAND_BYTES = 100_000  # The kernel refuses an argument of 128 KiB.
 _MAX_ENTRIES = 20_000
-_CACHES = {"__pycache__", ".git", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
+_CACHES = {"__pycache__", ".git", ".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules"}
 _REASONS = {
     errno.ENOENT: "no such file",
     errno.EISDIR: "is a folder",
@@ -39,6 +39,14 @@ _REASONS = {
     errno.ENAMETOOLONG: "the name is too long",
     errno.EACCES: "permission denied",
 }
+
+
+class _Stamp(NamedTuple):
+    """While it is the same, so is the file: no command can set this time back."""
+
+    inode: int
+    size: int
+    changed: int
 
 
 class Workspace:
@@ -58,16 +66,18 @@ class Workspace:
             # Commands can change the root's mode, so it is the folder around it that keeps other users out.
             self._root = stack.enter_context(scratch_folder()) / "repo"
             self._root.mkdir()
-            self._opened = stack.enter_context(self._sandbox.open(self._root))
-            self.root = self._opened.root  # As commands see it.
             copied = self._checkout.files if self._checkout else {}
             if self._checkout:
-                self.overlay(self._checkout.start)
+                stack.callback(subprocess.run, ["rm", "-rf", self._root], capture_output=True)  # Quicker than Python.
+                self._copy(self._checkout)
+            self._opened = stack.enter_context(self._sandbox.open(self._root))
+            self.root = self._opened.root  # As commands see it.
             for path in copied.keys() - self._start.keys():
                 self._remove(path)
             for path, text in self._start.items():
                 if copied.get(path) != text:
                     self.write(path, text)
+            self._stamps = self._settled_stamps() if self._checkout else {}
             self._stack = stack.pop_all()
         return self
 
@@ -120,7 +130,8 @@ class Workspace:
         if b"\0" in data or len(data) > _MAX_COMMAND_BYTES:
             return CommandResult("sh: the command is too long or holds a NUL character\n", exit_code=2)
         result = self.execute(["sh", "-c", os.fsdecode(data)], seconds)
-        unlock(self._root)
+        if self._is_locked():
+            unlock(self._root)
         return result
 
     def execute(
@@ -138,15 +149,40 @@ class Workspace:
         files: Files = {}
         room = self._max_bytes
         old = self._start.keys() | (self._checkout.others if self._checkout else set())
-        new = (path for path in islice(self._walk(), len(old) + _MAX_ENTRIES) if path not in old)
+        found = dict.fromkeys(islice(self._walk(), len(old) + _MAX_ENTRIES))
+        new = (path for path in found if path not in old)
         for path in chain(self._start, islice(new, MAX_NEW_FILES)):
             with suppress(WorkspaceError, OSError):
-                size = (self._root / path).lstat().st_size
-                if size <= room:
-                    text = self.read(path)
+                stamp = self._stamp(path)
+                if stamp.size <= room:
+                    is_untouched = path in found and stamp == self._stamps.get(path)
+                    text = self._start[path] if is_untouched else self.read(path)
                     files[path] = self._start[path] if text == self._start.get(path) else text  # One copy serves all.
-                    room -= size
+                    room -= stamp.size
         return dict(sorted(files.items()))
+
+    def _copy(self, checkout: Checkout) -> None:
+        try:
+            checkout.copy_to(self._root)
+        except (NotRunnableError, OSError) as error:
+            raise SandboxError(f"A workspace cannot be made: {error}") from None
+
+    def _stamp(self, path: str) -> _Stamp:
+        status = os.lstat(f"{self._root}/{path}")
+        return _Stamp(status.st_ino, status.st_size, status.st_ctime_ns)
+
+    def _settled_stamps(self) -> dict[str, _Stamp]:
+        """Without the files of the clock's present tick, which could change again and keep their time."""
+        stamps = {path: self._stamp(path) for path in self._start}
+        os.utime(self._root)
+        now = self._stamp(".").changed
+        return {path: stamp for path, stamp in stamps.items() if stamp.changed < now}
+
+    def _is_locked(self) -> bool:
+        """Whether a command took permissions away. Giving them back unasked would touch the stamp of every file."""
+        lacking = ("(", "-type", "d", "!", "-perm", "-700", "-o", "-type", "f", "!", "-perm", "-600", ")")
+        found = subprocess.run(["find", self._root, *lacking, "-print", "-quit"], capture_output=True)
+        return bool(found.stdout or found.returncode)
 
     def _remove(self, path: str) -> None:
         """With the folders that it leaves empty, since a patch may put a file in the place of one."""

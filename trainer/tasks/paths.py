@@ -18,4 +18,5 @@ def is_safe_path(path: str) -> bool:
 
 
 def folders_of(paths: Iterable[str]) -> set[str]:
-    return {str(folder) for path in paths for folder in PurePosixPath(path).parents[:-1]}
+    parents = map(PurePosixPath, {path.rpartition("/")[0] for path in paths} - {""})
+    return {str(folder) for parent in parents for folder in (parent, *parent.parents[:-1])}

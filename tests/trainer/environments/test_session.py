@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from rankwise.records import Task
+from rankwise.records import Repo, Task
 from tests.trainer.environments.commands import running, unique_sleep, wait_until
 from trainer.config import SandboxConfig
 from trainer.cpus import Offload
-from trainer.environments.checkouts import Checkout
+from trainer.environments.checkouts import check_out
 from trainer.environments.sandbox import open_sandbox
 from trainer.environments.session import Session
 from trainer.environments.task_environment import TaskEnvironment
@@ -27,10 +27,8 @@ def scratch(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def environment(sandbox, tmp_path):
-    (start := tmp_path / "start").mkdir()
-    (start / "a.txt").write_text(FILES["a.txt"])
-    checkout = Checkout(start, start, FILES, frozenset(), {}, frozenset(), None, frozenset())
+def environment(sandbox):
+    checkout = check_out(Repo(test_command="true"), "a.txt", lambda to: (to / "a.txt").write_text(FILES["a.txt"]))
     task = Task(id="t", statement="Count on.", files=FILES, hidden_tests={"test_it.py": "def test_it(): pass"})
     return TaskEnvironment(task, sandbox, checkout)
 

@@ -203,7 +203,7 @@ def test_tests_that_the_command_never_reads_make_no_control(sandbox, task_of):
 @pytest.mark.parametrize(
     "listed", [("tests/test_area.py::test_area",), ("test_area (tests.test_area)",), ("test_area",), ()]
 )
-def test_the_agent_never_sees_the_tests_that_must_turn_green(sandbox, task_of, listed):
+def test_the_agent_never_sees_the_tests_that_must_turn_green(sandbox, task_of, tmp_path, listed):
     files = PYTHON | {"tests/test_area.py": TESTS, "tests/test_other.py": "def test_other(): pass\n"}
     environment = open_environment(task_of(files, "python -m pytest", fail_to_pass=listed), sandbox)
     assert ("tests/test_other.py" in environment.task.files) == bool(listed)
@@ -212,9 +212,8 @@ def test_the_agent_never_sees_the_tests_that_must_turn_green(sandbox, task_of, l
             workspace.run("grep -r '== 12' .; git cat-file --batch-all-objects --batch | grep -a '== 12'", 30).output
             == ""
         )
-    objects = subprocess.check_output(
-        ["git", "cat-file", "--batch-all-objects", "--batch"], cwd=environment.checkout.start
-    )
+    environment.checkout.copy_to(copy := tmp_path / "copy")
+    objects = subprocess.check_output(["git", "cat-file", "--batch-all-objects", "--batch"], cwd=copy)
     assert (b"w + h" in objects, b"== 12" in objects) == (True, False)
 
 

@@ -67,13 +67,14 @@ def in_image(task, folder, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_real_package_goes_through_rollout_verification_and_grading(request, task, monkeypatch, kind):
+def test_a_real_package_goes_through_rollout_verification_and_grading(request, task, monkeypatch, tmp_path, kind):
     task = request.getfixturevalue("in_image") if kind == "podman" else task
     monkeypatch.setenv("RANKWISE_SANDBOX", "auto" if kind == "podman" else kind)
     sandbox = open_sandbox(SandboxConfig())
     opened = open_environment(task, sandbox)
     assert opened.sandbox.name.lower() == kind
-    assert git(opened.checkout.start, "log", "--all", "--format=%s") == "Start\n"
+    opened.checkout.copy_to(tmp_path / "copy")
+    assert git(tmp_path / "copy", "log", "--all", "--format=%s") == "Start\n"
 
     look = run("ls -a; cat tests/*.py; python -m pytest -q; python -c 'import socket; print(socket.if_nameindex())'")
     scripts = {"tidy": [look, FIX, SUBMIT], "sloppy": [FIX, NOTES, SUBMIT], "idle": [SUBMIT]}
@@ -183,7 +184,8 @@ def test_a_patch_may_bring_the_bug_and_undoing_it_is_the_solution(task, sandbox,
     ("changes", "reason"),
     [
         ({"image": "localhost/none", "environment": ""}, "The image localhost/none is missing"),
-        ({"git": "https://example.org/team/tool.git"}, f"Clone it into .*repositories{os.sep}team/tool"),
+        ({"git": "tool"}, f"Clone it into .*repositories{os.sep}tool"),
+        ({"git": "team/tool"}, "team/tool cannot be cloned. .*mirror/team/tool"),
         ({"commit": "abc123"}, "has no commit 'abc123'"),
         ({"environment": "none"}, "The environment none is missing"),
         ({"test_patch": make_patch({FILE: "a\n"}, {FILE: "b\n"})}, "The test patch does not apply"),
