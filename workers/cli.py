@@ -20,10 +20,10 @@ from workers.stack.postgres import database_url
 from workers.stack.valkey import redis_url
 
 COMMANDS = (
-    *("up", "worker", "token", "sign_in", "train", "evaluate", "export", "check_tasks", "verify"),
+    *("up", "worker", "token", "sign_in", "train", "evaluate", "export", "make_tasks", "check_tasks", "verify"),
     *("import_run", "grade", "doctor", "backup", "restore", "serve_evidence"),
 )
-SERVERLESS = ("train", "evaluate", "export", "check_tasks", "verify", "grade", "serve_evidence", "help")
+SERVERLESS = ("train", "evaluate", "export", "make_tasks", "check_tasks", "verify", "grade", "serve_evidence", "help")
 SCHEMES = {"DATABASE_URL": ("postgresql://", "postgres://"), "REDIS_URL": ("redis://", "rediss://", "unix://")}
 
 

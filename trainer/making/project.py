@@ -15,4 +15,6 @@ class Project:
     files: Files
     passing: frozenset[str]  # The tests that passed in every run.
     seconds: float  # That the whole test command took.
-    coverage: Coverage  # Empty for tasks from history, which need none.
+    coverage: Coverage  # For tasks from history, it is empty if it could not be measured.
+    flaky: frozenset[str] = frozenset()
+    asked_packages: tuple[str, ...] = ()  # In `base`, they lie among the versions that the build chose.

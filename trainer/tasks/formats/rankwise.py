@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 
 from rankwise.agent.tools import MULTI_TURN_TOOLS
 from rankwise.records import Build, Criterion, Demonstration, IoCase, Reply, Repo, Rubric, Task, ToolCall
+from rankwise.records.harbor import DOCKERFILE, SOLVE_SCRIPT, TEST_SCRIPT, HarborTask, PackedFile
 from trainer.files import Row, RowError, closest
 from trainer.tasks.paths import folders_of, is_safe_path
 from trainer.tasks.python import is_test, parse
@@ -27,6 +28,8 @@ _RECORDS: dict[str, type[BaseModel]] = {
     "cases": IoCase,
     "repo": Repo,
     "build": Build,
+    "harbor": HarborTask,
+    **dict.fromkeys(("environment", "tests"), PackedFile),
     "rubric": Rubric,
     "solution": Criterion,
     "behaviour": Criterion,
@@ -64,6 +67,8 @@ def check_task(task: Task) -> None:
     _check_tests(task)
     _check_faulty_lines(task)
     _check_calls(task)
+    if task.harbor:
+        _check_harbor(task, task.harbor)
 
 
 def _with_replies(demonstration: Any) -> Any:
@@ -79,7 +84,7 @@ def _explain(details: ErrorDetails) -> str:
     if details["type"] == "missing":
         return f'no "{place}" field. Add it.'
     if details["type"] == "extra_forbidden":
-        holders = [_RECORDS[name] for name in parents if isinstance(name, str)]
+        holders = [_RECORDS[name] for name in parents if isinstance(name, str) and name in _RECORDS]
         known = list(holders[-1].model_fields if holders else ("version", *Task.model_fields))
         guess = closest(str(key), known)
         return f'unknown field "{place}". ' + (f'Did you mean "{guess}"?' if guess else f"Use {', '.join(known)}.")
@@ -87,7 +92,7 @@ def _explain(details: ErrorDetails) -> str:
 
 
 def _check_kind(task: Task) -> None:
-    given = [key for key in ("hidden_tests", "cases", "answer", "repo") if getattr(task, key)]
+    given = [key for key in ("hidden_tests", "cases", "answer", "repo", "harbor") if getattr(task, key)]
     if len(given) > 1 and given != ["hidden_tests", "repo"]:
         raise RowError(f'it has both "{given[0]}" and "{given[1]}". Keep the one that decides a pass.')
     if not given and not task.verifier:
@@ -98,6 +103,21 @@ def _check_kind(task: Task) -> None:
         raise RowError('a task with a "repo" takes its files from there. Give its solution as "repo.patch".')
     if task.repo and not (task.repo.image or (task.repo.git and task.repo.commit)):
         raise RowError('"repo" needs an "image", or "git" with a "commit".')
+
+
+def _check_harbor(task: Task, harbor: HarborTask) -> None:
+    if task.files or task.visible_tests or task.reference or task.verifier:
+        raise RowError('a Harbor task takes its files, tests and solution from "harbor" alone. Remove the others.')
+    if not harbor.image and DOCKERFILE not in harbor.environment:
+        raise RowError(f"it has neither environment/{DOCKERFILE} nor a docker_image. Add one of them.")
+    if TEST_SCRIPT not in harbor.tests:
+        raise RowError(f"it has no tests/{TEST_SCRIPT}. Add the script that writes the reward.")
+    if harbor.solution and SOLVE_SCRIPT not in harbor.solution:
+        raise RowError(f"solution/ has no {SOLVE_SCRIPT}. Add it, or remove the folder.")
+    for folder in (harbor.environment, harbor.tests, harbor.solution):
+        folders = folders_of(filter(is_safe_path, folder))
+        if bad := [path for path in folder if not is_safe_path(path) or path in folders]:
+            raise RowError(f"the path {bad[0][:80]!r} is not allowed. Rename the file.")
 
 
 def _check_paths(task: Task) -> None:
@@ -135,7 +155,7 @@ def _is_plain_function(node: ast.stmt) -> bool:
 
 
 def _check_faulty_lines(task: Task) -> None:
-    for path, lines in task.faulty_lines.items():
+    for path, lines in () if task.repo else task.faulty_lines.items():
         if path not in task.files:
             raise RowError(f'"faulty_lines" names "{path}", which is not in "files". Correct the path.')
         count = task.files[path].removesuffix("\n").count("\n") + 1
