@@ -32,6 +32,10 @@ os.environ.update(
     RANKWISE_ALLOWED_HOSTS="localhost,127.0.0.1,testserver",
     DATABASE_URL=database_url(LAYOUT),
     REDIS_URL=redis_url(LAYOUT),
+    # So that a task which names a published repository or image reaches neither GitHub nor Docker Hub.
+    RANKWISE_GIT_MIRROR=str(LAYOUT.root / "mirror"),
+    RANKWISE_IMAGE_MIRROR="localhost",
+    GIT_ALLOW_PROTOCOL="file:http",
 )
 django.setup()
 

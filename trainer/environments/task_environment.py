@@ -10,14 +10,17 @@ from rankwise.errors import NotRunnableError, RankwiseError
 from rankwise.records import ANSWER_FILE, Files, Repo, Task
 from trainer import plugins
 from trainer.environments.builds import Source, build
-from trainer.environments.checkouts import Checkout, check_out, export_commit, git
+from trainer.environments.checkouts import Checkout, check_out, export_commit
+from trainer.environments.downloads import Progress
+from trainer.environments.images import check_pullable, image_of
 from trainer.environments.packages import environment_with, repository_requirements, requirements_of
+from trainer.environments.repositories import check_obtainable, commit_of
 from trainer.environments.sandbox import Sandbox
 from trainer.environments.sandbox.containers import Engine, ImageSandbox, find_engine
 from trainer.environments.workspace import Workspace
 from trainer.files.disk import data_folder
 
-REPOSITORIES_VARIABLE, ENVIRONMENTS_VARIABLE = "RANKWISE_REPOSITORIES", "RANKWISE_ENVIRONMENTS"
+ENVIRONMENTS_VARIABLE = "RANKWISE_ENVIRONMENTS"
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class TaskEnvironment:
 
 
 def open_environment(task: Task, sandbox: Sandbox) -> TaskEnvironment:
-    """Raises NotRunnableError. The first time, it takes as long as copying a repository and installing packages."""
+    """Raises NotRunnableError. The first time, it takes as long as cloning, pulling and installing packages."""
     if task.answer is not None:
         return TaskEnvironment(task.model_copy(update={"files": {ANSWER_FILE: ""}, "target": ANSWER_FILE}), sandbox)
     if not task.repo:
@@ -54,8 +57,8 @@ def open_environment(task: Task, sandbox: Sandbox) -> TaskEnvironment:
     generated: Path | None = None
     pins: tuple[str, ...] = ()
     if task_sandbox is None and task.repo.build:
-        at_build = task.repo.model_copy(update={"commit": task.repo.build.commit or task.repo.commit})
-        built = build(task.repo.build.tool, Source(*_commit(at_build), task.packages), sandbox)
+        at_build = commit_of(task.repo.git, task.repo.build.commit or task.repo.commit)
+        built = build(task.repo.build.tool, Source(*at_build, task.packages), sandbox)
         task_sandbox, generated, pins = built.sandbox, built.generated, built.pins
     checkout = check_out(task.repo, origin, fill, generated)
     if task_sandbox is None:
@@ -66,62 +69,72 @@ def open_environment(task: Task, sandbox: Sandbox) -> TaskEnvironment:
 
 
 def why_not_runnable(task: Task, sandbox: Sandbox) -> str:
-    """What is missing, or "". It copies nothing, and so does not find a patch that will not apply."""
+    """What is missing and cannot be downloaded, or "". It is quick, so it finds no download or patch that will fail."""
     try:
         if task.verifier:
             plugins.load(plugins.VERIFIERS, task.verifier)
-        if task.repo:
-            _locate(task.repo, sandbox)
+        if (repo := task.repo) and not _in_image(repo, partial(check_pullable, image=repo.image, sandbox=sandbox)):
+            _named_environment(repo)
+            check_obtainable(repo.git, repo.commit)
     except RankwiseError as error:
         return str(error)
     return ""
 
 
-def _locate(repo: Repo, sandbox: Sandbox) -> tuple[Sandbox | None, str, Callable[[Path], None]]:
+def download(task: Task, sandbox: Sandbox, progress: Progress) -> None:
+    """Pulls or clones what `open_environment` would. Raises NotRunnableError."""
+    if repo := task.repo:
+        task_sandbox, _, _ = _locate(repo, sandbox, progress)
+        if task_sandbox is None and repo.build:
+            commit_of(repo.git, repo.build.commit or repo.commit, progress)
+
+
+def _locate(
+    repo: Repo, sandbox: Sandbox, progress: Progress | None = None
+) -> tuple[Sandbox | None, str, Callable[[Path], None]]:
     """The task's sandbox, and the `origin` and `fill` that `check_out` needs.
 
     The image is preferred to the named environment. With neither, the sandbox is None: packages are still to be built.
     """
-    engine = find_engine() if repo.image else None
-    if engine and (image := _image_id(engine, repo.image, sandbox)):
+    if engine := _in_image(repo, partial(image_of, image=repo.image, sandbox=sandbox, progress=progress)):
+        image = image_of(engine, repo.image, sandbox)
 
         def fill(folder: Path) -> None:
             if not engine.copy_out(image, repo.cwd, folder) or not any(folder.iterdir()):
-                export_commit(*_commit(repo), folder)
+                export_commit(*commit_of(repo.git, repo.commit), folder)
 
         origin = f"{image} {repo.cwd} {repo.git} {repo.commit}"
         return ImageSandbox(engine, image, repo.cwd, sandbox.config), origin, fill
-    if repo.image and not repo.environment:
-        fix = f"Run: {engine.name} pull {repo.image}" if engine else "Neither Podman nor Docker runs here."
-        raise NotRunnableError(f"The image {repo.image} is missing. {fix}")
-    environment = _folder(ENVIRONMENTS_VARIABLE, "environments") / repo.environment if repo.environment else None
-    if environment and not (environment / "bin" / "python").exists():
-        raise NotRunnableError(f"The environment {repo.environment} is missing. Make it: python -m venv {environment}")
-    repository, commit = _commit(repo)
-    task_sandbox = _with_python(sandbox, environment.resolve()) if environment else None
+    environment = _named_environment(repo)
+    repository, commit = commit_of(repo.git, repo.commit, progress)
+    task_sandbox = _with_python(sandbox, environment) if environment else None
     return task_sandbox, commit, partial(export_commit, repository, commit)
+
+
+def _in_image(repo: Repo, require_image: Callable[[Engine], object]) -> Engine | None:
+    """The engine, if the task runs in its image. Raises NotRunnableError if it cannot, and names no other place."""
+    if not repo.image:
+        return None
+    try:
+        if not (engine := find_engine()):
+            raise NotRunnableError(f"The image {repo.image} is missing. Neither Podman nor Docker runs here.")
+        require_image(engine)
+    except NotRunnableError:
+        if repo.environment or repo.build:
+            return None
+        raise
+    return engine
+
+
+def _named_environment(repo: Repo) -> Path | None:
+    if not repo.environment:
+        return None
+    root = Path(os.environ.get(ENVIRONMENTS_VARIABLE) or data_folder() / "environments").expanduser()
+    if not ((environment := root / repo.environment) / "bin" / "python").exists():
+        raise NotRunnableError(f"The environment {repo.environment} is missing. Make it: python -m venv {environment}")
+    return environment.resolve()
 
 
 @lru_cache(maxsize=256)
 def _with_python(sandbox: Sandbox, environment: Path | None, imports_repository: bool = True) -> Sandbox:
     return sandbox.with_python(environment, imports_repository)
-
-
-@lru_cache(maxsize=2**14)
-def _image_id(engine: Engine, image: str, _: Sandbox) -> str:
-    """Asked once for each image in a run or a check, since each of those opens a sandbox of its own."""
-    return engine.image_id(image)
-
-
-def _commit(repo: Repo) -> tuple[Path, str]:
-    repository = _folder(REPOSITORIES_VARIABLE, "repositories") / repo.folder
-    if not repo.git or not ((repository / ".git").exists() or (repository / "HEAD").exists()):
-        raise NotRunnableError(f"The repository {repo.git or 'of this task'} is missing. Clone it into {repository}.")
-    try:
-        return repository, git(repository, "rev-parse", "--verify", f"{repo.commit}^{{commit}}").strip()
-    except NotRunnableError:
-        raise NotRunnableError(f"{repository} has no commit {repo.commit!r}. Fetch it.") from None
-
-
-def _folder(variable: str, name: str) -> Path:
-    return Path(os.environ.get(variable) or data_folder() / name).expanduser()

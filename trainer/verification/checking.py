@@ -12,9 +12,9 @@ from rankwise.errors import NotRunnableError, RankwiseError, SandboxError, Train
 from rankwise.records import ANSWER_FILE, CheckReport, Problem, Task, TaskSet
 from rankwise.seeds import derive_seed
 from trainer.cpus import available_cpus
-from trainer.environments.packages import forget_failures
+from trainer.environments import downloads, packages
 from trainer.environments.sandbox import Sandbox
-from trainer.environments.task_environment import TaskEnvironment, open_environment, why_not_runnable
+from trainer.environments.task_environment import TaskEnvironment, download, open_environment, why_not_runnable
 from trainer.verification import TestRun
 from trainer.verification.added_tests import combined
 from trainer.verification.answers import reference_reply, why_ambiguous
@@ -37,7 +37,8 @@ class Checker:
     """Checks each task once, however many threads ask. The seed decides which values the controls alter."""
 
     def __init__(self, sandbox: Sandbox, seed: int = 0) -> None:
-        forget_failures()  # A worker lives long, and the package index may answer this time.
+        packages.forget_failures()  # A worker lives long, and the package index may answer this time.
+        downloads.forget_failures()
         self.sandbox, self._seed = sandbox, seed
         # By identity, since ids repeat between sets. Each task is kept, so that no other can get its address.
         self._checks: dict[int, tuple[Task, TaskCheck]] = {}
@@ -49,6 +50,26 @@ class Checker:
             if id(task) not in self._checks:
                 self._checks[id(task)] = task, self._check(task)
             return self._checks[id(task)][1]
+
+    def download(self, tasks: Sequence[Task], progress: downloads.Progress) -> None:
+        """Clones and pulls what the tasks lack, which `check` would do unseen. What `progress` raises cancels it.
+
+        `progress` gets a line of words, in the caller's thread, and "" at the end if it got any.
+        """
+        number, last_line = 0, ""
+
+        def report(line: str) -> None:
+            nonlocal last_line
+            progress(last_line := f"{line}, for task {number} of {len(tasks)}")
+
+        for task in tasks:
+            number += 1
+            try:
+                download(task, self.sandbox, report)
+            except NotRunnableError as error:
+                self._checks.setdefault(id(task), (task, _not_runnable(str(error))))
+        if last_line:
+            progress("")
 
     def check_all(
         self, tasks: Sequence[Task], seconds: float | None = None

@@ -5,6 +5,7 @@ from typing import Any
 from django.core.management.base import CommandParser
 from django.template.defaultfilters import pluralize
 from rich.console import Console
+from rich.markup import escape
 from rich.progress import Progress
 from rich.table import Table
 
@@ -42,11 +43,19 @@ class Command(RankwiseCommand):
         self.provide_sandbox()
         checker, errors = Checker(open_sandbox(SandboxConfig())), Console(stderr=True)
         with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
-            bar = progress.add_task("Auditing" if audit else "Checking", total=None)
+            title = "Auditing" if audit else "Checking"
+            bar, begun = progress.add_task(title, total=None), set[str]()
+
+            def show_download(line: str) -> None:
+                progress.update(bar, description=escape(printable(line)) or title)
+                if line and not errors.is_terminal and (what := line.rpartition(": ")[0]) not in begun:
+                    begun.add(what)
+                    self.stderr.write(printable(what), str)
 
             def advance(done: int, total: int) -> None:
                 progress.update(bar, completed=done, total=total)
 
+            checker.download(task_set.tasks, show_download)
             found = audit_tasks(task_set.tasks, checker, advance) if audit else None
             report = check_tasks(task_set, checker.sandbox, None if audit else advance, checker)
         if save and found:

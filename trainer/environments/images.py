@@ -1,0 +1,146 @@
+"""A task's image, pulled if this machine lacks it."""
+
+import json
+import os
+import shutil
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from rankwise.errors import NotRunnableError
+from trainer.environments.downloads import (
+    DownloadError,
+    Progress,
+    Transfer,
+    check_room,
+    digest,
+    is_vouched_for,
+    only_download_of,
+    pulled_images,
+    remembering_failure,
+    serves_members,
+    settled_bytes,
+)
+from trainer.environments.sandbox import Sandbox
+from trainer.environments.sandbox.containers import Engine
+from trainer.tasks.origins import DOCKER_HUB, full_image_name, registry_of, why_image_forbidden
+
+MIRROR_VARIABLE = "RANKWISE_IMAGE_MIRROR"
+STALL_SECONDS = 600  # An engine is silent while it unpacks a layer.
+
+_LOCAL = "localhost"  # Podman's registry for the images that were built here.
+
+
+def image_of(engine: Engine, image: str, sandbox: Sandbox, progress: Progress | None = None) -> str:
+    """The image's id. Raises NotRunnableError.
+
+    Each run or check opens a sandbox of its own, and gets one answer for an image. So a task that was checked in its
+    named environment does not move into the image halfway.
+    """
+    answer = _answer(engine, image, sandbox)
+    if not answer:
+        try:
+            answer.append(_pull(engine, image, progress))
+        except DownloadError as error:
+            answer.append(NotRunnableError(f"The image {image} cannot be pulled. {error}"))
+    if isinstance(answer[0], NotRunnableError):
+        raise NotRunnableError(str(answer[0]))
+    return answer[0]
+
+
+def check_pullable(engine: Engine, image: str, sandbox: Sandbox) -> None:
+    """Raises NotRunnableError if the image is neither here nor to be pulled. It uses no network."""
+    if _answer(engine, image, sandbox):
+        image_of(engine, image, sandbox)
+
+
+@lru_cache(maxsize=2**16)
+def _answer(engine: Engine, image: str, _: Sandbox) -> list[str | NotRunnableError]:
+    """Empty until a pull has been tried. The first entry stands."""
+    if found := engine.image_id(image):
+        return [found]
+    reason = _why_not_pulled(image)
+    return [NotRunnableError(f"The image {image} is missing. {reason}")] if reason else []
+
+
+def _why_not_pulled(image: str) -> str:
+    if not full_image_name(image):
+        return "Name one such as docker.io/OWNER/NAME:TAG."
+    if registry_of(_source(image)) == _LOCAL:
+        return f"No registry has the images of {_LOCAL}: build or load it here."
+    return why_image_forbidden(image) if serves_members() and not is_vouched_for(registry_of(image)) else ""
+
+
+def _source(image: str) -> str:
+    name, mirror = full_image_name(image), os.environ.get(MIRROR_VARIABLE, "").rpartition("://")[2].rstrip("/")
+    return mirror + name.removeprefix(DOCKER_HUB) if mirror and registry_of(name) == DOCKER_HUB else name
+
+
+def _pull(engine: Engine, image: str, progress: Progress | None) -> str:
+    name, source, title = full_image_name(image), _source(image), f"Pulling {image}"
+    with only_download_of(name, title, progress) as draft:
+        if found := engine.image_id(source):
+            return found
+        with remembering_failure(source, registry_of(source)):
+            before = _forget_removed(engine)
+            _transfer(engine, source, draft, title, is_anonymous=serves_members() and not is_vouched_for(name)).run(
+                progress
+            )
+            if not (found := engine.image_id(source)):
+                raise DownloadError(f"{engine.name} does not list it afterwards.")
+            if _bare(found) not in before:
+                _count(engine, source, found, draft)
+    return found
+
+
+def _transfer(engine: Engine, source: str, draft: Path, title: str, is_anonymous: bool) -> Transfer:
+    is_podman = engine.name == "podman"
+    variables = dict(os.environ) | {"TMPDIR": str(draft)}  # Podman downloads to there, and then unpacks.
+    if is_anonymous:
+        (logins := draft / "config.json").write_text("{}")
+        variables |= {"REGISTRY_AUTH_FILE": str(logins), "DOCKER_CONFIG": str(draft)}
+    asked = engine.ask("info", "--format", "{{.Store.GraphRoot}}" if is_podman else "{{.DockerRootDir}}")
+    store = Path(asked.stdout.strip()) if os.path.isdir(asked.stdout.strip()) else draft  # noqa: PTH112
+    free = shutil.disk_usage(store).free
+
+    def in_store() -> int:
+        """Docker's daemon downloads where only the disk's free space shows it."""
+        return 0 if is_podman else max(0, free - shutil.disk_usage(store).free)
+
+    # Without the transport, Podman would read a registry named "dir" as a folder.
+    command = [*engine.command, "pull", f"docker://{source}" if is_podman else source]
+    return Transfer(title, command, variables, draft, STALL_SECONDS, in_store, (store,))
+
+
+def _count(engine: Engine, source: str, found: str, draft: Path) -> None:
+    """Counts a new image against the cap, or takes it away again if it does not fit now that it is unpacked."""
+    history = engine.ask("history", "--no-trunc", "--human=false", "--format={{.Size}} {{json .CreatedBy}}", found)
+    layers, below = {}, ""
+    for line in reversed(history.stdout.splitlines()):
+        with suppress(ValueError):
+            below = digest(below + line)
+            layers[below] = int(line.partition(" ")[0])
+    (written := draft / "layers.json").write_text(json.dumps(layers))
+    pulled_images().mkdir(exist_ok=True)
+    record = written.rename(pulled_images() / f"{_bare(found)}.json")
+    try:
+        check_room(settled_bytes())
+    except DownloadError:
+        engine.ask("rmi", source)
+        record.unlink()
+        raise
+
+
+def _forget_removed(engine: Engine) -> set[str]:
+    """Images that the user has removed no longer count. Returns the ids of those that are here."""
+    records = list(pulled_images().glob("*.json"))
+    listed = engine.ask("images", "--all", "--quiet", "--no-trunc")
+    present = set(map(_bare, listed.stdout.split()))
+    for record in () if listed.returncode else records:
+        if record.stem not in present:
+            record.unlink(missing_ok=True)
+    return present
+
+
+def _bare(image_id: str) -> str:
+    return image_id.removeprefix("sha256:")
