@@ -129,7 +129,7 @@ class Trials:
         repo, start, report = outcome.task.repo, outcome.start, outcome.red.report
         assert repo
         tested = start | outcome.tests
-        holders = fileswith_repo(repo.fail_to_pass, tested)
+        holders = files_with(repo.fail_to_pass, tested)
         failures = [one for test in repo.fail_to_pass for one in report.named(test) if one.status == "failed"]
         failures = failures or [one for one in report.results if one.name in outcome.red.failed - outcome.green.failed]
         symptoms = Symptoms(tuple(failures), {path: tested[path] for path in holders}, report.command.output)

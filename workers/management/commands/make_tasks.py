@@ -81,7 +81,7 @@ class Command(RankwiseCommand):
 
 def named(repository: str) -> tuple[str, str]:
     """A folder's absolute path or an address, and the credentials that were written into the address."""
-    if found := re.fullmatch(r"(?is)(https?://)(.*)@([^@]*)", repository):
+    if found := re.fullmatch(r"(?is)(https?://)([^/]*)@(.*)", repository):
         return found[1] + found[3], unquote(found[2])
     folder = Path(os.path.expanduser(repository))  # noqa: PTH111 (an unknown user is no error here)
     is_remote = ":" in repository or address_of(repository) or (is_name(repository) and not folder.parent.exists())
