@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from rankwise.diffs import hunks_of, make_patch
+from rankwise.diffs import make_patch
 from rankwise.grading.static.trees import Node, Source
 from rankwise.seeds import derive_seed
 from trainer.making.bugs import expressions, steps
@@ -68,7 +68,7 @@ def candidates(project: Project, seed: int) -> Iterator[Candidate]:
             description=f"{fault.mutation.words} at {path}:{fault.line}",
             repo=repo.model_copy(update={"setup_patch": patch, "left_out": copies.to_leave_out(path, wrong)}),
             functions=frozenset({fault.function}),
-            faulty_lines={path: _changed_lines(patch)},
+            faulty_lines={path: _changed_lines(right, fault.mutation)},
             test_files=fault.test_files,
         )
 
@@ -124,7 +124,8 @@ def _has_error(path: str, text: str) -> bool:
     return any(root.has_error for root in Source(path, {1: text}).roots)
 
 
-def _changed_lines(patch: str) -> tuple[int, ...]:
-    """For lines that are gone, the one before them."""
-    spans = ((hunk.new_start - (not hunk.added), len(hunk.added) or 1) for hunk in hunks_of(patch))
-    return tuple(line for first, count in spans for line in range(first, first + count))
+def _changed_lines(right: str, mutation: Mutation) -> tuple[int, ...]:
+    """For whole lines that are gone, the one before them."""
+    before = right.encode()[: mutation.start]
+    first = before.count(b"\n") + (bool(mutation.new) or not before.endswith(b"\n"))
+    return tuple(range(first, first + mutation.new.count("\n") + 1))

@@ -34,19 +34,15 @@ _OPPOSITES = {
 }
 _NEIGHBOURS = {"//": "/", "/": "//", "+=": "=", "|=": "=", "??": "||"}
 _MIXED_UP = [
-    *(("startswith", "endswith"), ("lstrip", "rstrip"), ("lower", "upper"), ("find", "rfind"), ("split", "rsplit")),
-    *(("partition", "rpartition"), ("ljust", "rjust"), ("keys", "values"), ("floor", "ceil"), ("min", "max")),
-    *(("append", "extend"), ("match", "search"), ("union", "intersection"), ("issubset", "issuperset")),
+    *(("startswith", "endswith"), ("lstrip", "rstrip"), ("lower", "upper"), ("find", "rfind"), ("ljust", "rjust")),
+    *(("partition", "rpartition"), ("keys", "values"), ("floor", "ceil"), ("min", "max"), ("match", "search")),
+    *(("union", "intersection"), ("issubset", "issuperset"), ("startsWith", "endsWith"), ("trimStart", "trimEnd")),
+    *(("toLowerCase", "toUpperCase"), ("some", "every"), ("indexOf", "lastIndexOf"), ("padStart", "padEnd")),
 ]
-_MIXED_UP_IN_SCRIPTS = [
-    *(("startsWith", "endsWith"), ("trimStart", "trimEnd"), ("toLowerCase", "toUpperCase"), ("some", "every")),
-    *(("indexOf", "lastIndexOf"), ("padStart", "padEnd"), ("push", "unshift"), ("pop", "shift"), ("keys", "values")),
-    *(("floor", "ceil"), ("min", "max"), ("round", "trunc"), ("replaceAll", "replace"), ("substring", "substr")),
-]
-_METHODS = {
-    call: {old: new for pair in pairs for old, new in (pair, pair[::-1])}
-    for call, pairs in (("call", _MIXED_UP), ("call_expression", _MIXED_UP_IN_SCRIPTS))
-}
+_METHODS = {old: new for pair in _MIXED_UP for old, new in (pair, pair[::-1])}
+_METHODS |= {"rsplit": "split", "extend": "append", "strip": "rstrip", "fullmatch": "match", "deepcopy": "copy"}
+_METHODS |= {"push": "unshift", "shift": "pop", "replaceAll": "replace", "trim": "trimEnd", "round": "floor"}
+_NO_DEFAULTS = re.compile(r"\.(replace(All)?|set\w*|on|once|call|apply|append|min|max|pow|is|has\w*|define\w+)$")
 # Their result is of the kind that they were given, so code still runs without them.
 _TIDYING = re.compile(
     r"""(?ix) [lr]?strip | trim\w* | (to)?(lower|upper)(case)? | casefold | title | copy | deepcopy | replace(all)?
@@ -85,7 +81,11 @@ def wrong_default(node: Node) -> Iterator[Mutation]:
 
 
 def off_by_one(node: Node) -> Iterator[Mutation]:
-    if node.kind in NUMBERS and not _is_default(node) and (mutation := token_mutation(node)):
+    if (
+        node.kind in NUMBERS
+        and not (_is_default(node) or _means_not_found(node))
+        and (mutation := token_mutation(node))
+    ):
         yield mutation
         is_term = node.parent is not None and node.parent.kind.startswith(("binary", "unary", "augmented"))
         if int(node.text) > is_term:  # Nobody writes `n + 0`.
@@ -108,14 +108,16 @@ def negated_condition(node: Node) -> Iterator[Mutation]:
 
 def dropped_condition(node: Node) -> Iterator[Mutation]:
     if _operator(node) in ("and", "or", "&&", "||", "??"):
-        yield from (_reduced(node, part) for part in node.parts)
+        target = node.parent.parts[0].text if node.parent and node.parent.kind in ASSIGNMENTS else ""
+        yield from (_reduced(node, part) for part in node.parts if part.text != target)  # Nobody writes `x = x`.
 
 
 def swapped_operands(node: Node) -> Iterator[Mutation]:
     operator = _operator(node)
     is_joining = operator == "+" and any(part.kind in _SEQUENCES for part in node.parts)
     is_ordered = operator in ("-", "/", "//", "**", "<<", ">>") and not any(p.kind in _SEQUENCES for p in node.parts)
-    if (is_joining or is_ordered) and not any(part.kind in _BINARY for part in node.parts):
+    is_in_chain = is_joining and node.parent is not None and node.parent.kind in _BINARY
+    if (is_joining or is_ordered) and not is_in_chain and not any(p.kind in _BINARY | NUMBERS for p in node.parts):
         yield from swapped(*node.parts)
 
 
@@ -140,7 +142,8 @@ def dropped_argument(node: Node) -> Iterator[Mutation]:
     if not holder or not node.kind or len(holder.children) > 40 or len(parts := holder.parts) < 2 or node not in parts:
         return
     is_option = holder.kind == "object" and holder.parent is not None and holder.parent.kind == "arguments"
-    is_last = holder.kind == "arguments" and node is parts[-1] and node.line == node.last_line
+    is_last = holder.kind == "arguments" and node is parts[-1] and holder.line == holder.last_line
+    is_last &= holder.parent is not None and not _NO_DEFAULTS.search(holder.parent.callee)
     if (node.kind in ("keyword_argument", "dictionary_splat") or is_option or is_last) and not _has_comment(holder):
         place = parts.index(node)
         start, stop = (parts[place - 1].span[1], node.span[1]) if place else (node.span[0], parts[1].span[0])
@@ -152,7 +155,8 @@ def dropped_call(node: Node) -> Iterator[Mutation]:
     if not function or not arguments or not node.parent or node.parent.kind == "expression_statement":
         return
     owner, _, name = node.callee.rpartition(".")
-    if not _TIDYING.fullmatch(name):
+    target = node.parent.parts[0].text if node.parent.kind in ASSIGNMENTS else ""
+    if not _TIDYING.fullmatch(name) or target in (owner or None, arguments.text[1:-1] or None):
         return
     if function.kind in _MEMBERS and owner not in ("Math", "math", "re", "copy", "self", "this", "os.path", "path"):
         yield _reduced(node, function.parts[0])
@@ -164,7 +168,7 @@ def dropped_call(node: Node) -> Iterator[Mutation]:
 
 def wrong_function(node: Node) -> Iterator[Mutation]:
     if function := node.field("function") if node.kind in CALLS else None:
-        if function.kind in _MEMBERS and (new := _METHODS[node.kind].get(function.parts[-1].text)):
+        if function.kind in _MEMBERS and (new := _METHODS.get(function.parts[-1].text)):
             yield Mutation.of(function.parts[-1], new)
         elif mutation := token_mutation(function):
             yield mutation
@@ -218,14 +222,22 @@ def _reduced(node: Node, part: Node) -> Mutation:
             return Mutation.of(holder, part.text)
         if not is_syntax and part.kind in _PRIMARY and part.line == part.last_line:
             return Mutation.of(holder, part.text)
-    elif part.kind == "parenthesized_expression" and part.line == part.last_line:
-        if holder and holder.kind.endswith(("_statement", "elif_clause")):
-            return Mutation.of(node, part.parts[0].text)
+    elif holder and holder.kind.endswith(("_statement", "elif_clause")) and _is_bracketed(part):
+        return Mutation.of(node, part.parts[0].text)
     return Mutation.of(node, part.text)
+
+
+def _is_bracketed(node: Node) -> bool:
+    return node.kind == "parenthesized_expression" and node.line == node.last_line
 
 
 def _has_comment(node: Node) -> bool:
     return any(child.is_prose for child in node.children)
+
+
+def _means_not_found(number: Node) -> bool:
+    signed = number.parent
+    return bool(signed and signed.text == "-1" and signed.parent and "=" in _operator(signed.parent))
 
 
 def _is_default(node: Node) -> bool:

@@ -1,11 +1,101 @@
-"""Writes a task's statement."""
+"""Writes a task's statement as a bug report: what was run, what was expected, and what came.
 
-from trainer.making.candidates import Candidate, Symptoms
+It shows fewer failures than there are, so that code which only special-cases them does not pass.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import partial
+
+from trainer.making.candidates import Candidate, Symptoms, UnfitCandidateError
+from trainer.making.statements.commits import request_in
+from trainer.making.statements.examples import Example, example_of
+from trainer.making.statements.failures import Failure, failure_of
+from trainer.making.statements.fixes import Fix
 from trainer.making.statements.writer import Writer
 
 __all__ = ["Writer", "statement_for"]
 
+_MAX_STUDIED, _MAX_REPORT_LENGTH = 24, 2500
+_MISMATCH = re.compile(r"(?i)assert|expect|DID NOT|should|actual")
+
+
+@dataclass(frozen=True)
+class _Report:
+    example: Example
+    error: str
+
+    @property
+    def cost(self) -> tuple[bool, int]:
+        """The best report shows the very statement that fails, in few words."""
+        return not self.example.is_located, len(self.example.code) + len(self.error)
+
 
 def statement_for(candidate: Candidate, symptoms: Symptoms, writer: Writer | None = None) -> str:
-    first = symptoms.failures[0]
-    return f"`{first.name}` fails: {first.message}"
+    """Raises UnfitCandidateError if the symptom cannot be told without the fix."""
+    fix = Fix(candidate.repo, symptoms.tests.values())
+    tests = sorted(candidate.repo.fail_to_pass or {failure.name for failure in symptoms.failures})
+    reports = _chosen(_reports(tests, symptoms, fix), min(len(tests) // 2, 3 if candidate.message else 2) or 1)
+    if not reports:
+        raise UnfitCandidateError("None of its failures can be shown in a few lines that do not give the fix away.")
+    request = request_in(candidate.message, fix)
+    parts = [request, *(_told(report, is_first=report is reports[0]) for report in reports)]
+    statement = "\n\n".join(filter(None, parts))
+    if writer:
+        statement = writer.reworded(statement, partial(_objection, fix=fix, reports=reports))
+    more = "Other cases fail too, so make" if len(tests) > len(reports) else "Make"
+    return (
+        f"{statement}\n\n{more} this work in general, without breaking anything else. Change the source, not the tests."
+    )
+
+
+def _reports(tests: list[str], symptoms: Symptoms, fix: Fix) -> list[_Report]:
+    """A test that could not even be loaded has no failure of its own."""
+    results, reports = {result.name: result for result in symptoms.failures}, []
+    for test in tests[:: len(tests) // _MAX_STUDIED + 1]:
+        failure = failure_of(results[test], symptoms.output) if test in results else Failure("")
+        error = "\n".join(line for line in failure.error.split("\n") if not fix.is_shown_in(line))
+        example = example_of(test, failure, symptoms.tests)
+        is_fit = example and (example.is_located or not error) and len(example.code + error) <= _MAX_REPORT_LENGTH
+        if example and is_fit and not fix.is_shown_in(example.code):
+            reports.append(_Report(example, error))
+    return reports
+
+
+def _chosen(reports: list[_Report], most: int) -> list[_Report]:
+    """Each from another line of the tests, and with another error."""
+    chosen: list[_Report] = []
+    for report in sorted(reports, key=lambda report: report.cost):
+        place = report.example.path, report.example.line
+        is_new = all(
+            place != (one.example.path, one.example.line) and not 0 < len(one.error) == len(report.error)
+            for one in chosen
+        )
+        if is_new and sum(one.cost[1] for one in (*chosen, report)) <= _MAX_REPORT_LENGTH:
+            chosen.append(report)
+    return chosen[:most]
+
+
+def _told(report: _Report, is_first: bool) -> str:
+    example, error = report.example, report.error
+    subject = "This code" if is_first else "This code, too,"
+    outcome = (
+        "gives a wrong result" if _MISMATCH.search(error.partition("\n")[0]) else "fails" if error else "should pass"
+    )
+    about = f' (it tests "{example.title}")' if example.title else ""
+    language = "python" if example.path.endswith(".py") else "ts" if ".ts" in example.path[-4:] else "js"
+    parts = [f"{subject} {outcome}{about}:", _fenced(example.code, language)]
+    return "\n\n".join([*parts, "It should pass, but ends with:", _fenced(error, "text")] if error else parts)
+
+
+def _fenced(text: str, language: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def _objection(text: str, fix: Fix, reports: list[_Report]) -> str:
+    if fix.is_shown_in(text):
+        return "Its text gave the fix away."
+    words = set(re.findall(r"\w+", text))
+    shown = set(re.findall(r"\w+", reports[0].example.code.rpartition("\n\n")[2]))
+    return "Its text left out the example." if len(shown & words) < len(shown) / 2 else ""

@@ -1,0 +1,109 @@
+"""What a test runner said of one failure, without what differs from run to run or points into the source."""
+
+import re
+from dataclasses import dataclass
+from textwrap import dedent
+
+from trainer.environments.layouts import function_of
+from trainer.verification.reports import TestResult, without_controls
+
+_MAX_LINES, _MAX_LINE_LENGTH, _MAX_SECTION = 14, 240, 40_000
+_PYTEST_HEADING = re.compile(r"(?m)^_+ (?:ERROR at \w+ of )?([^_\s].*?) _+$|^=+ .* =+$")
+# The headings of unittest, Mocha, TAP, Jest, Vitest and Node.
+_HEADING = re.compile(r"(?m)^(?:(?:FAIL|ERROR): | {2}\d+\) (?=(?:.*\n +){0,9}.*:$)| *not ok |  ● | FAIL  |✖ )")
+_END_OF_ERROR = re.compile(r"(?m)^\s*(at .*[:(]|at: |❯ |stack: |code: |>? *\d+ ?\||⎯{3}|\.\.\.$|-{20}|={20})")  # noqa: RUF001
+_NOISE = re.compile(r"\s*(Use -v+ to|.*use '?-vv'? to show|Omitting \d+ identical|\?[ \^+-]*$|operator: |$)")
+_UNSTEADY = [
+    (r"(?<=\w) (object )?at 0x[0-9a-fA-F]+| id='\d+'", ""),
+    (r"\b0x[0-9a-f]{9,}\b", "0x…"),
+    (r"(file://)?(?<![\w/:.])/(tmp|var/tmp|private/var|root|home|dev/shm)/[^\s'\"):>,]*", "…"),
+    (r"<module '([\w.]+)' from [^>]*>", r"\1"),
+    (r" \(/[^\s()]+\.py\)| \(?\d+(\.\d+)? ?ms\)?$", ""),
+    (r"(?<=\d\d:\d\d:\d\d)\.\d{3,}|(?<=[ (])1[5-9]\d{8}(\.\d+|\d{3})\b", "…"),
+]
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: str
+    frames: tuple[tuple[str, int], ...] = ()  # The files and lines of its traceback. They are never to be shown.
+    arguments: tuple[tuple[str, str], ...] = ()  # Of the test function, where pytest prints them.
+
+
+def failure_of(result: TestResult, output: str) -> Failure:
+    output = without_controls(output)
+    if section := _pytest_section(result.name, output):
+        last_error = re.findall(r"(?m)(?:^E(?: .*)?\n)+", section)[-1:]
+        error = re.sub(r"(?m)^E", "", "".join(last_error))
+    else:
+        section = _section(result, output)
+        error = _error_in(section, result.message)
+    frames = re.findall(r"""([\w./@-]+\.\w+)(?::|", line )(\d+)""", section)
+    heading = re.split(r"(?m)^(?: {4}|>)", section)[0]
+    arguments = re.findall(r"(?:^|, )(\w+) = (.*?)(?=, \w+ = |$)", heading, re.MULTILINE)
+    return Failure(
+        _tidy(error or result.message),
+        tuple((path, int(line)) for path, line in frames),
+        tuple((name, steady(value)) for name, value in arguments),
+    )
+
+
+def steady(text: str) -> str:
+    """Without addresses, temporary paths and timings."""
+    for pattern, new in _UNSTEADY:
+        text = re.sub(pattern, new, text, flags=re.MULTILINE)
+    return text
+
+
+def _pytest_section(test: str, output: str) -> str:
+    inner, bracket, parameters = test.partition("::")[2].partition("[")
+    title = inner.replace("::", ".") + bracket + parameters or f"ERROR collecting {test}"
+    for heading in _PYTEST_HEADING.finditer(output):
+        if heading[1] == title:
+            after = _PYTEST_HEADING.search(output, heading.end())
+            return re.split(r"(?m)^-+ Captured", output[heading.end() : after.start() if after else None])[0]
+    return ""
+
+
+def _section(result: TestResult, output: str) -> str:
+    """The first whose heading has all the words of the test's name, or else those of its own title."""
+    sections = [section[:_MAX_SECTION] for section in _HEADING.split(output)[1:]]
+    headings = [_heading_of(section) for section in sections]
+    for name in (result.name, *sorted(result.short_names, key=len, reverse=True), function_of(result.name)):
+        words = set(name.split()) - {">", "›"}  # noqa: RUF001
+        fitting = [(len(head), at) for at, head in enumerate(headings) if words and words <= set(head.split())]
+        if fitting:
+            return sections[min(fitting)[1]]
+    return ""
+
+
+def _heading_of(section: str) -> str:
+    """Mocha gives each suite a line, and ends the last with a colon."""
+    nested = re.match(r"(?:.*\n {7,}){0,9}.*(?=:\n)", section)
+    return nested[0] if nested else section.partition("\n")[0]
+
+
+def _error_in(section: str, message: str) -> str:
+    """The lines between the heading and the stack, or after Python's traceback."""
+    body = section[len(_heading_of(section)) :].partition("\n")[2]
+    if "Traceback (most recent call last):" in body:
+        body = re.sub(r"(?s).*Traceback \(most recent call last\):\n(  [^\n]*\n)*", "", body)
+    elif found := re.match(r"(?s) +---\n(.*?)\n +\.\.\.$", body, re.MULTILINE):
+        fields = re.findall(r"(?m)^( +)(error|expected|actual|diff):(?: +[|>]-?)?(.*(?:\n(?:\1 .*)?$)*)", found[1])
+        is_told = any(name == "error" and "\n" in text for _, name, text in fields)
+        shown = (
+            text if name == "error" else f"{name}:{text}" for _, name, text in fields if name == "error" or not is_told
+        )
+        return "\n".join(dedent(text).strip("\n") for text in shown)
+    return _END_OF_ERROR.split(body)[0] if body.strip() else message
+
+
+def _tidy(error: str) -> str:
+    lines = [line.rstrip() for line in dedent(steady(error)).split("\n") if not _NOISE.match(line)]
+    lines = [
+        line
+        for line in lines
+        if not re.match(r"\s*\+ +(where|and) +(<(function|bound method|built-in|class)|(\w+) = \4$)", line)
+    ]
+    lines = [line if len(line) <= _MAX_LINE_LENGTH else f"{line[:_MAX_LINE_LENGTH]}…" for line in lines]
+    return "\n".join(lines if len(lines) <= _MAX_LINES else [*lines[: _MAX_LINES - 1], "…"]).strip()

@@ -1,0 +1,85 @@
+"""Tests often run over a table of cases. A statement shows only the row that failed."""
+
+import re
+from collections.abc import Iterator
+
+from rankwise.grading.static.trees import Node, mentions
+
+_TABLES = {"list", "tuple", "set", "dictionary", "expression_list", "array", "object"}
+_LOOPS = {"for_statement", "for_in_statement"}
+_RUNS_OVER = re.compile(r"\.(forEach|map|each|for)$|\b(parametrize|expand)$")
+
+
+def case_in(outer: Node, clue: str) -> Iterator[str]:
+    """If a node around a test repeats it for each row of a table, the assignment of the row that failed."""
+    for variables, source in _repetitions(outer):
+        if (table := _table_of(source)) and (row := _row_in(table, clue)):
+            value = " ".join(row.text.split()) if "\n" in row.text and "`" not in row.text else row.text
+            if row.kind == "pair":
+                value = f"[{row.parts[0].literal or row.parts[0].text!r}, {' '.join(row.parts[1].text.split())}]"
+            elif row.callee.endswith("param"):
+                value = ", ".join(one.text for one in row.parts[-1].parts if one.kind != "keyword_argument")
+            yield f"{variables} = {value}" if outer.kind == "decorated_definition" else f"const {variables} = {value};"
+
+
+def with_one_case(statement: Node, text: str, user: Node, clue: str) -> str:
+    """The statement's text, with every table that `user` runs over cut to the row that failed, or else to none."""
+    for source in (source for node in user.walk() for _, source in _repetitions(node)):
+        table = _table_of(source)
+        if table and statement in table.ancestors() and (len(table.parts) > 1):
+            row = _row_in(table, clue)
+            if not row and not any(part.kind in _TABLES | {"pair"} for part in table.parts):
+                continue  # Inputs alone give no answer away.
+            opening, closing = ("(", ")") if table.kind == "expression_list" else (table.text[0], table.text[-1])
+            shown = " ".join(row.text.split()) + "," * (opening == "(") if row else "..."
+            pieces = (re.escape(token.text) for token in table.tokens)
+            pattern = r"(?:\s|#.*|//.*)*".join(re.sub(r"(\\\s)+", r"\\s+", piece) for piece in pieces)
+            found = re.search(pattern, text)
+            text = f"{text[: found.start()]}{opening}{shown}{closing}{text[found.end() :]}" if found else "..."
+    return text
+
+
+def _repetitions(node: Node) -> Iterator[tuple[str, Node]]:
+    """The variables of a loop, a `forEach` or a parametrisation, and what it runs over."""
+    if node.kind in _LOOPS and (left := node.field("left")) and (right := node.field("right")):
+        yield left.text, right
+    elif node.kind == "decorated_definition":
+        for call in (part.parts[0] for part in node.parts if part.kind == "decorator"):
+            if call.callee.endswith("parametrize") and call.arguments and len(parts := call.arguments.parts) > 1:
+                yield ", ".join(re.findall(r"\w+", " ".join(parts[0].literals))), parts[1]
+    elif (function := node.field("function")) and node.arguments and node.arguments.parts:
+        callback = node.arguments.parts[-1]
+        parameters = callback.field("parameters") or callback.field("parameter")
+        names = [(one.field("pattern") or one).text for one in parameters.parts or [parameters]] if parameters else []
+        if names and _RUNS_OVER.search(function.callee) and function.arguments and function.arguments.parts:
+            yield names[0] if len(names) == 1 else f"[{', '.join(names)}]", function.arguments.parts[0]
+        elif names and function.kind == "member_expression" and _RUNS_OVER.search(node.callee):
+            yield names[0], function.parts[0]
+
+
+def _table_of(source: Node) -> Node | None:
+    """The first literal table in an expression, or in the nearest earlier assignment to a name in it."""
+    for node in source.walk():
+        if node.kind in _TABLES:
+            return node
+        if node.kind == "identifier":
+            earlier = (
+                one for block in node.ancestors() for one in reversed(block.parts) if one.span[1] <= node.span[0]
+            )
+            for part in (part for statement in earlier for part in statement.parts):
+                is_assignment = part.kind in ("assignment", "variable_declarator") and part.parts[0].text == node.text
+                if is_assignment and (table := next((one for one in part.walk() if one.kind in _TABLES), None)):
+                    return table
+    return None
+
+
+def _row_in(table: Node, clue: str) -> Node | None:
+    """The one row whose values the failure's name and message repeat most fully."""
+
+    def fit(row: Node) -> tuple[float, int]:
+        values = [value for value in row.literals if value.strip()]
+        found = [value for value in values if mentions(clue, value) or mentions(clue, value.replace("\\", ""))]
+        return len(found) / (len(values) or 1), sum(map(len, found))
+
+    best, *others = sorted(table.parts, key=fit, reverse=True) or [table]
+    return best if fit(best)[1] and all(fit(other) < fit(best) for other in others) else None
