@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rankwise.errors import SandboxError
 from trainer.config import SandboxConfig
-from trainer.environments.sandbox.protocol import Command, CommandResult, Limit, OpenSandbox
+from trainer.environments.sandbox.protocol import Command, CommandResult, Limit, NodeEnvironment, OpenSandbox
 from trainer.environments.sandbox.view import OWN_PYTHON, SYSTEM, View
 from trainer.environments.sandbox.watchdog import exceeded_limit, shell_with_limits, started, watch
 
@@ -45,6 +45,9 @@ class Bubblewrap:
         return Bubblewrap(
             self.config, replace(self._view, environment=environment, imports_repository=imports_repository)
         )
+
+    def with_node(self, node: NodeEnvironment) -> "Bubblewrap":
+        return Bubblewrap(self.config, replace(self._view, node=node))
 
     def _run(self, folder: Path, command: Command) -> CommandResult:
         """The shell is process 1, so the kernel ends every other process before bwrap returns."""

@@ -15,7 +15,7 @@ from landlockpy import AccessFS, Ruleset, Scope, supported
 
 from rankwise.errors import SandboxError
 from trainer.config import SandboxConfig
-from trainer.environments.sandbox.protocol import Command, CommandResult, Limit, OpenSandbox
+from trainer.environments.sandbox.protocol import Command, CommandResult, Limit, NodeEnvironment, OpenSandbox
 from trainer.environments.sandbox.view import View, make_bare_environment
 from trainer.environments.sandbox.watchdog import exceeded_limit, shell_with_limits, started, watch
 from trainer.files.disk import scratch_folder
@@ -72,6 +72,9 @@ class Landlock:
         return Landlock(
             self.config, replace(self._view, environment=environment, imports_repository=imports_repository)
         )
+
+    def with_node(self, node: NodeEnvironment) -> "Landlock":
+        return Landlock(self.config, replace(self._view, node=node))
 
     def _run(self, folder: Path, command: Command) -> CommandResult:
         with scratch_folder() as scratch, self._ruleset(folder, scratch) as ruleset:

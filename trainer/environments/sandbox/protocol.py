@@ -43,6 +43,13 @@ class OpenSandbox:
     run: Callable[[Command], CommandResult]
 
 
+@dataclass(frozen=True)
+class NodeEnvironment:
+    programs: Path  # A folder with node in it.
+    visible: tuple[Path, ...]  # Node's own files, and the packages that a workspace's node_modules links to.
+    hidden: tuple[Path, ...] = ()  # Folders among those, or among the system's files.
+
+
 class Sandbox(Hashable, Protocol):
     """A way to run untrusted commands without a network, within the limits of `config`. Threads may share one."""
 
@@ -57,3 +64,6 @@ class Sandbox(Hashable, Protocol):
 
     def with_python(self, environment: Path | None, imports_repository: bool) -> "Sandbox":
         """One like it whose Python is this environment's. With `imports_repository`, the folder is on Python's path."""
+
+    def with_node(self, node: NodeEnvironment) -> "Sandbox":
+        """One like it with this Node, and with the folder's node_modules/.bin on the path."""

@@ -1,4 +1,4 @@
-"""What a sandbox on the host shows of its machine: the system's programs, one Python, and a few variables."""
+"""What a sandbox on the host shows of its machine: the system, one Python, perhaps Node, and a few variables."""
 
 import re
 import site
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from trainer.environments.sandbox.protocol import NodeEnvironment
 from trainer.files.disk import data_folder
 
 # These libraries and tools start a thread or a process for every core. On a large machine that exceeds the limits.
@@ -23,6 +24,8 @@ VARIABLES = {
     "PYTHONUNBUFFERED": "1",
     **_FEW_CORES,
 }
+# Without a network, npm would otherwise try again for minutes.
+_NODE_VARIABLES = {"npm_config_offline": "true", "npm_config_update_notifier": "false"}
 # What programs under /usr read as they start. Nothing that may hold a password, as Maven's settings.xml does.
 _SETTINGS = (
     *("alternatives", "fonts", "ld.so.cache", "ssl/certs/ca-certificates.crt", "ssl/openssl.cnf"),
@@ -41,29 +44,39 @@ class View:
     private: tuple[Path, ...] = ()
     environment: Path | None = None  # A virtual or conda environment, in place of the bare trainer's Python.
     imports_repository: bool = False
+    node: NodeEnvironment | None = None
 
     @cached_property
     def visible(self) -> list[Path]:
-        return _outermost({*(path for path in SYSTEM if not path.is_symlink()), *self._python_files})
+        return _outermost({*(path for path in SYSTEM if not path.is_symlink()), *self._own_files})
 
     @cached_property
     def hidden(self) -> list[Path]:
         """Private folders that lie inside the visible ones."""
         own = (data_folder(), Path("~").expanduser(), Path(__file__).parents[3])
         packages = map(Path, site.getsitepackages([sys.prefix, sys.base_prefix]))
-        folders = {folder.resolve() for folder in (*self.private, *own, *packages)}
+        folders = {
+            folder.resolve() for folder in (*self.private, *own, *packages, *(self.node.hidden if self.node else ()))
+        }
         return _outermost(folder for folder in folders if any(path in folder.parents for path in self.visible))
 
     @cached_property
     def visible_in_hidden(self) -> list[Path]:
-        """Python's files inside the hidden folders."""
-        return _outermost(path for path in self._python_files if not set(self.hidden).isdisjoint(path.parents))
+        """Python's and Node's files inside the hidden folders."""
+        return _outermost(path for path in self._own_files if not set(self.hidden).isdisjoint(path.parents))
 
     def variables(self, python_folder: Path, root: str, scratch: str) -> dict[str, str]:
         programs = self.environment / "bin" if self.environment else python_folder
         imports = {"PYTHONPATH": f"{root}:{root}/src"} if self.imports_repository else {}
         user = {"HOME": scratch, "TMPDIR": scratch, "USER": "sandbox"}
+        if self.node:
+            path = f"{root}/node_modules/.bin:{self.node.programs}:{programs}:{PROGRAMS}"
+            return VARIABLES | _NODE_VARIABLES | {"PATH": path} | user
         return VARIABLES | imports | {"PATH": f"{programs}:{PROGRAMS}"} | user
+
+    @property
+    def _own_files(self) -> set[Path]:
+        return self._python_files | ({self.node.programs, *self.node.visible} if self.node else set())
 
     @cached_property
     def _python_files(self) -> set[Path]:
