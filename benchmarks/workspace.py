@@ -75,7 +75,8 @@ async def roll_out(task: Task, sandbox: Sandbox, timings: Timings) -> None:
         await session.close()
     if result.exit_code or diff.patch != make_patch({}, {"new.txt": "new\n"}):
         sys.exit(f"The workspace is wrong: {result.shown}\n{diff.patch[:500]}")
-    assert task.repo and environment.checkout
+    assert task.repo
+    assert environment.checkout
     suite = RepositoryTests(environment, task.repo, environment.checkout)
     with timed(timings, "verification_copy"), suite.workspace(diff.files, {}):
         pass

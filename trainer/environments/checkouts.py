@@ -93,7 +93,8 @@ def check_out(repo: Repo, origin: str, fill: Callable[[Path], None], generated: 
     The files in `generated`, which a build made, join it as `others`: untracked, and no part of any patch.
     """
     base = data_folder() / "checkouts" / _key(origin)
-    folder = base / "tasks" / _key(repo.setup_patch, repo.test_patch, repo.patch, repo.test_command, repo.fail_to_pass)
+    patches = (repo.setup_patch, repo.test_patch, repo.patch)
+    folder = base / "tasks" / _key(*patches, repo.left_out, repo.test_command, repo.fail_to_pass)
     if not folder.exists():
         with _changing(base):
             made_once(base, partial(_make_base, fill))
@@ -144,7 +145,7 @@ def _read_base(folder: Path) -> _Base:
 def _make_task(repo: Repo, base_folder: Path, folder: Path) -> None:
     """Records how the task differs from its base."""
     base, store = _read_base(base_folder), Store.create(folder, borrows_from=base_folder)
-    tree = _with_bug(store, base.tree, repo.setup_patch)
+    tree = store.without(_with_bug(store, base.tree, repo.setup_patch), repo.left_out)
     start = store.entries(tree)
     tests, deleted = _changes(start, store.entries(_patched(store, tree, repo.test_patch, "The test patch")))
     options = [] if repo.patch else ["--reverse"]
@@ -160,7 +161,7 @@ def _make_task(repo: Repo, base_folder: Path, folder: Path) -> None:
         tests[path] = solution.pop(path, start[path])
 
     record = {
-        "commit": store.commit(tree, without=withheld),
+        "commit": store.commit(store.without(tree, withheld)),
         "replaced": sorted({*gone, *changed, *withheld}),
         "files": _without(texts, withheld),
         "others": sorted(changed.keys() - texts.keys()),

@@ -6,7 +6,7 @@ Git runs on the host only on a task's own files, and never in a folder that a mo
 import io
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -89,10 +89,15 @@ class Store:
             self._git("apply", "--cached", "--whitespace=nowarn", "--ignore-whitespace", *options, "-", stdin=text)
         return self._git("write-tree").strip()
 
-    def commit(self, tree: str, without: set[str]) -> str:
+    def without(self, tree: str, paths: Collection[str]) -> str:
+        if not paths:
+            return tree
         self._git("read-tree", tree)
-        self._update_index(dict.fromkeys(without, Entry("0", "0" * len(tree))))
-        return self._git("commit-tree", "-m", "Start", self._git("write-tree").strip()).strip()
+        self._update_index(dict.fromkeys(paths, Entry("0", "0" * len(tree))))
+        return self._git("write-tree").strip()
+
+    def commit(self, tree: str) -> str:
+        return self._git("commit-tree", "-m", "Start", tree).strip()
 
     def entries(self, tree: str) -> dict[str, Entry]:
         lines = (line.split("\t", 1) for line in self._git("ls-tree", "-r", "-z", tree).split("\0")[:-1])
