@@ -49,7 +49,7 @@ def address_of(git: str) -> Address | None:
         return None
     parts = found.groupdict("")
     scheme, user, port = parts.get("scheme", "ssh").lower(), parts["user"], parts.get("port", "")
-    path = parts["path"].rstrip("/").removesuffix(".git")
+    path = parts["path"].rstrip("/").removesuffix(".git").rstrip("/")
     if (user and scheme != "ssh") or not path or _climbs(path):
         return None
     site = f"{scheme}://{user}{'@' * bool(user)}{parts['host'].lower()}"
