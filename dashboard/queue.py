@@ -45,6 +45,10 @@ def check_tasks(task_set_id: int) -> None:
     transaction.on_commit(partial(_send, "rankwise.check_tasks", task_set_id))
 
 
+def make_tasks(making_id: int) -> None:
+    transaction.on_commit(partial(_send, "rankwise.make_tasks", making_id))
+
+
 def import_uploads(run_id: int) -> None:
     transaction.on_commit(partial(_send, "rankwise.import_uploads", run_id))
 

@@ -23,6 +23,7 @@ from dashboard.run_pages import views as runs
 from dashboard.search import views as search
 from dashboard.server import errors
 from dashboard.shadow import views as shadow
+from dashboard.tasksets import making_views
 from dashboard.tasksets import views as tasksets
 from dashboard.team import views as team
 
@@ -78,6 +79,9 @@ urlpatterns = [
     path("rollouts/<int:rollout_id>/hits/<slug:part>/<int:offset>", search.hit, name="search_hit"),
     path("task-sets", tasksets.task_set_list, name="task_sets"),
     path("task-sets/columns/<int:upload_id>", tasksets.map_columns, name="task_set_columns"),
+    path("task-sets/from-repository/new", making_views.new_making, name="task_set_new_making"),
+    path("task-sets/from-repository/<int:making_id>", making_views.making_page, name="task_set_making"),
+    path("private-repositories", making_views.private_repositories, name="task_set_repositories"),
     path("task-sets/<slug:name>", tasksets.task_set, name="task_set"),
     path("task-sets/<slug:name>/check", tasksets.control_check, name="control_check"),
     path("task-sets/<slug:name>/download", tasksets.download, name="download_task_set"),

@@ -22,6 +22,7 @@ from rankwise import records
 from rankwise.errors import InputError, RankwiseError
 from rankwise.settings import PASS_REWARD
 from trainer.config import SandboxConfig
+from trainer.environments.repositories import using_credentials
 from trainer.environments.sandbox import Sandbox, open_sandbox
 from trainer.grading.audit import audit_tasks
 from trainer.imports import Spool
@@ -31,6 +32,7 @@ from trainer.imports.streams import streams_among
 from trainer.records.events import Progressed
 from trainer.run.jobs.predictions import Prediction, judge_all
 from trainer.verification.checking import Checker, check_tasks
+from workers.inputs import admit_sources
 from workers.recovery import CHECKS, DIED_TOO_OFTEN, IMPORTS, MAX_FRUITLESS_ATTEMPTS, job_lock
 
 PROGRESS_SECONDS = 0.5
@@ -39,7 +41,7 @@ logger = logging.getLogger(__name__)
 
 
 class CancelledError(Exception):
-    """A person stopped the check, or the worker is stopping."""
+    """A person stopped the job, or the worker is stopping."""
 
 
 def run_check(task_set_id: int, stopping: threading.Event) -> None:
@@ -85,13 +87,19 @@ def _check(task_set_id: int, task_set: records.TaskSet, stopping: threading.Even
             if not catalog.report_check_progress(task_set_id, done, total):
                 raise CancelledError
 
-    sandbox = open_sandbox(SandboxConfig())
-    if revision := Revision.objects.filter(pk=task_set_id, removes=False).first():
-        _try_again(revision, task_set, sandbox)
-    if not TaskSet.objects.filter(pk=task_set_id, check_audits=True).exists():
-        return check_tasks(task_set, sandbox, progress)
-    catalog.report_audit(task_set_id, audit_tasks(task_set.tasks, checker := Checker(sandbox), progress))
-    return check_tasks(task_set, sandbox, checker=checker)
+    def downloading(line: str) -> None:
+        if stopping.is_set() or not catalog.report_download(task_set_id, line):
+            raise CancelledError
+
+    stored, sandbox = TaskSet.objects.get(pk=task_set_id), open_sandbox(SandboxConfig())
+    with using_credentials(admit_sources(stored.name, task_set.tasks)):
+        (checker := Checker(sandbox)).download(task_set.tasks, downloading)
+        if revision := Revision.objects.filter(pk=task_set_id, removes=False).first():
+            _try_again(revision, task_set, sandbox)
+        if not stored.check_audits:
+            return check_tasks(task_set, sandbox, progress, checker=checker)
+        catalog.report_audit(task_set_id, audit_tasks(task_set.tasks, checker, progress))
+        return check_tasks(task_set, sandbox, checker=checker)
 
 
 def _try_again(revision: Revision, task_set: records.TaskSet, sandbox: Sandbox) -> None:

@@ -1,6 +1,7 @@
 """Writes into a run's folder all that its trainer reads, so that the trainer needs no database."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import FileLock
@@ -9,17 +10,22 @@ from dashboard.exports.tables import case_line
 from dashboard.graders import catalog as graders
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
-from dashboard.tasksets import rubrics
+from dashboard.tasksets import privileges, rubrics, tokens
 from dashboard.tasksets.catalog import tasks_of
+from dashboard.tasksets.models import TaskSet
 from rankwise.errors import InputError, StorageError
+from rankwise.records import Task
 from trainer.config import DEMO_TASKS, TasksConfig
 from trainer.credit import method_named
+from trainer.environments.downloads import vouch_for
+from trainer.environments.repositories import credentials_environment
 from trainer.files.configs import CONFIG_NAME
 from trainer.learning.checkpoints import copy_checkpoint
 from trainer.run.jobs import CASES_NAME
 from trainer.run.vllm_addresses import vllm_environment
 from trainer.tasks import dump_tasks
 from trainer.tasks.loading import RUBRICS, rubrics_file
+from trainer.tasks.origins import origins_of
 
 TASKS_NAME = "tasks"
 
@@ -33,22 +39,36 @@ def write_inputs(run: Run, folder: Path) -> dict[str, str]:
             raise InputError(f"{name} is a folder where the worker runs. Give a folder by its full path.")
     (folder / TASKS_NAME).mkdir(parents=True, exist_ok=True)
     (folder / CONFIG_NAME).write_text(config.to_toml(with_defaults=True), "utf-8")
+    repositories = {}
     if run.job in ("train", "evaluate"):
-        _write_tasks(config.tasks, folder / TASKS_NAME)
+        repositories = _write_tasks(config.tasks, folder / TASKS_NAME)
     elif run.job != "export":
         _write_cases(run, folder / CASES_NAME)
     grades = run.is_grading_job or (run.job == "train" and method_named(config.credit.mode).needs_verdict)
     samples = run.job in ("train", "evaluate")
     address = graders.address_of(config.grader) if grades else None
     server = graders.endpoint_named(config.vllm.endpoint) if samples and config.vllm.endpoint else None
-    return (address.environment if address else {}) | vllm_environment([server] if server else [])
+    secrets = (address.environment if address else {}) | vllm_environment([server] if server else [])
+    return secrets | credentials_environment(repositories)
 
 
-def _write_tasks(config: TasksConfig, folder: Path) -> None:
+def admit_sources(name: str, tasks: Sequence[Task]) -> dict[str, str]:
+    """Lets this machine download what the set's author may name. Returns the tokens of its repositories."""
+    author = TaskSet.objects.get(name=name).author
+    if author.is_admin:
+        vouch_for(origins_of(tasks))
+    return tokens.for_repositories(privileges.repositories_of(tasks), author)
+
+
+def _write_tasks(config: TasksConfig, folder: Path) -> dict[str, str]:
+    """Returns the tokens of their repositories."""
+    found = {}
     for name in {*config.train, *config.held_out}:
         rubrics_file(folder, name).write_bytes(RUBRICS.dump_json(rubrics.of_set(name)))
         if name != DEMO_TASKS:
-            (folder / f"{name}.jsonl").write_text(dump_tasks(tasks_of(name)), "utf-8")
+            (folder / f"{name}.jsonl").write_text(dump_tasks(tasks := tasks_of(name)), "utf-8")
+            found |= admit_sources(name, tasks)
+    return found
 
 
 def _write_cases(job: Run, file: Path) -> None:

@@ -26,7 +26,7 @@ MAX_FRUITLESS_ATTEMPTS = 3  # In a row, without a checkpoint. The run itself may
 DIED_TOO_OFTEN = f"Its worker died {MAX_FRUITLESS_ATTEMPTS} times at this. Look at its log and its machine's memory."
 
 logger = logging.getLogger(__name__)
-CHECKS, IMPORTS = 0x52570001, 0x52570002  # Any numbers that no other user of the database picks.
+CHECKS, IMPORTS, MAKINGS = 0x52570001, 0x52570002, 0x52570003  # Any that no other user of the database picks.
 RETRY_SECONDS = 1
 
 

@@ -1,4 +1,4 @@
-"""A worker trains as many runs as its GPUs hold and one on its CPU. It also runs one grading job, check and import.
+"""A worker trains as many runs as its GPUs hold and one on its CPU. It also runs one job of each other kind.
 
 A job is its row in PostgreSQL, and a message only says where to look. So a busy worker drops the message, a job
 delivered twice is claimed once, and an idle worker's poll sends the oldest waiting job again.
@@ -21,13 +21,15 @@ from dashboard.imports.runs import waiting_imports
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run, Status
 from dashboard.search.indexing import index_waiting
+from dashboard.tasksets import making
 from dashboard.tasksets.catalog import queued_checks
-from dashboard.tasksets.models import TaskSet
+from dashboard.tasksets.models import Making, TaskSet
 from workers import housekeeping, machine, recovery
 from workers.alerting import look_at_changed_runs
 from workers.chores import import_uploads, requeue_abandoned_checks, run_check
 from workers.gpus import free_among, leasing
 from workers.inputs import prepare_fork
+from workers.making import requeue_abandoned_makings, run_making
 from workers.recovery import tolerating_outage
 from workers.supervisor import Supervisor, holds_log
 
@@ -45,6 +47,7 @@ class Worker:
         self.machine = machine.describe()
         self._on_cpu = {is_grading_job: threading.Lock() for is_grading_job in (False, True)}
         self._checking = threading.Lock()
+        self._making = threading.Lock()
         self._importing = threading.Lock()
         self._chores: list[str] = []
 
@@ -64,6 +67,12 @@ class Worker:
             if free and (task_set := TaskSet.objects.filter(pk=task_set_id).first()):
                 with self._chore(f"Checking the task set {task_set.name}."):
                     run_check(task_set_id, self.stopping)
+
+    def make_tasks(self, making_id: int) -> None:
+        with self._slot(self._making) as free:
+            if free and not is_draining(self.name) and (job := Making.objects.filter(pk=making_id).first()):
+                with self._chore(f"Making the task set {job}."):
+                    run_making(making_id, self.stopping)
 
     def import_uploads(self, run_id: int) -> None:
         with self._slot(self._importing) as free:
@@ -85,6 +94,7 @@ class Worker:
                 announce(self.name, self.machine, pulse, self._home)
                 watch.look()
                 requeue_abandoned_checks()
+                requeue_abandoned_makings()
                 self.send_waiting_jobs()
             except Exception as error:
                 logger.warning("The poll failed, and will be tried again: %r", error)
@@ -111,6 +121,8 @@ class Worker:
             queue.train(run_id)
         if not self._checking.locked() and (checks := queued_checks()):
             queue.check_tasks(checks[0])
+        if not self._making.locked() and (makings := making.queued()):
+            queue.make_tasks(makings[0])
         if not self._importing.locked():
             for run_id in waiting_imports():
                 queue.import_uploads(run_id)

@@ -1,6 +1,7 @@
 """The least role that each route needs: to read it, and to change anything through it. A route without a rule is shut.
 
-A star stands for a part of the path that varies. What depends on a config is in `graders/privileges.py`.
+A star stands for a part of the path that varies. What depends on a config is in `graders/privileges.py`, and what
+depends on a task is in `tasksets/privileges.py`.
 """
 
 import re
@@ -37,10 +38,11 @@ _PAGES = {
         /groups/*/pair /rollouts/*/hits/*/* /runs/*/shadow /runs/*/shadow.json
         /task-sets /task-sets/* /task-sets/*/check /task-sets/*/download /task-sets/*/remove-test
         /graders /graders/* /jobs /rubrics /rubrics/* /checkpoints/*/export
+        /task-sets/from-repository/* /private-repositories
     """,
     MEMBERS: """
         /runs/new /runs/new/check /runs/import /runs/*/delete /checkpoints/*/evaluate /groups/*/rank /queues/*/next
-        /task-sets/columns/* /graders/new /jobs/teach
+        /task-sets/columns/* /task-sets/from-repository/new /graders/new /jobs/teach
     """,
     ADMINS_WRITE: "/workers",
     ADMINS: "/people /people/* /invitations /webhook /endpoints /endpoints/*",
@@ -57,6 +59,8 @@ _API = {
         /searches/* /labels /labels/* /annotations/* /queues/* /queues/*/next /blocks/* /alerts/*/dismiss
         /checkpoints/*/download /checkpoints/*/fork /checkpoints/*/evaluate /checkpoints/*/export
         /runs/*/shadow /streams/* /task-sets/*/audit /task-sets/*/audited
+        /task-sets/from-repository /task-sets/from-repository/* /task-sets/from-repository/*/stop
+        /private-repositories /private-repositories/*
     """,
     ADMINS: "/people /people/* /workers/* /webhook",
 }

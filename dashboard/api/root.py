@@ -15,7 +15,20 @@ from ninja.security import HttpBearer, django_auth
 
 from dashboard.accounts.gate import BEARER, ForbiddenError
 from dashboard.accounts.models import User
-from dashboard.api import actions, graders, groups, insights, metrics, review, runs, search, streams, tasksets, team
+from dashboard.api import (
+    actions,
+    graders,
+    groups,
+    insights,
+    making,
+    metrics,
+    review,
+    runs,
+    search,
+    streams,
+    tasksets,
+    team,
+)
 from dashboard.fleet import deletion
 from dashboard.ingest import ClosedRunError, DeletedRunError
 from rankwise.errors import RankwiseError
@@ -85,7 +98,7 @@ api = NinjaAPI(
     renderer=StrictJson(),
     docs=Swagger(settings={"validatorUrl": None}),
 )
-for subject in (runs, streams, metrics, groups, search, insights, review, actions, graders, tasksets, team):
+for subject in (runs, streams, metrics, groups, search, insights, review, actions, graders, tasksets, making, team):
     api.add_router("", subject.router)
 
 

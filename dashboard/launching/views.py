@@ -8,6 +8,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from dashboard.accounts.gate import signed_in
+from dashboard.fields import storable
 from dashboard.graders import catalog as graders
 from dashboard.launching import launch
 from dashboard.launching.drafts import Draft
@@ -17,6 +18,7 @@ from dashboard.pages.inputs import id_of
 from dashboard.runs import checkpoints
 from dashboard.runs.models import Checkpoint, Run
 from dashboard.tasksets import catalog
+from dashboard.tasksets.models import TaskSet
 from rankwise.settings import GraderConfig
 from trainer.config import RunConfig, TasksConfig
 from trainer.files.configs import presets
@@ -29,6 +31,10 @@ IN_PLAIN_VIEW = {
     "steps": "Steps",
     "grader.name": "Grader",
     "credit.mode": "Credit",
+}
+LEAST_FOR_AN_AGENT = {
+    "agent": {"max_turns": 16, "max_turn_tokens": 512, "max_tokens": 8192, "max_output_chars": 4000},
+    "sandbox": {"command_seconds": 60.0, "test_seconds": 20.0},
 }
 
 
@@ -74,10 +80,27 @@ def _beginning(request: HttpRequest) -> tuple[str, RunConfig]:
     except KeyError:
         raise Http404 from None
     if task_set := request.GET.get("tasks"):
-        config = config.model_copy(update={"tasks": TasksConfig(train=(task_set,))})
+        config = _suited_to(task_set, config.model_copy(update={"tasks": TasksConfig(train=(task_set,))}))
     if saved := graders.find(request.GET.get("grader", "")):
         config = config.model_copy(update={"grader": GraderConfig(name=str(saved))})
     return "", config
+
+
+def _suited_to(name: str, config: RunConfig) -> RunConfig:
+    """Tasks without a target, such as a repository's, need an agent with tokens and time to read and test."""
+    if not (task_set := TaskSet.objects.filter(name=storable(name)).first()):
+        return config
+    if not task_set.has_demonstrations:
+        config = config.changed(warm_start={"steps": 0})
+    if task_set.has_targets:
+        return config
+    if config.model.device != "cuda":  # Each rollout in flight holds its whole context in memory.
+        config = config.changed(sampling={"concurrent_rollouts": config.sampling.group_size})
+    raised = {
+        section: {key: max(least, getattr(getattr(config, section), key)) for key, least in floors.items()}
+        for section, floors in LEAST_FOR_AN_AGENT.items()
+    }
+    return config.changed(**raised).changed(agent={"mode": "multi_turn"}, update={"activation_checkpointing": True})
 
 
 def _context(request: HttpRequest, draft: Draft) -> dict[str, object]:

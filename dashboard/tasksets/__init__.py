@@ -1,1 +1,1 @@
-"""Uploaded task sets and their checks."""
+"""Task sets, uploaded or made from a repository, and their checks."""

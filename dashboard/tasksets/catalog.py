@@ -24,8 +24,15 @@ from trainer.tasks.pins import version_of
 
 
 @transaction.atomic
-def add(name: str, file_name: str, parsed: records.TaskSet, owner: User) -> TaskSet:
-    """Stores the set and queues its check."""
+def add(
+    name: str,
+    file_name: str,
+    parsed: records.TaskSet,
+    owner: User,
+    report: records.CheckReport | None = None,
+    copied_from: TaskSet | None = None,
+) -> TaskSet:
+    """Stores the set and queues its check, unless it was checked as it was made."""
     task_set = TaskSet.objects.create(
         name=name,
         family=name,
@@ -37,10 +44,14 @@ def add(name: str, file_name: str, parsed: records.TaskSet, owner: User) -> Task
         has_demonstrations=any(task.demonstrations for task in parsed.tasks if not task.held_out),
         has_targets=all(task.fits_one_turn for task in parsed.tasks),
         problems_json=PROBLEMS.dump_json(parsed.problems).decode(),
+        copied_from=copied_from,
+        check_status=CheckStatus.FINISHED if report else CheckStatus.QUEUED,
+        report_json=report.model_dump_json() if report else "",
     )
     store_tasks(task_set, parsed.tasks)
-    record(owner, "uploaded the task set", name)
-    queue.check_tasks(task_set.pk)
+    record(owner, "made the task set" if report else "uploaded the task set", name)
+    if not report:
+        queue.check_tasks(task_set.pk)
     return task_set
 
 
@@ -95,7 +106,7 @@ def queued_checks() -> list[int]:
 
 
 def claim_check(task_set_id: int) -> records.TaskSet | None:
-    if not _move(task_set_id, [CheckStatus.QUEUED], CheckStatus.RUNNING, check_done=0, check_total=0):
+    if not _move(task_set_id, [CheckStatus.QUEUED], CheckStatus.RUNNING, check_done=0, check_total=0, check_note=""):
         return None
     task_set = TaskSet.objects.get(pk=task_set_id)
     return records.TaskSet(format=task_set.format, tasks=tuple(tasks_of(task_set.name)), problems=task_set.problems)
@@ -104,6 +115,11 @@ def claim_check(task_set_id: int) -> records.TaskSet | None:
 def report_check_progress(task_set_id: int, done: int, total: int) -> bool:
     """False once a person has stopped the check."""
     return _move(task_set_id, [CheckStatus.RUNNING], CheckStatus.RUNNING, check_done=done, check_total=total)
+
+
+def report_download(task_set_id: int, note: str) -> bool:
+    """False once a person has stopped the check."""
+    return _move(task_set_id, [CheckStatus.RUNNING], CheckStatus.RUNNING, check_note=note)
 
 
 def report_trial(task_set_id: int, outcome: str, output: str, left_out: str) -> None:

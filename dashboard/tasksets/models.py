@@ -1,20 +1,26 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import Self
 
 from django.contrib.postgres.indexes import HashIndex
 from django.db import models
 from django.urls import reverse
+from django.utils import timezone
 from pydantic import TypeAdapter
 
 from dashboard.accounts.models import User
+from dashboard.encryption.fields import WHY_UNREADABLE, EncryptedField, Unreadable
 from dashboard.fields import AnyTextField
+from dashboard.graders.models import GraderVersion
 from dashboard.rollouts.models import Rollout
 from dashboard.runs.models import Run
 from rankwise import records
 from trainer.records.audits import Audit
+from trainer.records.making import MadeTasks, MakingRequest, Phase, Rejected
 
 MAX_NAME_LENGTH = 80
+MAX_LISTED = 300  # Of the tasks and the rejected candidates of a making.
 PROBLEMS = TypeAdapter(tuple[records.Problem, ...])
 
 
@@ -26,6 +32,9 @@ class CheckStatus(models.TextChoices):
     FAILED = "failed"
 
 
+UNDER_WAY = (CheckStatus.QUEUED, CheckStatus.RUNNING)
+
+
 class TaskSet(models.Model):
     """A set's tasks never change, so a run that names it can always resume. A change makes a new set in its family."""
 
@@ -34,6 +43,7 @@ class TaskSet(models.Model):
     owner = models.ForeignKey(User, models.PROTECT)
     created_at = models.DateTimeField(auto_now_add=True)
     file_name = AnyTextField()
+    copied_from = models.ForeignKey("self", models.PROTECT, null=True, related_name="+")  # By its audit.
     format = models.CharField()
     version = models.CharField()  # A digest of its tasks, which each run's log repeats.
     size = models.PositiveIntegerField()
@@ -46,6 +56,7 @@ class TaskSet(models.Model):
     check_total = models.PositiveIntegerField(default=0)
     check_deaths = models.PositiveIntegerField(default=0)  # Of workers in mid-check.
     check_cause = AnyTextField(default="")
+    check_note = AnyTextField(default="", db_default="")  # What the check is cloning or pulling.
     check_audits = models.BooleanField(default=False, db_default=False)  # The latest check was asked to audit too.
     report_json = models.TextField(default="")
     audit_json = models.TextField(default="", db_default="")
@@ -73,7 +84,13 @@ class TaskSet(models.Model):
 
     @property
     def is_checking(self) -> bool:
-        return self.check_status in (CheckStatus.QUEUED, CheckStatus.RUNNING)
+        return self.check_status in UNDER_WAY
+
+    @property
+    def author(self) -> User:
+        """Who named its repositories, which a later version or a copy only repeats."""
+        first = self.history.earliest("pk")
+        return first.copied_from.author if first.copied_from else first.owner
 
     @property
     def history(self) -> "models.QuerySet[TaskSet]":
@@ -140,6 +157,104 @@ class Task(models.Model):
     @cached_property
     def record(self) -> records.Task:
         return records.Task.model_validate_json(self.record_json)
+
+
+class MakingProgress(records.Record):
+    """How far a making has come. The lists hold the latest 300, and a task is its id with its statement's start."""
+
+    phase: Phase = "fetching"
+    remarks: tuple[str, ...] = ()
+    task_count: int = 0
+    rejected_count: int = 0
+    tasks: tuple[tuple[str, str], ...] = ()
+    rejected: tuple[Rejected, ...] = ()
+
+    @classmethod
+    def of(cls, made: MadeTasks) -> Self:
+        return cls(
+            phase=made.phase,
+            remarks=made.remarks,
+            task_count=len(made.tasks),
+            rejected_count=len(made.rejected),
+            tasks=tuple((task.id, task.statement[:200]) for task in made.tasks[-MAX_LISTED:]),
+            rejected=made.rejected[-MAX_LISTED:],
+        )
+
+
+class Making(models.Model):
+    """A worker's job of making a task set from a repository."""
+
+    name = models.SlugField(max_length=MAX_NAME_LENGTH)  # That the set will have.
+    owner = models.ForeignKey(User, models.PROTECT)
+    request_json = models.TextField()
+    writer = models.ForeignKey(GraderVersion, models.PROTECT, null=True)  # Whose model writes the statements.
+    task_set = models.OneToOneField(TaskSet, models.SET_NULL, null=True)
+
+    status = models.CharField(choices=CheckStatus, default=CheckStatus.QUEUED)
+    is_stopping = models.BooleanField(default=False)  # A person has asked, and the worker is still to act on it.
+    deaths = models.PositiveIntegerField(default=0)  # Of workers in the middle of it.
+    cause = AnyTextField(default="")
+    progress_json = models.TextField(default="{}")
+    created_at = models.DateTimeField(auto_now_add=True)
+    started_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["-pk"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("task_set_making", args=[self.pk])
+
+    @cached_property
+    def request(self) -> MakingRequest:
+        return MakingRequest.model_validate_json(self.request_json)
+
+    @cached_property
+    def progress(self) -> MakingProgress:
+        return MakingProgress.model_validate_json(self.progress_json)
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.status in UNDER_WAY
+
+    @property
+    def seconds(self) -> float:
+        has_begun = self.status != CheckStatus.QUEUED
+        return (
+            ((self.ended_at or timezone.now()) - self.started_at).total_seconds()
+            if self.started_at and has_begun
+            else 0
+        )
+
+
+class PrivateRepository(models.Model):
+    """An address for which somebody has given a token. The row outlives the token, as the workers' clones do."""
+
+    address = models.CharField(unique=True)
+    owner = models.ForeignKey(User, models.PROTECT)
+    token = EncryptedField(blank=True, default="")
+    is_shared = models.BooleanField(default=False)  # Every member may name it.
+    updated_at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        ordering = ["address"]
+
+    def __str__(self) -> str:
+        return self.address
+
+    @property
+    def has_token(self) -> bool:
+        return bool(self.token)
+
+    @property
+    def unreadable(self) -> str:
+        """A sentence that says where to enter the token again, or "" if it can be read."""
+        if not isinstance(self.token, Unreadable):
+            return ""
+        return f"The token of {self} must be entered again, under Task sets, Private repositories: {WHY_UNREADABLE}."
 
 
 class Rubric(models.Model):

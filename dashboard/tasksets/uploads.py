@@ -1,19 +1,18 @@
 """From an uploaded file, or a name on Hugging Face, to a stored task set, for the page and the API alike."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from django.core.files.uploadedfile import UploadedFile
-from django.db import IntegrityError
+from django.db import IntegrityError, transaction
 from django.utils.text import slugify
 
 from dashboard.accounts.models import User
-from dashboard.tasksets import catalog
+from dashboard.tasksets import catalog, privileges, tokens
 from dashboard.tasksets.models import MAX_NAME_LENGTH, TaskSet
 from rankwise import records
 from rankwise.errors import InputError
-from rankwise.records import Task
 from trainer.config import DEMO_TASKS
 from trainer.files import Source
 from trainer.tasks import hub, tasks_in
@@ -37,18 +36,22 @@ def upload(
     if bool(file) == bool(dataset := dataset.strip().removeprefix(hub.PREFIX)):
         raise InputError("Choose a file to upload, or name a data set on Hugging Face, but not both.")
     origin = (file.name or "upload") if file else hub.PREFIX + dataset
-    _slug(name, origin)
+    free_slug(name, origin)
     return store(_sources(file) if file else hub.hub_sources(origin), origin, name, owner, columns)
 
 
 def store(sources: list[Source], origin: str, name: str, owner: User, columns: Mapping[str, str] | None) -> TaskSet:
-    slug = _slug(name, origin)
+    slug = free_slug(name, origin)
     if sum(source.size for source in sources) > MAX_GIBIBYTES * 2**30:
         raise InputError(f"{origin} is larger than {MAX_GIBIBYTES} GiB. Split it into several sets.")
     parsed = tasks_in(sources, origin, columns)
-    _check_privileges(parsed.tasks, owner)
+    tasks, found = tokens.taken_out(parsed.tasks)
+    privileges.check_tasks(tasks, owner)
     try:
-        return catalog.add(slug, origin, parsed, owner)
+        with transaction.atomic():
+            for address, token in found.items():
+                tokens.keep(address, token, owner)
+            return catalog.add(slug, origin, parsed.model_copy(update={"tasks": tasks}), owner)
     except IntegrityError:
         raise _taken(slug) from None
 
@@ -65,13 +68,14 @@ def store_audited(task_set: TaskSet, owner: User) -> TaskSet:
         return stored
     name = f"{task_set.name[: MAX_NAME_LENGTH - 20]}-audited"
     name += f"-{version[:6]}" * TaskSet.objects.filter(name=name).exists()
+    parsed = records.TaskSet(format="rankwise", tasks=sound)
     try:
-        return catalog.add(name, f"the audit of {task_set}", records.TaskSet(format="rankwise", tasks=sound), owner)
+        return catalog.add(name, f"the audit of {task_set}", parsed, owner, copied_from=task_set)
     except IntegrityError:
         raise _taken(name) from None
 
 
-def _slug(name: str, origin: str) -> str:
+def free_slug(name: str, origin: str) -> str:
     plain = name.strip() or EXTENSIONS.sub("", origin.removeprefix(hub.PREFIX))
     if not (slug := slugify(re.sub("[./]", "-", plain))[:MAX_NAME_LENGTH]):
         raise InputError("Give the set a name with Latin letters or digits in it.")
@@ -86,13 +90,3 @@ def _taken(slug: str) -> InputError:
     return InputError(
         f'A task set named "{slug}" exists already, and runs rely on it never changing. Choose another name.'
     )
-
-
-def _check_privileges(tasks: Iterable[Task], person: User) -> None:
-    for task in () if person.is_admin else tasks:
-        if task.repo and (task.repo.folder.is_absolute() or ".." in task.repo.folder.parts):
-            raise InputError(f"Task {task.id} names the folder {task.repo.git} on a worker. Only an admin may do that.")
-        if task.verifier:
-            raise InputError(
-                f"Task {task.id} has a verifier, which runs outside the sandbox. Only an admin may add it."
-            )

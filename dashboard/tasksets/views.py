@@ -1,12 +1,15 @@
 """The pages that list, upload and show task sets, and those that list and edit rubrics."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import get_args
 
 from django.contrib import messages
+from django.db.models import Q
 from django.http import Http404, HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
+from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from dashboard.accounts.gate import signed_in
@@ -14,14 +17,16 @@ from dashboard.activity.log import record
 from dashboard.fields import storable
 from dashboard.fleet import workers
 from dashboard.pages.inputs import page_of
+from dashboard.rollouts import diffs
 from dashboard.rollouts.highlight import highlight
 from dashboard.tasksets import catalog, rubrics, uploads, versions
-from dashboard.tasksets.models import CheckStatus, Revision, Rubric, TaskSet
+from dashboard.tasksets.models import UNDER_WAY, CheckStatus, Making, PrivateRepository, Revision, Rubric, TaskSet
 from dashboard.uploads import storage
 from dashboard.uploads.models import Upload
 from rankwise import records
 from rankwise.errors import AnswerError, InputError
 from rankwise.records import Repo, Task
+from rankwise.records.harbor import DOCKERFILE, SOLVE_SCRIPT, TEST_SCRIPT, Folder
 from rankwise.rubrics import format_rubric, parse_rubric
 from trainer.tasks import UnknownFormatError, hub
 from trainer.tasks.columns import ROLES, Columns, guess
@@ -31,6 +36,7 @@ TASKS_PER_PAGE = 25
 PREVIEW_FILES = 10  # Of each role.
 PREVIEW_LINES = 300
 RUBRICS_PER_PAGE = 100
+FRUITLESS_LISTED_FOR = timedelta(days=7)  # A making that gave no set.
 
 
 def task_set(request: HttpRequest, name: str) -> HttpResponse:
@@ -43,7 +49,13 @@ def task_set(request: HttpRequest, name: str) -> HttpResponse:
     }
     if "HX-Request" in request.headers:
         return render(request, "tasksets/progress.html", context)
+    context |= {"preset": preset_for(task_set), "making": Making.objects.filter(task_set=task_set).first()}
     return render(request, "tasksets/detail.html", context | _preview(request, task_set) | _versions(task_set))
+
+
+def preset_for(task_set: TaskSet) -> str:
+    """The preset that the form of a new run opens with."""
+    return "gpu-24gb" if not task_set.has_targets and any(one.machine.gpus for one in workers.online()) else "cpu"
 
 
 def download(request: HttpRequest, name: str) -> StreamingHttpResponse:
@@ -83,7 +95,10 @@ def _preview(request: HttpRequest, task_set: TaskSet) -> dict[str, object]:
     if not shown and hasattr(task_set, "revision") and "page" not in request.GET:
         shown = task_set.tasks.filter(name=task_set.revision.task).first()
     shown = shown or next(iter(rows), None)
-    return {"page": page, "rows": rows, "shown": shown, "files": list(_listings(shown.record)) if shown else []}
+    if not shown:
+        return {}
+    changes = list(_changes(shown.record.repo)) if shown.record.repo else []
+    return {"page": page, "rows": rows, "shown": shown, "files": list(_listings(shown.record)), "changes": changes}
 
 
 def _versions(task_set: TaskSet) -> dict[str, object]:
@@ -97,6 +112,7 @@ def _versions(task_set: TaskSet) -> dict[str, object]:
 def _listings(task: Task) -> Iterator[dict[str, object]]:
     roles = {
         "starting code": task.files,
+        "environment": {},
         "visible tests": task.visible_tests,
         "hidden tests": task.hidden_tests,
         "reference solution": task.reference or {},
@@ -104,8 +120,11 @@ def _listings(task: Task) -> Iterator[dict[str, object]]:
         "case": {
             f"case {number}": f"{one.input.rstrip()}\n→\n{one.output}" for number, one in enumerate(task.cases[:3], 1)
         },
-        "repository": _repository_files(task.repo) if task.repo else {},
     }
+    if harbor := task.harbor:
+        roles["environment"] = _texts("environment", harbor.environment)
+        roles["hidden tests"] = _texts("tests", harbor.tests)
+        roles["reference solution"] = _texts("solution", harbor.solution)
     for role, files in roles.items():
         for path, text in list(files.items())[:PREVIEW_FILES]:
             lines = text.removesuffix("\n").split("\n")
@@ -118,16 +137,21 @@ def _listings(task: Task) -> Iterator[dict[str, object]]:
             }
 
 
-def _repository_files(repo: Repo) -> dict[str, str]:
-    texts = {
-        "test command.sh": repo.test_command,
-        "must turn green": "\n".join(repo.fail_to_pass),
-        "must stay green": "\n".join(repo.pass_to_pass),
-        "bug.diff": repo.setup_patch,
-        "tests.diff": repo.test_patch,
-        "solution.diff": repo.patch,
-    }
-    return {name: text for name, text in texts.items() if text}
+def _texts(name: str, folder: Folder) -> dict[str, str]:
+    """The file that Harbor starts from comes first."""
+    paths = sorted(folder, key=lambda path: path not in (DOCKERFILE, TEST_SCRIPT, SOLVE_SCRIPT))
+    return {f"{name}/{path}": folder[path].text for path in paths if not folder[path].binary}
+
+
+def _changes(repo: Repo) -> Iterator[tuple[str, str, diffs.Diff]]:
+    undone = "" if repo.patch else " Undoing it is the reference solution."
+    for title, about, patch in (
+        ("Planted change", f"It makes the start from the commit.{undone}", repo.setup_patch),
+        ("Reference solution", "", repo.patch),
+        ("Hidden change to the tests", "It is applied before a patch is judged.", repo.test_patch),
+    ):
+        if patch:
+            yield title, about, diffs.parse(patch)
 
 
 def task_set_list(request: HttpRequest) -> HttpResponse:
@@ -146,7 +170,15 @@ def task_set_list(request: HttpRequest) -> HttpResponse:
         except InputError as refusal:
             error = str(refusal)
     task_sets = catalog.listed().select_related("owner")
-    context = {"task_sets": task_sets, "error": error, "checking": any(one.is_checking for one in task_sets)}
+    is_listed = Q(status__in=UNDER_WAY) | Q(task_set=None, ended_at__gt=timezone.now() - FRUITLESS_LISTED_FOR)
+    makings = Making.objects.filter(is_listed).select_related("owner")
+    context = {
+        "task_sets": task_sets,
+        "makings": makings,
+        "has_private": PrivateRepository.objects.exists(),
+        "error": error,
+        "checking": any(one.is_checking for one in task_sets) or any(one.is_under_way for one in makings),
+    }
     return render(request, "tasksets/list.html", context)
 
 

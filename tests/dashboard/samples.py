@@ -10,12 +10,15 @@ from dashboard.runs.models import Run
 from rankwise.events import GroupFinished, Measured
 from rankwise.records import (
     Assessment,
+    Build,
     Finding,
     Group,
     Message,
     Outcome,
+    Repo,
     Rollout,
     Scores,
+    Task,
     Tokens,
     ToolCall,
     ToolResult,
@@ -109,6 +112,19 @@ def downloaded(response) -> bytes:
         return b"".join([chunk async for chunk in response.streaming_content])
 
     return async_to_sync(read)()
+
+
+def planted_task(number: int, git: str = "https://github.com/acme/calc") -> Task:
+    repo = Repo(
+        git=git,
+        commit="5f3a" * 10,
+        build=Build(tool="uv"),
+        setup_patch="--- a/calc.py\n+++ b/calc.py\n@@ -2 +2 @@\n-    return a + b\n+    return a - b\n",
+        test_command="pytest tests/test_calc.py",
+        fail_to_pass=["tests/test_calc.py::test_add"],
+        pass_to_pass=[f"tests/test_calc.py::test_halving_rounds_towards_the_even_neighbour[{n}]" for n in range(5)],
+    )
+    return Task(id=f"calc-{number}", statement=f"add(1, {number}) is wrong.", repo=repo, packages=["pytest==8.3.4"])
 
 
 def words(response) -> str:

@@ -14,13 +14,13 @@ from dashboard.graders.models import Endpoint
 from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run, Worker
-from dashboard.tasksets import catalog
+from dashboard.tasksets import catalog, making
 from rankwise.events import Ended, GroupFinished, Logged, Measured
 from rankwise.records import TaskSet
 from rankwise.settings import CreditConfig
 from tests.almanac import TASK, almanac_group, verdict_with, wrong_result
 from tests.dashboard.conftest import ApiClient
-from tests.dashboard.samples import graded_group, report
+from tests.dashboard.samples import graded_group, planted_task, report
 from tests.dashboard.shadowing import shadowed
 from tests.dashboard.streaming import Written
 from tests.gpus import gpus
@@ -29,6 +29,7 @@ from trainer.config import RunConfig
 from trainer.credit import assign_credit
 from trainer.records.audits import Audit, TaskAudit, Weakness
 from trainer.records.events import Examined, Regraded, Saved
+from trainer.records.making import MadeTasks, Rejected
 from trainer.run.hardware import Machine
 from trainer.run.jobs.exams import ExamGroup, examine
 from workers.alerting import look_at_changed_runs
@@ -60,6 +61,7 @@ def use_everything(admin: User, endpoint_url: str) -> dict[str, Run]:
     weak = TaskAudit(task=OTHER_TASK.id, weaknesses=[Weakness(kind="cheat", message=LONG)])
     almanac.audit_json = Audit(tasks=[TaskAudit(task=TASK.id), weak]).model_dump_json()
     almanac.save(update_fields=["audit_json"])
+    _make_tasks(admin)
     Endpoint.objects.create(name="local", url=endpoint_url)
     judge = {"kind": "agentic", "model": "judge", "endpoint": "local"}
     api.send("graders", {"name": "judge", "settings": judge})
@@ -87,6 +89,16 @@ def use_everything(admin: User, endpoint_url: str) -> dict[str, Run]:
     person.post("/invitations", {"note": "The new colleague from the evaluation team", "role": "member"})
     look_at_changed_runs()
     return runs
+
+
+def _make_tasks(admin: User) -> None:
+    address = f"https://git.example.org/evaluation-team/{LONG}.git"
+    rejected = [Rejected(candidate=f"`<` as `<=` at src/{LONG}.py:12", reason=f"No test fails in {LONG}.")]
+    made = MadeTasks(phase="trying", remarks=[LONG], tasks=[planted_task(1, address)], rejected=rejected)
+    job = making.start(making.NewMaking(repository=address, name="calc-bugs", token="secret"), admin)
+    making.end(making.claim(job.pk), made, "finished")
+    job = making.start(making.NewMaking(repository=address), admin)
+    making.end(making.claim(job.pk), MadeTasks(), "failed", f"No tests were found in {LONG}. Give --test-command.")
 
 
 def _trained(name: str, admin: User) -> Run:

@@ -92,6 +92,14 @@ def brings_tasks(person):
     person.fills(text="solution:\n- Is short.").presses("Save rubric").sees("The rubric is saved")
 
 
+def makes_tasks(person):
+    person.at("/task-sets").follows("From a repository").page.get_by_text("More settings").click()
+    person.fills(repository="https://git.example/acme/sums", token="secret").presses("Make tasks").sees("0 of 20")
+    person.presses("Stop").sees("stopped").follows("Try again").presses("Make tasks").sees("queued")
+    person.at("/task-sets").follows("Private repositories").presses("Remove token").sees("is removed")
+    person.at("/task-sets/calc-bugs").follows("made").presses("Audit").sees("queued")
+
+
 def launches_and_controls(person, run):
     person.at("/runs/new").fills(name="launched", steps="7").presses("Launch run").sees("step 0 of 7")
     person.presses("Stop").sees("stopped").follows("Delete").presses("Delete the run").sees("“launched” is deleted")
@@ -166,6 +174,7 @@ def test_every_form_does_what_its_button_says(server, admin, endpoint, monkeypat
         page.add_init_script(REPORT_FORMS)
         person = Person(page)
         brings_tasks(person)
+        makes_tasks(person)
         launches_and_controls(person, run)
         reads_and_reviews(person, run)
         grades(person, run, shadow, endpoint)

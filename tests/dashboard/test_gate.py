@@ -23,6 +23,7 @@ VIEWERS_WRITE = {"/account", "/account/tokens", "/account/tokens/*/revoke", "/co
 VIEWERS_WRITE |= {"/api/v1/", "/api/v1/docs", "/api/v1/openapi.json"}
 MEMBERS_READ = {"/runs/new", "/runs/new/check", "/runs/import", "/runs/*/delete", "/checkpoints/*/evaluate"}
 MEMBERS_READ |= {"/groups/*/rank", "/queues/*/next", "/task-sets/columns/*", "/graders/new", "/jobs/teach"}
+MEMBERS_READ |= {"/task-sets/from-repository/new"}
 ADMINS_READ = {"/people", "/people/*", "/invitations", "/webhook", "/endpoints", "/endpoints/*"}
 ADMINS_READ |= {"/api/v1/people", "/api/v1/people/*", "/api/v1/workers/*", "/api/v1/webhook"}
 ADMINS_WRITE = ADMINS_READ | {"/workers"}

@@ -48,6 +48,9 @@ def test_a_member_cannot_train_on_a_file_of_the_worker(colleague, tmp_path):
         {"verifier": "mine"},
         {"repo": {"git": "/srv/code", "commit": "a" * 40, "test_command": "pytest"}},
         {"repo": {"git": "../code", "commit": "a" * 40, "test_command": "pytest"}},
+        {"repo": {"git": "http://127.0.0.1:9/acme/code", "commit": "a" * 40, "test_command": "pytest"}},
+        {"repo": {"image": "127.0.0.1:9/acme/code", "test_command": "pytest"}},
+        {"harbor": {"image": "debian", "tests": {"test.sh": {"text": "true"}}}},
     ],
 )
 def test_only_an_admin_uploads_tasks_that_reach_past_the_sandbox(api, colleague, fields):
@@ -57,6 +60,31 @@ def test_only_an_admin_uploads_tasks_that_reach_past_the_sandbox(api, colleague,
 
     assert "Only an admin may" in upload(colleague).text
     assert upload(api).status_code == 201
+
+
+@pytest.mark.parametrize(
+    "repository",
+    [
+        "/srv/code",
+        "~/code",
+        "file:///srv/code",
+        "git@github.com:acme/code",
+        "http://github.com/acme/code",
+        "https://github.com:8443/acme/code",
+        "https://github.com.example/acme/code",
+        "https://github.com@git.example/acme/code",
+    ],
+)
+def test_only_an_admin_makes_tasks_from_a_folder_or_an_unlisted_host(api, colleague, repository):
+    assert api.send("task-sets/from-repository", {"repository": repository}).status_code == 201
+    refused = colleague.send("task-sets/from-repository", {"repository": repository})
+    assert "Only an admin may" in refused.json()["problems"]["repository"]
+
+
+def test_a_member_makes_tasks_from_the_public_hosts_and_the_listed_ones(colleague, monkeypatch):
+    monkeypatch.setenv("RANKWISE_ALLOWED_SOURCES", "git.example")
+    for repository in ("github.com/acme/code", "https://gitlab.com/acme/team/code.git", "https://git.example/code"):
+        assert colleague.send("task-sets/from-repository", {"repository": repository}).status_code == 201
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from dashboard.accounts.models import User
 from dashboard.fleet import workers
 from dashboard.launching.launch import queue_run
 from dashboard.runs import lifecycle
-from dashboard.tasksets import catalog
+from dashboard.tasksets import catalog, making
 from rankwise.events import Logged
 from rankwise.records import TaskSet
 from tests.dashboard.conftest import ApiClient
@@ -37,7 +37,8 @@ QUERIES = {
     "/groups/{group}?view=transcript": 14,
     "/groups/{group}/rank": 8,
     "/search?q=fixed": 12,
-    "/task-sets": 4,
+    "/task-sets": 6,
+    "/private-repositories": 4,
     "/graders": 4,
     "/jobs": 4,
     "/labels": 4,
@@ -63,6 +64,7 @@ def grow(run):
         report(other, reward(1, 0.5), graded_group())
         workers.announce(other.worker, Machine())
         catalog.add(f"set-{step}", "set.jsonl", TaskSet(format="rankwise", tasks=(TASK,)), author)
+        making.start(making.NewMaking(repository=f"https://github.com/acme/{step}", token="token"), author)
         for group in (run.group_set.earliest("pk"), run.group_set.latest("pk")):
             ApiClient(create_token(author)).send(f"groups/{group.pk}/annotations", {"text": "Hm."})
 

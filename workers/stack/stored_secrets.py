@@ -8,6 +8,7 @@ from django.conf import settings
 from dashboard.alerts.models import Webhook
 from dashboard.encryption import keys
 from dashboard.graders.models import Endpoint
+from dashboard.tasksets.models import PrivateRepository
 from workers.stack.layout import Layout
 
 PATIENCE_SECONDS = 30
@@ -17,13 +18,18 @@ logger = logging.getLogger(__name__)
 
 def unreadable_secrets() -> list[str]:
     """For each secret that cannot be read, a sentence that says where to enter it again."""
-    holders: list[Endpoint | Webhook] = [*Endpoint.objects.all(), *Webhook.objects.all()]
+    holders: list[Endpoint | Webhook | PrivateRepository] = [
+        *Endpoint.objects.all(),
+        *Webhook.objects.all(),
+        *PrivateRepository.objects.all(),
+    ]
     return [holder.unreadable for holder in holders if holder.unreadable]
 
 
 def name_key(layout: Layout) -> str:
     """Says which key opens the stored secrets, since the server's environment may hold another. "" without any."""
     has_secrets = Webhook.objects.exists() or Endpoint.objects.exclude(key="", secret_url="").exists()
+    has_secrets = has_secrets or PrivateRepository.objects.exclude(token="").exists()
     if not has_secrets or unreadable_secrets():
         return ""
     is_generated = layout.secret("secret_key") == settings.LASTING_SECRET_KEY

@@ -8,6 +8,7 @@ from celery import Celery, signals
 from celery.exceptions import SecurityWarning
 
 from dashboard.queue import broker_url
+from trainer.environments.downloads import serve_members
 from workers.machine import worker_name
 from workers.management.base import RankwiseCommand
 from workers.stack.database import require_database, require_same_schema
@@ -17,8 +18,8 @@ from workers.stack.stored_secrets import obtain_key
 from workers.stack.valkey import require_broker
 from workers.worker import Worker
 
-# Beside one for each GPU: to train on the CPU, to grade, to check, to import, and to drop what cannot start.
-THREADS = 5
+# Beside one for each GPU: to train on the CPU, to grade, check, make tasks and import, and to drop what cannot start.
+THREADS = 6
 
 
 class Command(RankwiseCommand):
@@ -30,6 +31,7 @@ class Command(RankwiseCommand):
         require_same_schema()
         require_broker()
         obtain_key()
+        serve_members()
         provide_bubblewrap(layout.tools)
         warnings.simplefilter("ignore", SecurityWarning)  # About root, which is the usual user in a GPU container.
         with worker_name(layout) as name:
@@ -51,6 +53,7 @@ def create_app(worker: Worker) -> Celery:
 
     app.task(worker.train, name="rankwise.train", shared=False)
     app.task(worker.check_tasks, name="rankwise.check_tasks", shared=False)
+    app.task(worker.make_tasks, name="rankwise.make_tasks", shared=False)
     app.task(worker.import_uploads, name="rankwise.import_uploads", shared=False)
     return app
 
