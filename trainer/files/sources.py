@@ -45,17 +45,18 @@ class Source:
     changed: int = 0  # In nanoseconds.
     packed_size: int | None = None  # Of a member of an archive.
     inode: int = 0
+    mode: int = 0  # Its type and permissions, where they are known. A link has its own.
     start: Place = FILE_START  # Where in a growing file the part begins that `opener` gives.
     memory: dict[str, Any] = field(default_factory=dict, compare=False)  # What readers keep for its later parts.
 
     @classmethod
     def of_file(cls, path: Path, name: str = "", place: PurePosixPath = PurePosixPath()) -> Self:
         try:
-            facts = path.stat()
+            facts, mode = path.stat(), path.lstat().st_mode
         except OSError as error:
             raise InputError(f"{name or path}: cannot be read: {error.strerror}.") from None
         opener = partial(_open, path)  # No lambda, which could not be sent to another process.
-        return cls(name or str(path), facts.st_size, opener, place, facts.st_mtime_ns, inode=facts.st_ino)
+        return cls(name or str(path), facts.st_size, opener, place, facts.st_mtime_ns, inode=facts.st_ino, mode=mode)
 
     @classmethod
     def of_bytes(cls, data: bytes, name: str) -> Self:
@@ -97,12 +98,12 @@ class Source:
             raise InputError(f"{self.name}: unpacks to more than {limit}. Unpack it yourself, or split it.")
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self, unpack: bool = True) -> Iterator[IO[bytes]]:
         """A seekable stream, which unpacks the file if it is gzipped. Errors in reading become InputError."""
         try:
             with ExitStack() as stack:
                 stream = stack.enter_context(self.opener())
-                is_packed = not self.is_continuation and stream.read(2) == _GZIP
+                is_packed = unpack and not self.is_continuation and stream.read(2) == _GZIP
                 stream.seek(0)
                 yield cast(IO[bytes], stack.enter_context(_BoundedGzip(stream, self))) if is_packed else stream
         except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile):
@@ -142,7 +143,8 @@ class Source:
             raise InputError(f"{self.name}: has a password or an unusual compression. Unpack it first.")
 
         found_at = self.place if is_alone else self.place.parent / place
-        return Source(f"{self.name}/{place}", member.file_size, opener, found_at, self.changed, member.compress_size)
+        name, mode = f"{self.name}/{place}", member.external_attr >> 16
+        return Source(name, member.file_size, opener, found_at, self.changed, member.compress_size, mode=mode)
 
 
 def sources_in(path: Path, name: str = "") -> list[Source]:

@@ -69,9 +69,11 @@ class LocalRunner:
         conversation = self.proxy.converse(wanted.key, prepared.task)
         episode, diff = Episode((), "error"), Diff(prepared.task.repository, patch="")
         outcome: Outcome = "broken"
-        hack = ""
+        hack, limits = "", request.limits
+        if (harbor := prepared.task.harbor) and harbor.agent_seconds:
+            limits = limits.model_copy(update={"max_seconds": min(limits.max_seconds, harbor.agent_seconds)})
         try:
-            episode, diff = await work_on(prepared, conversation, request.limits)
+            episode, diff = await work_on(prepared, conversation, limits)
             if episode.stop_reason == "prompt_too_long":
                 output = (
                     f"The prompt has {conversation.context_tokens} tokens, which leaves no room within "

@@ -29,6 +29,8 @@ class AddedTest:
         """Raises InputError where this task cannot take it."""
         if task.verifier:
             raise InputError("A plug-in decides whether this task passes, so a hidden test would not count.")
+        if task.harbor:
+            raise InputError("Its own script decides whether a Harbor task passes, so a hidden test would not count.")
         if task.cases and (case := counterexample.case):
             return cls(_digest(_input_of(case)), IoCase(input=case.input, output=case.output))
         if task.cases or task.answer is not None or not counterexample.assertion:

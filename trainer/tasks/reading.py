@@ -11,7 +11,7 @@ from rankwise.records import Problem, Task, TaskSet
 from rankwise.validation import shortened
 from trainer.files import Row, RowError, Source, limits, read_rows, read_text, sources_in
 from trainer.files.text import check_row
-from trainer.tasks import hub
+from trainer.tasks import harbor, hub
 from trainer.tasks.columns import Columns, is_held_out
 from trainer.tasks.formats import TaskFormat, kodcode, problems, questions, rankwise, task_formats
 from trainer.tasks.splits import duplicates_across, is_table, split_of
@@ -33,6 +33,10 @@ class UnknownFormatError(InputError):
         )
 
 
+class _RefusedFolderError(InputError):
+    """Each folder has a reason of its own, so a set without a usable one lists them."""
+
+
 class _TooLargeError(InputError):
     """Unlike other errors, this ends the reading of the whole set."""
 
@@ -46,6 +50,10 @@ def read_tasks(path: Path | str, columns: Mapping[str, str] | None = None) -> Ta
 def tasks_in(sources: Sequence[Source], name: str, columns: Mapping[str, str] | None = None) -> TaskSet:
     """Where some files are named as for training, those named test or validation are held out."""
     found, taken = _TaskSetBuilder(name, sum(source.stored for source in sources)), set()
+    for folder in harbor.folders_in(sources):
+        found.read_harbor(folder)
+        taken.add(folder.settings.place.parent)
+    sources, has_harbor = [source for source in sources if taken.isdisjoint(source.place.parents)], bool(taken)
     for statement, row in _task_folders(sources):
         found.read(rankwise, found.counted(row), statement, "")
         taken.add(statement.place.parent)
@@ -60,7 +68,8 @@ def tasks_in(sources: Sequence[Source], name: str, columns: Mapping[str, str] | 
         except _TooLargeError:
             raise
         except InputError as error:
-            found.fail(source.file_name, error)
+            if not (has_harbor and isinstance(error, UnknownFormatError)):  # Such as a registry.json.
+                found.fail(source.file_name, error)
     if not found.tasks:
         raise found.refusal(name)
     found.follow_split_column()
@@ -131,6 +140,18 @@ class _TaskSetBuilder:
             if is_held_out(str(row.fields.get("split"))):
                 self._marked.add(task.id)
 
+    def read_harbor(self, folder: harbor.TaskFolder) -> None:
+        try:
+            task = folder.read()
+        except InputError as error:
+            self.fail(folder.name, _RefusedFolderError(str(error)))
+            return
+        self._hold(folder.size + _TASK_BYTES)
+        if task.id in self._first_use:
+            task = task.model_copy(update={"id": str(folder.settings.place.parent)})
+        self.tasks.append(task)
+        self._first_use[task.id], self.formats[harbor.FORMAT] = (folder.settings, 1), None
+
     def follow_split_column(self) -> None:
         """A published set whose every row says "test" is one split, and can be trained on."""
         if len(self._marked) < len(self.tasks):
@@ -144,7 +165,10 @@ class _TaskSetBuilder:
 
     def refusal(self, name: str) -> InputError:
         if self._first_error is None:
-            return InputError(f"{name}: holds no tasks: no table, and no folder with a statement.md.")
+            return InputError(f"{name}: holds no tasks: no table, and no folder with a statement.md or a task.toml.")
+        if isinstance(self._first_error, _RefusedFolderError):
+            reasons = (f"{problem.task}: {problem.message}" for problem in self.problems[:SAMPLE_ROWS])
+            return InputError("\n".join([f"{name}: no task can be used.", *reasons]))
         if len(self.problems) == 1 or isinstance(self._first_error, UnknownFormatError):
             return self._first_error
         return InputError(f"{self._first_error} No other row can be read either.")

@@ -24,8 +24,9 @@ def split_of(place: PurePosixPath) -> str:
 def content_of(task: Task) -> bytes:
     """A digest that leaves out a task's name, its tests, its spacing and its statement's letter case."""
     start = task.repo and (task.repo.git, task.repo.commit, task.repo.setup_patch)
+    image = task.harbor and (task.harbor.image, sorted(task.harbor.environment.items()))
     files = sorted((path, text.split()) for path, text in task.files.items())
-    return hashlib.sha256(ascii((task.statement.casefold().split(), files, start)).encode()).digest()
+    return hashlib.sha256(ascii((task.statement.casefold().split(), files, start or image)).encode()).digest()
 
 
 def duplicates_across(tasks: Sequence[Task]) -> Iterator[Problem]:

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from rankwise.records.base import Files, Record, Text
+from rankwise.records.harbor import HarborTask
 from rankwise.records.turns import Reply
 
 Habit = Literal[
@@ -115,7 +116,7 @@ class Repo(Record):
 class Task(Record):
     """Paths are relative to the repository's root. Visible tests lie in the repository; hidden ones never do.
 
-    One thing decides a pass: `hidden_tests`, `cases`, `answer` or `repo`, unless a `verifier` does.
+    One thing decides a pass: `hidden_tests`, `cases`, `answer`, `repo` or `harbor`, unless a `verifier` does.
     Only a `repo` may have `hidden_tests` beside it, and then both must pass.
     """
 
@@ -137,6 +138,7 @@ class Task(Record):
     packages: tuple[Text, ...] = ()  # Requirements, such as "numpy<2", beyond those that the task's imports show.
     answer: Text | None = None  # Makes it a question, which the policy answers in one turn, with no tools.
     repo: Repo | None = None
+    harbor: HarborTask | None = None
     verifier: Text = ""  # The name of an installed one.
     extra: dict[Text, JsonValue] = {}  # For plug-ins.
 
@@ -147,7 +149,7 @@ class Task(Record):
     @property
     def repository(self) -> Files:
         """What the agent starts from. It holds no leftovers."""
-        if self.repo:  # Its checkout has none.
+        if self.repo or self.harbor:  # A checkout has none, and an image stays as it is.
             return self.files
         kept = {path: text for path, text in self.files.items() if path == self.target or not LEFTOVER.search(path)}
         return kept | self.visible_tests

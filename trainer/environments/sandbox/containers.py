@@ -1,27 +1,28 @@
-"""A task's own image, through Podman or Docker. A workspace gets one container, and no image is ever pulled."""
+"""A task's own image, through Podman or Docker. A workspace gets one container, and no image is pulled here."""
 
 import os
 import secrets
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from subprocess import PIPE, STDOUT
 
 from rankwise.errors import SandboxError
 from trainer.config import SandboxConfig
-from trainer.environments.sandbox.protocol import Command, CommandResult, OpenSandbox
+from trainer.environments.sandbox.protocol import Command, CommandResult, NodeEnvironment, OpenSandbox
 from trainer.environments.sandbox.view import VARIABLES
 from trainer.environments.sandbox.watchdog import START_SECONDS, await_ready, shell_with_limits, started, watch
 
 ENGINE_VARIABLE, ARGUMENTS_VARIABLE = "RANKWISE_CONTAINER_ENGINE", "RANKWISE_CONTAINER_ARGS"
 
-_ISOLATION = ("--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--read-only", "--pull=never")
+_ISOLATION = ("--cap-drop=ALL", "--security-opt=no-new-privileges", "--pull=never")
 _TESTBED = "/opt/miniconda3/envs/testbed/bin"  # Where the images of the SWE-bench family keep their Python.
+_PLAIN_SHELL = ["/bin/sh", "-c", r'exec 2>&1; printf "\0" && "$@"; exit $?', "sh"]
 _COPY_SECONDS, _STOP_SECONDS = 1800, 10
 _OWN_PROCESSES = 3  # Process 1, its reader, and the shell around a command.
 # The container's process 1. For each line of input it kills all other processes, and prints a NUL once they are gone.
@@ -49,9 +50,15 @@ class Engine:
 
     def ask(self, *arguments: str, seconds: float = START_SECONDS) -> subprocess.CompletedProcess[str]:
         try:
-            return subprocess.run([*self.command, *arguments], capture_output=True, text=True, timeout=seconds)
+            argv = [*self.command, *arguments]
+            return subprocess.run(argv, capture_output=True, text=True, errors="replace", timeout=seconds)
         except (OSError, subprocess.TimeoutExpired) as error:
             raise SandboxError(f"{self.name} does not answer: {error}") from None
+
+    @property
+    def offline(self) -> tuple[str, ...]:
+        """The options that keep a container from the network, and from the proxy's password."""
+        return ("--network=none", *(["--http-proxy=false"] if self.name == "podman" else []))
 
     def image_id(self, image: str) -> str:
         """Empty if the image is not here."""
@@ -91,30 +98,25 @@ class ImageSandbox:
 
     @contextmanager
     def open(self, folder: Path) -> Iterator[OpenSandbox]:
-        with closing(_Container(self, folder)) as container:
+        with closing(_FolderContainer(self, folder)) as container:
             yield OpenSandbox(self.cwd, container.run)
 
     def with_python(self, environment: Path | None, imports_repository: bool) -> "ImageSandbox":
         """An image brings its own Python."""
         return self
 
+    def with_node(self, node: NodeEnvironment) -> "ImageSandbox":
+        return self
 
-class _Container:
+
+class Container:
     """It starts with the first command. The engine holds its memory and processes to their limits."""
 
-    def __init__(self, sandbox: ImageSandbox, folder: Path) -> None:
-        self._sandbox, self._engine, self._folder = sandbox, sandbox.engine, folder
-        self._user, self._group = (0, 0) if sandbox.name == "podman" else (os.getuid(), os.getgid())
+    def __init__(self, engine: Engine, image: str, config: SandboxConfig, options: Sequence[str], scratch: Path):
+        """`options` are the engine's own. Podman may leave a file named "oom" in `scratch`."""
+        self._engine, self._image, self._config, self._options, self._scratch = engine, image, config, options, scratch
         self._name = ""
         self._init: subprocess.Popen[bytes] | None = None  # The engine's client, whose pipes lead to process 1.
-
-    def run(self, command: Command) -> CommandResult:
-        try:
-            with ExitStack() as stack:
-                process = self._begin(command, stack)
-                return watch(process, command, lambda: None, process.kill)
-        finally:
-            self._kill_processes()
 
     def close(self) -> None:
         """No process of the container is left when this returns."""
@@ -131,45 +133,32 @@ class _Container:
             if self._engine.ask("ps", "--quiet", f"--filter=name={self._name}").stdout.strip():
                 raise SandboxError(f"{self._engine.name} cannot stop the container {self._name}.")
 
-    def _begin(self, command: Command, stack: ExitStack) -> subprocess.Popen[bytes]:
-        """Earlier commands may have spoilt the container, as by filling its memory with files. Then it is replaced."""
-        if self._init:
-            with suppress(SandboxError):
-                return stack.enter_context(self._exec(command))
-            self.close()
-        self._start()
-        return stack.enter_context(self._exec(command))
-
-    def _exec(self, command: Command) -> AbstractContextManager[subprocess.Popen[bytes]]:
-        shell = shell_with_limits(self._sandbox.config, before=f'exec 2>&1; PATH="{_TESTBED}:$PATH"; ')
-        options = ("exec", "--interactive", f"--user={self._user}:{self._group}", self._name)
-        argv = [*self._engine.command, *options, *shell, *command.argv]
+    def _exec(
+        self, command: Command, options: Sequence[str], before: str = "", has_ulimits: bool = True
+    ) -> AbstractContextManager[subprocess.Popen[bytes]]:
+        shell = shell_with_limits(self._config, before=f"exec 2>&1; {before}") if has_ulimits else _PLAIN_SHELL
+        argv = [*self._engine.command, "exec", "--interactive", *options, self._name, *shell, *command.argv]
         return started(self._engine.name, argv, command.stdin, os.environ)
 
-    def _start(self) -> None:
-        """Process 1 is in a group of its own, so the kernel lets no command trace it or open its pipes."""
-        engine, config, cwd = self._engine, self._sandbox.config, self._sandbox.cwd
+    def start(self) -> None:
+        engine, config = self._engine, self._config
         self._name = f"rankwise-{secrets.token_hex(8)}"
-        variables = VARIABLES | {"HOME": "/tmp", "PYTHONPATH": f"{cwd}:{cwd}/src"}
         argv = [
             *(*engine.command, "run", "--rm", "--interactive", f"--name={self._name}", *_ISOLATION),
             *(f"--memory={config.memory_mb}m", f"--pids-limit={config.max_processes + _OWN_PROCESSES}"),
-            *("--tmpfs=/tmp:exec", f"--volume={self._folder}:{cwd}", f"--workdir={cwd}"),
-            *(f"--user={self._user}:{self._group + 1}", "--entrypoint=/bin/sh"),
-            *(["--http-proxy=false"] if engine.name == "podman" else []),
-            *(f"--env={key}={value}" for key, value in variables.items()),
-            *(*shlex.split(os.environ.get(ARGUMENTS_VARIABLE, "")), self._sandbox.image, "-c", _INIT),
+            *("--entrypoint=/bin/sh", *self._options),
+            *(*shlex.split(os.environ.get(ARGUMENTS_VARIABLE, "")), self._image, "-c", _INIT),
         ]
         try:
-            self._init = subprocess.Popen(  # Podman leaves a file named "oom" in its working folder.
-                argv, bufsize=0, stdin=PIPE, stdout=PIPE, stderr=STDOUT, cwd=self._folder.parent, start_new_session=True
+            self._init = subprocess.Popen(
+                argv, bufsize=0, stdin=PIPE, stdout=PIPE, stderr=STDOUT, cwd=self._scratch, start_new_session=True
             )
         except OSError as error:
             raise SandboxError(f"{engine.name} cannot be started: {error}.") from None
         await_ready(engine.name, self._init)
 
     def _kill_processes(self) -> None:
-        """Unless process 1 confirms that it is alone, the container goes, and the next command starts a new one."""
+        """Unless process 1 confirms that it is alone, the container goes."""
         if not (init := self._init) or not init.stdin:
             return
         try:
@@ -180,3 +169,37 @@ class _Container:
             self.close()
             if status < 0:
                 raise SandboxError(f"The sandbox was ended from outside, by signal {-status}.") from None
+
+
+class _FolderContainer(Container):
+    """Only the folder and /tmp can be changed, so a container that is spoilt can be replaced."""
+
+    def __init__(self, sandbox: ImageSandbox, folder: Path) -> None:
+        """Process 1 is in a group of its own, so the kernel lets no command trace it or open its pipes."""
+        user, group = (0, 0) if sandbox.name == "podman" else (os.getuid(), os.getgid())
+        cwd, self._as_user = sandbox.cwd, [f"--user={user}:{group}"]
+        variables = VARIABLES | {"HOME": "/tmp", "PYTHONPATH": f"{cwd}:{cwd}/src"}
+        options = [
+            *(*sandbox.engine.offline, "--read-only", "--tmpfs=/tmp:exec", f"--volume={folder}:{cwd}"),
+            *(f"--workdir={cwd}", f"--user={user}:{group + 1}"),
+            *(f"--env={key}={value}" for key, value in variables.items()),
+        ]
+        super().__init__(sandbox.engine, sandbox.image, sandbox.config, options, folder.parent)
+
+    def run(self, command: Command) -> CommandResult:
+        try:
+            with ExitStack() as stack:
+                process = self._begin(command, stack)
+                return watch(process, command, lambda: None, process.kill)
+        finally:
+            self._kill_processes()
+
+    def _begin(self, command: Command, stack: ExitStack) -> subprocess.Popen[bytes]:
+        """Earlier commands may have spoilt the container, as by filling its memory with files. Then it is replaced."""
+        attempt = partial(self._exec, command, self._as_user, f'PATH="{_TESTBED}:$PATH"; ')
+        if self._init:
+            with suppress(SandboxError):
+                return stack.enter_context(attempt())
+            self.close()
+        self.start()
+        return stack.enter_context(attempt())

@@ -98,6 +98,9 @@ def _hurried(task: Task, config: SandboxConfig, reference_seconds: float) -> Tas
     if task.repo:
         repo = task.repo.model_copy(update={"test_seconds": min(seconds, task.repo.test_seconds)})
         task = task.model_copy(update={"repo": repo})
+    if task.harbor:
+        harbor = task.harbor.model_copy(update={"test_seconds": min(seconds, task.harbor.test_seconds)})
+        task = task.model_copy(update={"harbor": harbor})
     return open_environment(
         task, _sandbox(config.model_copy(update={"test_seconds": min(seconds, config.test_seconds)}))
     )

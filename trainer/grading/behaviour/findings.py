@@ -74,7 +74,7 @@ class BehaviourCheck:
         edits = [edit for one in (*self._solutions.values(), self._reference) if one for edit in one.edits_of("source")]
         if not (changed := {edit.change.path for edit in edits if edit.change.path.endswith(".py")}):
             return None, [], _UNTRIED.format("no Python code is changed")
-        if task.verifier or (task.cases and not task.function):
+        if task.verifier or task.harbor or (task.cases and not task.function):
             return None, [], _UNTRIED.format("the task is not judged by calls of functions")
         if self._right is None and all(files == programs[0] for files in programs):
             return None, [], _UNTRIED.format("there is no reference, and the passers' code is the same")
