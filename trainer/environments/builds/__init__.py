@@ -25,10 +25,11 @@ class Source:
 @dataclass(frozen=True)
 class Built:
     sandbox: Sandbox  # Its commands find the project's packages and programs.
-    # What the build adds to the repository: it lies in every workspace and is no part of a patch. It is named after
-    # its contents, and holds only folders, regular files and links.
+    # What the build adds to the repository: it lies in every workspace and is no part of a patch. Its path stands
+    # for its contents, and it holds only folders, regular files and links.
     generated: Path | None = None
     pins: tuple[str, ...] = ()  # As a task's `packages`, they give the same versions on another machine.
+    remarks: tuple[str, ...] = ()  # Where it had to depart from what the project asks for.
 
 
 def build(tool: BuildTool, source: Source, sandbox: Sandbox) -> Built:

@@ -9,8 +9,8 @@ import os
 import shutil
 import sys
 import sysconfig
-import tempfile
 import time
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from pathlib import Path
@@ -43,11 +43,15 @@ _failures: dict[Path | str, tuple[float, str]] = {}  # Until when an environment
 
 def environment_with(requirements: frozenset[str]) -> Path:
     """A virtual environment of the sandbox's Python. Raises NotRunnableError. The first call may take minutes."""
-    folder = _folder_for(data_folder(), requirements)
+    return kept_folder(_folder_for(data_folder(), requirements), partial(_build, requirements))
+
+
+def kept_folder(folder: Path, fill: Callable[[Path], None]) -> Path:
+    """Like `made_once`, but a failure is remembered, so that a thousand tasks do not each wait for it."""
     if folder.exists():
         return folder
     try:
-        return made_once(folder, partial(_build_or_remember, requirements, folder))
+        return made_once(folder, partial(_fill_or_remember, folder, fill))
     except OSError as error:
         raise NotRunnableError(
             f"Packages cannot be installed in {folder.parents[1]}: {error}. Is the disk full or read-only?"
@@ -59,14 +63,18 @@ def forget_failures() -> None:
     _failures.clear()
 
 
+@lru_cache(maxsize=16)
+def packages_folder(home: Path) -> Path:
+    """For all that is made with this Python."""
+    return home.resolve() / "packages" / digest(_LAYOUT, OWN_PYTHON, sys.version)
+
+
 @lru_cache(maxsize=4096)
 def _folder_for(home: Path, requirements: frozenset[str]) -> Path:
-    python = _digest(_LAYOUT, OWN_PYTHON, sys.version)
-    name = _digest(sorted(requirements), sorted(preferred_pins().items()))
-    return home.resolve() / "packages" / python / "environments" / name
+    return packages_folder(home) / "environments" / digest(sorted(requirements), sorted(preferred_pins().items()))
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
@@ -75,42 +83,56 @@ def _recent_failure(key: Path | str) -> str:
     return message if time.monotonic() < until else ""
 
 
-def _build_or_remember(requirements: frozenset[str], folder: Path, draft: Path) -> None:
+def _fill_or_remember(folder: Path, fill: Callable[[Path], None], draft: Path) -> None:
     if message := _recent_failure(folder):
         raise NotRunnableError(message)
     try:
-        _build(requirements, folder.parents[1], draft)
+        fill(draft)
     except NotRunnableError as error:
-        names = ", ".join(sorted(without_secrets(one)[:80] for one in requirements if not one.startswith(PROJECT)))
-        message = f"The task's packages ({names}) cannot be installed. {error}"
-        _failures[folder] = (time.monotonic() + RETRY_SECONDS, message)
+        _failures[folder] = (time.monotonic() + RETRY_SECONDS, str(error))
         if isinstance(error, IndexUnreachableError) and not _recent_failure(_INDEX):
             _failures[_INDEX] = _failures[folder]
-        raise NotRunnableError(message) from None
+        raise
 
 
-def _build(requirements: frozenset[str], root: Path, draft: Path) -> None:
-    wanted = _parsed(sorted(one for one in requirements if not one.startswith(PROJECT)))
-    projects = _parsed([one.removeprefix(PROJECT) for one in requirements if one.startswith(PROJECT)])
-    own_wheels = made_once(root / "own" / _digest(sorted(own_pins().items())), pack_own_wheels)
+def _build(requirements: frozenset[str], draft: Path) -> None:
+    wanted = sorted(one for one in requirements if not one.startswith(PROJECT))
+    try:
+        projects = _parsed([one.removeprefix(PROJECT) for one in requirements if one.startswith(PROJECT)])
+        installer = new_installer()
+        modules = install(choose_versions(wanted, {project.name for project in projects}, installer), installer, draft)
+    except NotRunnableError as error:
+        names = ", ".join(without_secrets(one)[:80] for one in wanted)
+        kind = IndexUnreachableError if isinstance(error, IndexUnreachableError) else NotRunnableError
+        raise kind(f"The task's packages ({names}) cannot be installed. {error}") from None
+    for project in projects:
+        _record_version(project, modules)
+
+
+def new_installer() -> Installer:
+    root = packages_folder(data_folder())
+    own_wheels = made_once(root / "own" / digest(sorted(own_pins().items())), pack_own_wheels)
     deadline = time.monotonic() + BUILD_SECONDS
-    installer = Installer(root.parent / "downloads", own_wheels, deadline, offline=bool(_recent_failure(_INDEX)))
-    pins = _choose_versions(wanted, {project.name for project in projects}, installer)
+    return Installer(root.parent / "downloads", own_wheels, deadline, offline=bool(_recent_failure(_INDEX)))
+
+
+def install(pins: Pins, installer: Installer, folder: Path) -> Path:
+    """Makes an environment in an empty folder, and gives its folder of modules. Others share the files in it."""
 
     def unpacked(name: str) -> Path:
-        return made_once(root / "unpacked" / f"{name}-{pins[name]}", partial(installer.unpack, name, pins[name]))
+        place = packages_folder(data_folder()) / "unpacked" / f"{name}-{pins[name]}"
+        return made_once(place, partial(installer.unpack, name, pins[name]))
 
     with ThreadPoolExecutor(4) as pool:
         parts = list(pool.map(unpacked, sorted(pins)))
-    make_bare_environment(draft)
-    (draft / "bin" / f"python{sysconfig.get_python_version()}").symlink_to(OWN_PYTHON)
-    modules = Path(sysconfig.get_path("purelib", "venv", {"base": str(draft)}))
+    make_bare_environment(folder)
+    (folder / "bin" / f"python{sysconfig.get_python_version()}").symlink_to(OWN_PYTHON)
+    modules = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
     modules.mkdir(parents=True)
     for part in parts:
-        _link(part, modules, draft / "bin")
-    for project in projects:
-        _record_version(project, modules)
-    (draft / "requirements.txt").write_text("".join(f"{name}=={pins[name]}\n" for name in sorted(pins)))
+        _link(part, modules, folder / "bin")
+    (folder / "requirements.txt").write_text("".join(f"{name}=={pins[name]}\n" for name in sorted(pins)))
+    return modules
 
 
 def _parsed(requirements: list[str]) -> list[Requirement]:
@@ -122,12 +144,12 @@ def _parsed(requirements: list[str]) -> list[Requirement]:
     return [Requirement(one) for one in map(normalised, requirements) if one]
 
 
-def _choose_versions(wanted: list[Requirement], without: set[str], installer: Installer) -> Pins:
+def choose_versions(requirements: Iterable[str], without: set[str], installer: Installer) -> Pins:
+    wanted = _parsed(sorted(requirements))
     if all(one.name == "pytest" and not one.extras and own_pins()["pytest"] in one.specifier for one in wanted):
         return {name: version for name, version in own_pins().items() if wanted and name not in without}
     _refuse_large_unless_asked([one.name for one in wanted], wanted)
-    with tempfile.TemporaryDirectory(prefix="rankwise-") as scratch:
-        pins = installer.resolve(map(str, wanted), without, Path(scratch))
+    pins = installer.resolve(map(str, wanted), without)
     _refuse_large_unless_asked(sorted(pins), wanted)
     return pins
 
@@ -136,8 +158,8 @@ def _refuse_large_unless_asked(names: list[str], wanted: list[Requirement]) -> N
     is_asked_for = os.environ.get(LARGE_VARIABLE) == "1" or any(is_large(one.name) and one.specifier for one in wanted)
     if not is_asked_for and (large := next(filter(is_large, names), None)):
         raise NotRunnableError(
-            f'{large} can take gigabytes, so it is installed only when asked for. Add it to the task\'s "packages", '
-            f"or set {LARGE_VARIABLE}=1."
+            f'{large} can take gigabytes, so it is installed only when asked for. Add it to the task\'s "packages" '
+            f"(--package), or set {LARGE_VARIABLE}=1."
         )
 
 

@@ -4,12 +4,13 @@ import ast
 import configparser
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from rankwise.records import Files
 from trainer.environments.packages.imports import parse
@@ -19,7 +20,11 @@ from trainer.files.toml import toml_tables
 RUNNING = ""  # The name of the list that the project needs in order to run.
 
 _REQUIREMENTS_FILE = re.compile(r"(?:(tests?)/)?(?:([\w-]+)[-_.])?requirements(?:[-_./]([\w-]+))?\.(?:txt|in)")
+_TEST_SESSION = re.compile(r"(unit_?|py)?tests?|unit")
 _MAIN_FILES = ("", "base", "common", "main", "prod", "production", "runtime")
+_LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
+_LOCKED = re.compile(r'^name = "([\w.-]+)"\r?\n(?:[a-z].*\n){0,3}?version = "([\w.!+]+)"', re.MULTILINE)
+_PINNED = re.compile(r"^([\w.-]+)(?:\[.*\])?==([\w.!+]+)", re.MULTILINE)
 _MALFORMED = (ValueError, TypeError, AttributeError, KeyError, RecursionError, configparser.Error)
 
 
@@ -27,6 +32,7 @@ _MALFORMED = (ValueError, TypeError, AttributeError, KeyError, RecursionError, c
 class Declarations:
     name: str = ""
     version: str = ""
+    python: str = ""  # The versions of Python that it runs on.
     lists: dict[str, list[str]] = field(default_factory=dict)  # By the name of the extra, group or file.
 
     def add(self, label: str, lines: object) -> None:
@@ -52,7 +58,7 @@ class Declarations:
 
 def declarations_of(files: Files) -> Declarations:
     declared = Declarations()
-    for read in (_read_setup_py, _read_setup_cfg, _read_pyproject, _read_poetry, _read_tox):
+    for read in (_read_setup_py, _read_setup_cfg, _read_pyproject, _read_poetry, _read_tox, _read_nox, _read_pipfile):
         with suppress(*_MALFORMED):  # What a file said before its fault still counts.
             read(files, declared)
     declared.name = canonicalize_name(str(declared.name))
@@ -60,10 +66,24 @@ def declarations_of(files: Files) -> Declarations:
     return declared
 
 
+def locked_versions(files: Files) -> dict[str, str]:
+    """From the lock files of uv, Poetry, PDM and pip-tools. Where they came from is ignored, and the highest wins."""
+    found = [pair for name in _LOCK_FILES for pair in _LOCKED.findall(files.get(name, ""))]
+    for path in files:
+        if _REQUIREMENTS_FILE.fullmatch(path) and f"{path.removesuffix('.txt')}.in" in files:
+            found += _PINNED.findall(files[path])
+    versions = []
+    for name, version in found:
+        with suppress(ValueError):
+            versions.append((canonicalize_name(name, validate=True), Version(version)))
+    return {name: str(version) for name, version in sorted(versions)}
+
+
 def _read_pyproject(files: Files, declared: Declarations) -> None:
     settings = toml_tables(files["pyproject.toml"])
     project, groups = settings.get("project", {}), settings.get("dependency-groups", {})
     declared.name, declared.version = project.get("name", declared.name), project.get("version", declared.version)
+    declared.python = str(project.get("requires-python", ""))
     declared.add(RUNNING, project.get("dependencies"))
     for label, lines in project.get("optional-dependencies", {}).items():
         declared.add(label, lines)
@@ -71,8 +91,21 @@ def _read_pyproject(files: Files, declared: Declarations) -> None:
         declared.add(label, [line if isinstance(line, str) else f".[{line['include-group']}]" for line in lines])
     tools = settings.get("tool", {})
     declared.add("dev", tools.get("uv", {}).get("dev-dependencies"))
+    for label, lines in tools.get("pdm", {}).get("dev-dependencies", {}).items():
+        declared.add(label, lines)
     for label, environment in tools.get("hatch", {}).get("envs", {}).items():
-        declared.add("dev" if label == "default" else label, environment.get("dependencies"))
+        lines = [*environment.get("dependencies", ()), *environment.get("extra-dependencies", ())]
+        declared.add("dev" if label == "default" else label, [*lines, _own(environment.get("features", ()))])
+    tox = tools.get("tox", {}) | toml_tables(files.get("tox.toml", ""))
+    if base := tox.get("env_run_base"):
+        _add_tox(files, declared, base.get("deps", ()), [*base.get("extras", ()), *base.get("dependency_groups", ())])
+    if "legacy_tox_ini" in tox:
+        _read_tox(files | {"tox.ini": tox["legacy_tox_ini"]}, declared)
+
+
+def _own(labels: Iterable[object]) -> str:
+    """The line that stands for these lists of the project's."""
+    return f".[{','.join(label for label in labels if isinstance(label, str) and label) or 'test'}]"
 
 
 def _read_poetry(files: Files, declared: Declarations) -> None:
@@ -113,7 +146,34 @@ def _read_setup_cfg(files: Files, declared: Declarations) -> None:
 
 
 def _read_tox(files: Files, declared: Declarations) -> None:
-    declared.add("dev", _ini(files["tox.ini"])["testenv"]["deps"])
+    base = _ini(files["tox.ini"])["testenv"]
+    labels = re.split(r"[\n,]", f"{base.get('extras', '')},{base.get('dependency_groups', '')}")
+    _add_tox(files, declared, base.get("deps", "").splitlines(), labels)
+
+
+def _add_tox(files: Files, declared: Declarations, deps: Iterable[object], labels: Iterable[object]) -> None:
+    """A line with a condition, as in "django42: Django~=4.2", is no requirement, and so counts for nothing."""
+    text = "\n".join(line for line in deps if isinstance(line, str))
+    text = re.sub(r"\{tox_?(inidir|root)\}/", "", text)
+    declared.add("dev", list(_lines(files | {"tox.ini": text}, "tox.ini", set())))
+    declared.add("test", [_own(labels)])
+
+
+def _read_nox(files: Files, declared: Declarations) -> None:
+    """What the sessions that run pytest install, where it is written out."""
+    for session in ast.walk(parse(files["noxfile.py"]) or ast.Pass()):
+        if isinstance(session, ast.FunctionDef) and _TEST_SESSION.fullmatch(session.name):
+            for call in ast.walk(session):
+                if isinstance(call, ast.Call) and ast.unparse(call.func).endswith(".install"):
+                    words = [word.value for word in call.args if isinstance(word, ast.Constant)]
+                    declared.add("dev", [word for word in words if isinstance(word, str) and "/" not in word])
+                    declared.add("test", [word for word in words if str(word).startswith(".[")])
+
+
+def _read_pipfile(files: Files, declared: Declarations) -> None:
+    tables = toml_tables(files["Pipfile"])
+    for label, table in (("dev" if declared.name else RUNNING, "packages"), ("dev", "dev-packages")):
+        declared.add(label, [_from_poetry(name, wanted) for name, wanted in tables.get(table, {}).items()])
 
 
 def _ini(text: str) -> configparser.ConfigParser:

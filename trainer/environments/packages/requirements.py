@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from packaging.utils import canonicalize_name
 
 from rankwise.records import Files, Task
-from trainer.environments.packages.declared import RUNNING, declarations_of
+from trainer.environments.packages.declared import RUNNING, Declarations, declarations_of
 from trainer.environments.packages.imports import imported_by
 from trainer.environments.packages.names import (
     NAMESPACES,
@@ -53,6 +53,7 @@ _PLUG_INS = {
     "requests-mock": (r"def test\w*\([^)]*\brequests_mock\b", ""),
 }
 _NAMED_IN_A_STRING = re.compile(r"(?:patch|importorskip|import_module|__import__)\(\s*['\"](\w+)")
+PYTEST_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
 _PYTEST_SETTINGS = re.compile(r"^\[(?:tool[.:])?pytest(?:\.ini_options)?\](.*?)(?=^\[|\Z)", re.MULTILINE | re.DOTALL)
 _TO_CREATE = re.compile(
     r"(\w+)(?:/__init__)?\.py\b|(?:module|package) (?:named|called) \W?(\w+)"
@@ -63,12 +64,16 @@ _TO_CREATE = re.compile(
 _OWN_PREFIX = re.compile(r"_|(my|your)(_|mod|code|lib|app|pack)|test_|solution")
 _TOP_LEVEL_IMPORT = re.compile(r"^(?:import|from) .*", re.MULTILINE)
 _TEST_CODE = re.compile(r"(^|/)(tests?/.*|testing/.*|test[^/]*|[^/]*_tests?|conftest)\.py$")
-_SIDE_CODE = re.compile(r"(^|/)(docs?|examples?|benchmarks?|scripts|tools)/|^(setup|noxfile|tasks|fabfile)\.py$")
+SIDE_CODE = re.compile(r"(^|/)(docs?|examples?|benchmarks?|scripts|tools)/|^(setup|noxfile|tasks|fabfile)\.py$")
 _OTHER_RUNNER = re.compile(r"\b(npm|npx|node|yarn|pnpm|bun|deno|go|cargo|mvn|gradlew?|dotnet|rspec|rake|ctest)\b")
-_TEST_LISTS = ("test", "tests", "testing", "hatch-test")
+_TEST_LIST = re.compile(r"(hatch-|unit-?)?test(s|ing)?")
+LINTERS = (
+    "black|flake8|flakes|isort|mccabe|mypy|pep8|pep257|pycodestyle|pydocstyle|pylint|ruff"  # As pytest's plug-ins.
+)
 _DEVELOPMENT_TOOL = re.compile(
     r"(black|build|bump.*|codecov|coveralls|flake8.*|isort|mkdocs.*|mypy|nox|pip|pre-commit|pylint|pyright|ruff"
-    r"|sphinx.*|tox.*|twine|types-.*|wheel|pytest-(runner|sugar))"
+    r"|sphinx.*|tox.*|twine|types-.*|wheel|pytest-(runner|sugar|enabler|checkdocs|watch.*|random.*|github.*|codspeed"
+    rf"|{LINTERS}))"
 )
 
 
@@ -92,8 +97,18 @@ def repository_requirements(task: Task, files: Files) -> frozenset[str]:
     command = task.repo.test_command if task.repo else ""
     if not _python(files) or (_OTHER_RUNNER.search(command) and not re.search(r"python|py\.?test", command)):
         return _joined(task.packages, set())
-    declared, own = declarations_of(files), _importable(files)
-    code = {path: text for path, text in files.items() if not _SIDE_CODE.search(path)}
+    declared = declarations_of(files)
+    needed = project_requirements(declared, files, command, task.packages)
+    project = normalised(f"{declared.name}=={declared.version}") or normalised(f"{declared.name}==0")
+    code = _python({path: text for path, text in files.items() if not SIDE_CODE.search(path)})
+    asks_own_version = any("importlib" in text and re.search(r"\bversion\(", text) for text in code)
+    return needed | {PROJECT + project} if project and (needed or asks_own_version) else needed
+
+
+def project_requirements(declared: Declarations, files: Files, command: str, asked: Iterable[str]) -> frozenset[str]:
+    """What a project needs in order to run, and to be tested by this command. It is never among them itself."""
+    own = _importable(files)
+    code = {path: text for path, text in files.items() if not SIDE_CODE.search(path)}
     tests = _python({path: text for path, text in code.items() if _TEST_CODE.search(path)})
     if not declared.name:  # A plain folder of code, whose imports are all that it says.
         sources = _python(code)
@@ -106,8 +121,13 @@ def repository_requirements(task: Task, files: Files) -> frozenset[str]:
     found |= _test_runner_packages(command, files, tests)
 
     used = {*map(name_of, found), *map(canonicalize_name, imports)}
-    listed = declared.requirements(RUNNING, *_TEST_LISTS)
-    listed = {one for one in listed if name_of(one) in used or not _DEVELOPMENT_TOOL.fullmatch(name_of(one))}
+    for_tests = declared.requirements(*filter(_TEST_LIST.fullmatch, declared.lists))
+    listed = declared.requirements(RUNNING) | for_tests
+    tools = {one for one in listed if name_of(one) not in used and _DEVELOPMENT_TOOL.fullmatch(name_of(one))}
+    listed -= tools - declared.requirements(RUNNING) if declared.name else tools
+    if "pytest" in used and not for_tests:  # A plug-in may be needed for a fixture, and nothing imports it.
+        plug_ins = declared.requirements(*(label for label in declared.lists if label.startswith("dev")))
+        used |= {one for one in map(name_of, plug_ins) if "pytest" in one and not _DEVELOPMENT_TOOL.fullmatch(one)}
     # The other lists hold much that tests never touch, so they only supply what is used and still missing.
     missing = used - set(map(name_of, listed))
     for label in sorted(declared.lists, key=lambda label: not label.startswith("dev")):
@@ -115,10 +135,7 @@ def repository_requirements(task: Task, files: Files) -> frozenset[str]:
         listed |= more
         missing -= set(map(name_of, more))
 
-    needed = {one for one in _joined(task.packages, _joined(listed, found)) if name_of(one) != declared.name}
-    project = normalised(f"{declared.name}=={declared.version}") or normalised(f"{declared.name}==0")
-    asks_own_version = any("importlib" in text and re.search(r"\bversion\(", text) for text in _python(code))
-    return frozenset(needed | {PROJECT + project} if project and (needed or asks_own_version) else needed)
+    return frozenset(one for one in _joined(asked, _joined(listed, found)) if name_of(one) != declared.name)
 
 
 def _joined(asked: Iterable[str], found: Iterable[str]) -> frozenset[str]:
@@ -199,8 +216,7 @@ def _test_runner_packages(command: str, files: Files, tests: list[str]) -> set[s
     found = {"coverage"} if re.search(r"\bcoverage run\b", commands) else set()
     if not (calls := re.findall(r"\bpy\.?test\b.*", commands)):
         return found
-    names = ("pyproject.toml", "pytest.toml", "pytest.ini", ".pytest.ini", "setup.cfg", "tox.ini")
-    sections = [section for name in names for section in _PYTEST_SETTINGS.findall(files.get(name, ""))]
+    sections = [section for name in PYTEST_FILES for section in _PYTEST_SETTINGS.findall(files.get(name, ""))]
     settings = re.sub(r"(?m)^\s*#.*", "", "\n".join([*calls, *sections]))
     required = re.findall(r"required_plugins *= *(\[[^]]*|.*)", settings)
     return found | {"pytest", *re.findall(r"pytest-[\w-]*\w", " ".join(required))} | _plug_ins(tests, settings)

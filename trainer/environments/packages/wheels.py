@@ -4,13 +4,18 @@ import configparser
 import os
 import re
 import subprocess
+import tempfile
 import time
+import tomllib
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import date
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import uv
 
@@ -33,6 +38,15 @@ Pins = dict[str, str]  # The version of each distribution.
 
 class IndexUnreachableError(NotRunnableError):
     """The package index gave no answer, so it will give none for other packages either."""
+
+
+class UnsatisfiableError(NotRunnableError):
+    """uv found no wheels that meet the requirements."""
+
+    def __init__(self, said: str) -> None:
+        self.said, self.reason = said, said[:700].rstrip(".") + "."
+        fix = 'List the right names and versions in the task\'s "packages". Each needs a wheel for this Python.'
+        super().__init__(f"{self.reason} {fix}")
 
 
 @cache
@@ -67,25 +81,48 @@ def pack_own_wheels(folder: Path) -> None:
                 wheel.writestr(str(record), "".join(f"{file},,\n" for file in (*files, record)))
 
 
+@dataclass(frozen=True)
 class Installer:
     """uv for one build, which ends at `deadline` on the monotonic clock."""
 
-    def __init__(self, downloads: Path, own_wheels: Path, deadline: float, offline: bool) -> None:
-        self._downloads, self._own_wheels, self._deadline, self._offline = downloads, own_wheels, deadline, offline
+    downloads: Path
+    own_wheels: Path
+    deadline: float
+    offline: bool
+    built_wheels: tuple[Path, ...] = ()  # Folders, for packages that are published only as source.
+    locked: Mapping[str, str] = field(default_factory=dict)  # Versions to take wherever the requirements allow them.
+    before: date | None = None  # It chooses no release from a later day.
 
-    def resolve(self, requirements: Iterable[str], without: Iterable[str], scratch: Path) -> Pins:
-        wanted, excluded, pinned = (scratch / name for name in ("wanted.in", "excluded.in", "pinned.txt"))
-        wanted.write_text("\n".join(requirements))
-        excluded.write_text("\n".join(without))
-        # uv keeps the versions that it finds in its output file, wherever the requirements allow them.
-        pinned.write_text("".join(f"{name}=={version}\n" for name, version in preferred_pins().items()))
-        self._uv("compile", wanted, "--excludes", excluded, "--output-file", pinned)
-        return dict(_PIN.findall(pinned.read_text()))
+    def resolve(self, requirements: Iterable[str], without: Iterable[str]) -> Pins:
+        with tempfile.TemporaryDirectory(prefix="rankwise-") as scratch:
+            wanted, excluded, pinned = (Path(scratch, name) for name in ("wanted.in", "excluded.in", "pinned.txt"))
+            wanted.write_text("\n".join(requirements))
+            excluded.write_text("\n".join(without))
+            # uv keeps the versions that it finds in its output file, wherever the requirements allow them.
+            preferred = {**({} if self.before else preferred_pins()), **self.locked}
+            pinned.write_text("".join(f"{name}=={version}\n" for name, version in preferred.items()))
+            options = ["--no-build", *self._date_limit()]
+            self._uv("compile", wanted, "--excludes", excluded, "--output-file", pinned, *options, own=not self.before)
+            return dict(_PIN.findall(pinned.read_text()))
+
+    def find_source(self, requirement: str) -> dict[str, Any]:
+        """Its entry in a pylock.toml. With `--no-deps`, uv needs none of its metadata, and so builds nothing."""
+        with tempfile.TemporaryDirectory(prefix="rankwise-") as scratch:
+            (wanted := Path(scratch, "wanted.in")).write_text(requirement)
+            options = ["--no-deps", "--no-binary", ":all:", "--format", "pylock.toml", *self._date_limit()]
+            self._uv("compile", wanted, "--output-file", found := Path(scratch, "pylock.toml"), *options)
+            entry: dict[str, Any] = tomllib.loads(found.read_text())["packages"][0]
+            if "path" in entry["sdist"]:
+                entry["sdist"]["url"] = Path(scratch, entry["sdist"]["path"]).resolve().as_uri()
+            return entry
+
+    def _date_limit(self) -> list[str]:
+        return [f"--exclude-newer={self.before}"] if self.before and "UV_EXCLUDE_NEWER" not in os.environ else []
 
     def unpack(self, name: str, version: str, folder: Path) -> None:
         """One distribution alone, with its scripts in `bin` and its modules compiled."""
         source = ["--no-index"] if (is_own := own_pins().get(name) == version) else []
-        options = ["--no-deps", "--no-compile-bytecode", "--link-mode=hardlink", *source]
+        options = ["--no-build", "--no-deps", "--no-compile-bytecode", "--link-mode=hardlink", *source]
         self._uv("install", f"{name}=={version}", "--target", folder, *options, offline=is_own)
         (folder / ".lock").unlink(missing_ok=True)
         for script in folder.glob("bin/*"):
@@ -94,31 +131,26 @@ class Installer:
         compiler = [str(OWN_PYTHON), "-I", "-S", "-m", "compileall", "-qqf", "--invalidation-mode=unchecked-hash"]
         self._run([*compiler, "-x", "/tests/", "."], folder, {})
 
-    def _uv(self, action: str, *arguments: str | Path, offline: bool = False) -> None:
+    def _uv(self, action: str, *arguments: str | Path, offline: bool = False, own: bool = True) -> None:
         """It runs in the root folder, where it finds the user's and the system's settings and no project's."""
-        options: list[str | Path] = ["--no-build", "--python", OWN_PYTHON, "--cache-dir", self._downloads]
+        options: list[str | Path] = ["--python", OWN_PYTHON, "--cache-dir", self.downloads]
         options += ["--no-python-downloads", "--quiet", "--color=never"]
-        variables = _pip_settings() | {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith("UV_") or _UV_SOURCES.fullmatch(name)
-        }
-        links = filter(None, [self._own_wheels.as_uri(), variables.get("UV_FIND_LINKS")])
-        variables |= {"UV_FIND_LINKS": ",".join(links), "UV_NO_WRAP": "1"}
-        if offline or self._offline:
+        variables = uv_variables()
+        folders = [*([self.own_wheels] if own else []), *self.built_wheels]
+        links = filter(None, [*map(Path.as_uri, folders), variables.pop("UV_FIND_LINKS", "")])
+        variables |= {"UV_NO_WRAP": "1"} | ({"UV_FIND_LINKS": joined} if (joined := ",".join(links)) else {})
+        if offline or self.offline:
             variables["UV_OFFLINE"] = "1"
         done = self._run([uv.find_uv_bin(), "pip", action, *arguments, *options], Path("/"), variables)
         if not done.returncode:
             return
-        said = " ".join(re.sub(r"[×╰├│─▶]|\berror:", " ", without_secrets(done.stderr)).split())[:700].rstrip(".") + "."
-        if self._offline or _NO_CONNECTION.search(said):
-            cause = "It did not answer a moment ago." if self._offline else said
+        said = " ".join(re.sub(r"[×╰├│─▶]|\berror:", " ", without_secrets(done.stderr)).split())
+        if self.offline or _NO_CONNECTION.search(said):
+            cause = "It did not answer a moment ago." if self.offline else said[:700].rstrip(".") + "."
             raise IndexUnreachableError(
                 f"The package index cannot be reached. {cause} Check the network, or set UV_DEFAULT_INDEX to a mirror."
             )
-        raise NotRunnableError(
-            f'{said} List the right names and versions in the task\'s "packages". Each needs a wheel for this Python.'
-        )
+        raise UnsatisfiableError(said)
 
     def _run(
         self, command: list[str | Path], folder: Path, variables: dict[str, str]
@@ -132,7 +164,7 @@ class Installer:
                 capture_output=True,
                 text=True,
                 errors="replace",
-                timeout=max(self._deadline - time.monotonic(), 0),
+                timeout=max(self.deadline - time.monotonic(), 0),
             )
         except subprocess.TimeoutExpired:
             raise NotRunnableError("It took too long. Check the set again: finished downloads are kept.") from None
@@ -144,6 +176,13 @@ def _use_python_on_path(script: Path) -> None:
         script.unlink()
         script.write_bytes(b"#!/usr/bin/env python\n" + text.partition(b"\n")[2])
         script.chmod(0o755)
+
+
+def uv_variables() -> dict[str, str]:
+    own = {
+        name: value for name, value in os.environ.items() if not name.startswith("UV_") or _UV_SOURCES.fullmatch(name)
+    }
+    return _pip_settings() | own
 
 
 def _pip_settings() -> dict[str, str]:
