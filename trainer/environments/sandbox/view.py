@@ -87,7 +87,7 @@ class View:
             homes = re.findall(r"^home *= *(.+)$", settings.read_text() if settings.exists() else "", re.MULTILINE)
             files |= {self.environment, python, *map(Path, homes)}
             prefixes |= {python.parents[1], *(Path(home).parent for home in homes)}
-        return files | {prefix / name for prefix in prefixes for name in ("lib", sys.platlibdir)}
+        return files | {prefix / name for prefix in prefixes for name in ("lib", "include", sys.platlibdir)}
 
 
 def make_bare_environment(folder: Path) -> None:
