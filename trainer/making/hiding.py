@@ -163,5 +163,6 @@ def _without(text: str, spans: Iterable[range]) -> str:
         opens_block = not gap or lines[gap - 1].rstrip().endswith((":", "{"))
         while opens_block and end < len(lines) and not lines[end].strip():
             end += 1
-        cut.update(range(first if opens_block else gap, end))
+        shares_gap = end < len(lines) and re.match(r"\s*\w", lines[end])
+        cut.update(range(first if opens_block or shares_gap else gap, end))
     return "".join(line for number, line in enumerate(lines) if number not in cut)

@@ -1,6 +1,7 @@
 """Finds the commits that changed source and tests together, and splits each into a patch and a test patch."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from random import Random
@@ -12,6 +13,7 @@ from rankwise.layouts import is_setting, is_test_file, lies_among_tests
 from rankwise.seeds import derive_seed
 from trainer.environments.checkouts import git
 from trainer.making import sources
+from trainer.making.bugs.places import function_around
 from trainer.making.candidates import Candidate, UnfitCandidateError
 from trainer.making.project import Project
 from trainer.records.making import Rejected
@@ -91,24 +93,18 @@ def _split(project: Project, commit: str, parent: str, paths: list[str], message
     if len(test_patch) > _MAX_TEST_BYTES:
         raise UnfitCandidateError("It changes too much of the tests.")
 
-    functions, faulty = set[str](), dict[str, tuple[int, ...]]()
+    functions, faulty = set[str](), defaultdict[str, tuple[int, ...]](tuple)
     for hunk in (hunk for hunk in hunks if hunk.path in own):
-        lines = range(hunk.old_start, hunk.old_start + len(hunk.removed))
-        faulty |= {hunk.path: (*faulty.get(hunk.path, ()), *lines)} if lines else {}
-        at, first, count = (
-            (commit, hunk.new_start, len(hunk.added))
-            if hunk.added
-            else (parent, lines[0], len(lines))
-            if lines
-            else ("", 0, 0)
-        )
-        text = git(project.clone, "cat-file", "blob", f"{at}:{hunk.path}") if at else ""
-        functions |= _functions(hunk.path, text, range(first, first + count))
+        if removed := range(hunk.old_start, hunk.old_start + len(hunk.removed)):
+            faulty[hunk.path] += tuple(removed)
+            functions |= _functions(project.clone, parent, hunk.path, removed)
+        if added := range(hunk.new_start, hunk.new_start + len(hunk.added)):
+            functions |= _functions(project.clone, commit, hunk.path, added)
     remaining = git(project.clone, "ls-tree", "-r", "-z", "--name-only", commit, "--", *tests).split("\0")
     repo = project.base.repo.model_copy(update={"commit": parent, "patch": patch, "test_patch": test_patch})
     test_files = frozenset(path for path in remaining if is_test_file(path) and not path.endswith(".snap"))
     name = f"{project.base.id}-{commit[:10]}"
-    return Candidate(name, description, repo, frozenset(functions), faulty, test_files, message)
+    return Candidate(name, description, repo, frozenset(functions), dict(faulty), test_files, message)
 
 
 def _diff(clone: Path, parent: str, commit: str, paths: list[str]) -> str:
@@ -122,10 +118,7 @@ def _bare(lines: tuple[str, ...]) -> str:
     return re.sub(r"""[\s"',;]""", "", "".join(lines))
 
 
-def _functions(path: str, text: str, lines: range) -> set[str]:
-    found = set()
-    for node in Source(path, {1: text.encode(errors="replace").decode()}).overlapping(lines):
-        if node.function_name and not any(one.function_name for one in node.ancestors()):
-            classes = [name.text for one in node.ancestors() if "class" in one.kind and (name := one.field("name"))]
-            found.add(f"{path}::{'.'.join([*reversed(classes), node.function_name])}")
-    return found or {path}
+def _functions(clone: Path, commit: str, path: str, lines: range) -> set[str]:
+    text = git(clone, "cat-file", "blob", f"{commit}:{path}").encode(errors="replace").decode()
+    names = {function_around(node) for node in Source(path, {1: text}).overlapping(lines)}
+    return {f"{path}::{name}" for name in names if name} or {path}

@@ -13,11 +13,11 @@ from trainer.environments.packages import forget_failures
 from trainer.environments.sandbox import Sandbox
 from trainer.making import bugs, history
 from trainer.making.candidates import Candidate, UnfitCandidateError
-from trainer.making.running import Bench
+from trainer.making.running import Bench, with_repo
 from trainer.making.sources import locate
 from trainer.making.splitting import held_out
 from trainer.making.statements import Writer
-from trainer.making.survey import Survey
+from trainer.making.survey import Survey, some_of
 from trainer.making.trials import Trials
 from trainer.records.making import MadeTasks, MakingRequest, Phase, Rejected
 
@@ -58,7 +58,7 @@ class _Making:
         self._remarks: list[str] = []
         self._rejected: list[Rejected] = []
         self._tasks: tuple[Task, ...] = ()
-        self._functions: list[frozenset[str]] = []
+        self._kept: list[tuple[Candidate, Task]] = []
         self._misses = 0
 
     def run(self) -> MadeTasks:
@@ -72,7 +72,9 @@ class _Making:
         project, environment = self._awaited(self._pool.submit(copy_context().run, survey.of, source))
         self._enter("trying")
         found = (history if request.origin == "history" else bugs).candidates(project, request.seed)
-        self._try(found, Trials(project, environment, self._bench, self._writer))
+        self._try(found, trials := Trials(project, environment, self._bench, self._writer))
+        if trials.flaky:
+            self._remarks.append(f"Also left out as flaky: {some_of(trials.flaky)}.")
         if not self._tasks:
             self._report()
             raise InputError(f"No task could be made. {self._why_no_more()}")
@@ -93,6 +95,7 @@ class _Making:
                 queue.popleft()
             elif queue and isinstance(queue[0], tuple) and queue[0][1].done():
                 self._take(*queue[0])
+                self._settle(trials.flaky)
                 queue.popleft()
             elif has_room and (candidate := next(candidates, None)):
                 if isinstance(candidate, Rejected):
@@ -109,16 +112,29 @@ class _Making:
         try:
             task = trial.result()
             if twin := next((one for one in self._tasks if one.statement == task.statement), None):
-                raise UnfitCandidateError(f"Its statement is the same as that of {twin.id}.")
+                raise UnfitCandidateError(f"Its statement is that of another task: {twin.id}.")
         except UnfitCandidateError as error:
             self._rejected.append(Rejected(candidate=candidate.description, reason=str(error)))
             self._misses += 1
-            return
-        self._misses = 0
-        self._functions.append(candidate.functions)
+        else:
+            self._kept.append((candidate, task))
+            self._misses = 0
+
+    def _settle(self, flaky: frozenset[str]) -> None:
+        """Splits the tasks anew. A test that has proved flaky by now also leaves those that were made before."""
+        before, self._kept = self._kept, []
+        for candidate, task in before:
+            assert task.repo
+            if deciding := flaky.intersection(task.repo.fail_to_pass):
+                reason = f"A test that decides it is flaky: {some_of(deciding)}."
+                self._rejected.append(Rejected(candidate=candidate.description, reason=reason))
+            else:
+                steady = (test for test in task.repo.pass_to_pass if test not in flaky)
+                self._kept.append((candidate, with_repo(task, task.repo, pass_to_pass=(*steady,)) if flaky else task))
+        sides = held_out([candidate.functions for candidate, _ in self._kept], self._request.seed)
         self._tasks = tuple(
-            one if one.held_out == is_held else one.model_copy(update={"held_out": is_held})
-            for one, is_held in zip((*self._tasks, task), held_out(self._functions, self._request.seed), strict=True)
+            task.model_copy(update={"held_out": True}) if is_held else task
+            for (_, task), is_held in zip(self._kept, sides, strict=True)
         )
 
     def _why_no_more(self) -> str:

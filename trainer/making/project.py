@@ -16,5 +16,5 @@ class Project:
     passing: frozenset[str]  # The tests that passed in every run.
     seconds: float  # That the whole test command took.
     coverage: Coverage  # For tasks from history, it is empty if it could not be measured.
-    flaky: frozenset[str] = frozenset()
+    unreliable: frozenset[str] = frozenset()  # The tests that are flaky, or that always fail.
     asked_packages: tuple[str, ...] = ()  # In `base`, they lie among the versions that the build chose.

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from rankwise.errors import InputError, NotRunnableError
 from rankwise.records import Build, Files, Repo, Task
 from trainer.cpus import available_cpus
-from trainer.environments.checkouts import export_commit, git
-from trainer.environments.stores import MAX_TEXT_BYTES
+from trainer.environments.checkouts import git
+from trainer.environments.stores import Store
 from trainer.environments.task_environment import TaskEnvironment
-from trainer.files.disk import scratch_folder
 from trainer.making.languages import Coverage, Language, javascript, python
 from trainer.making.project import Project
 from trainer.making.running import Bench, Run, run_tests
@@ -18,10 +18,11 @@ from trainer.records.making import MakingRequest, Phase
 from trainer.verification.criteria import PassCriteria
 
 LANGUAGES: tuple[Language, ...] = (python, javascript)
+MAX_REPEATS = 7  # Of the whole suite, to find flaky tests. A slow one is repeated only once.
 
 _NO_SUCH_TEST = "*"  # A checkout withholds only the files of the tests that a task lists, if it lists any.
 _TIME_LIMITS = (180, 900, 3600)  # Few and far apart, so that a busy machine writes the same tasks as an idle one.
-_FIRST_RUN_SECONDS = 1800
+_FIRST_RUN_SECONDS, _REPEATING_SECONDS = 1800, 15
 _SPARE = 4  # A task's time limit is at least this many times what the whole suite takes.
 _TRACING_SLOWDOWN = 5
 
@@ -54,29 +55,37 @@ class Survey:
         assert task.repo
         self._enter("building")
         environment = self._bench.open(task)
+        for remark in environment.remarks:
+            self._remark(remark)
         self._enter("surveying")
         files = environment.task.files
         command, first = self._working_command(language, environment)
-        with ThreadPoolExecutor(min(2, available_cpus())) as pool:
+        repeats = max(1, min(MAX_REPEATS, int(_REPEATING_SECONDS / first.seconds)))
+        with ThreadPoolExecutor(available_cpus()) as pool:
             tracing = pool.submit(self._coverage, language, environment, command, first)
-            second = pool.submit(run_tests, environment, files, command, first.patience).result()
-        if not (passing := first.passed & second.passed):
-            raise NotRunnableError(
-                f"No test passes twice under `{command}`. Choose steadier tests with --test-command."
-            )
-        seconds = min(first.seconds, second.seconds)
+            runs = [first, *pool.map(lambda _: run_tests(environment, files, command, first.patience), range(repeats))]
+        if not (passing := first.passed.intersection(*(run.passed for run in runs))):
+            raise NotRunnableError(f"No test passes in every run of `{command}`. Choose others with --test-command.")
+        seconds = min(run.seconds for run in runs)
         self._remark(f"The test command is `{command}`. {_tests(len(passing))} in {seconds:.1f} seconds.")
-        if flaky := first.passed ^ second.passed:
-            self._remark(f"Left out as flaky: {_some(flaky)}.")
-        if failing := first.failed & second.failed:
-            self._remark(f"Left out, since they fail before any change: {_some(failing)}. {_first_failure(first)}")
+        if flaky := first.passed.union(*(run.passed for run in runs)) - passing:
+            self._remark(f"Left out as flaky: {some_of(flaky)}.")
+        if failing := first.failed - flaky:
+            self._remark(f"Left out, since they fail before any change: {some_of(failing)}. {_first_failure(first)}")
         limit = next((one for one in _TIME_LIMITS if one >= _SPARE * seconds), _TIME_LIMITS[-1])
         repo = task.repo.model_copy(update={"test_command": command, "fail_to_pass": (), "test_seconds": limit})
-        base = task.model_copy(update={"repo": repo, "packages": environment.pins or task.packages})
-        coverage = tracing.result()
-        return Project(
-            source.clone, base, language, files, passing, seconds, coverage, flaky, task.packages
-        ), environment
+        project = Project(
+            clone=source.clone,
+            base=task.model_copy(update={"repo": repo, "packages": environment.pins or task.packages}),
+            language=language,
+            files=files,
+            passing=passing,
+            seconds=seconds,
+            coverage=tracing.result(),
+            unreliable=flaky | failing,
+            asked_packages=task.packages,
+        )
+        return project, environment
 
     def _working_command(self, language: Language, environment: TaskEnvironment) -> tuple[str, Run]:
         """The first under which most tests pass, or else the one under which the most do."""
@@ -91,7 +100,7 @@ class Survey:
             raise NotRunnableError("No tests were found in the project. Say how to run them with --test-command.")
         command, run = next(iter(runs.items()))
         raise NotRunnableError(
-            f"No test passes under `{command}`. {_first_failure(run)}\n"
+            f"No test passes under `{command}`. {' '.join([_first_failure(run), *environment.remarks])}\n"
             "Name a command that reports on each test with --test-command, or a missing package with --package."
         )
 
@@ -105,12 +114,8 @@ class Survey:
 
 
 def _text_files(source: Source) -> Files:
-    with scratch_folder() as folder:
-        export_commit(source.clone, source.commit, folder)
-        paths = filter(None, git(folder, "ls-files", "-z").split("\0"))
-        regular = [path for path in paths if not (folder / path).is_symlink() and (folder / path).is_file()]
-        small = [path for path in regular if (folder / path).stat().st_size <= MAX_TEXT_BYTES]
-        return {path: (folder / path).read_text("utf-8", "replace") for path in small}
+    store = Store(Path(git(source.clone, "rev-parse", "--absolute-git-dir").removesuffix("\n")))
+    return store.texts(store.entries(source.commit))
 
 
 def _no_project(source: Source, files: Files) -> str:
@@ -132,5 +137,5 @@ def _tests(count: int) -> str:
     return "1 test passes" if count == 1 else f"{count} tests pass"
 
 
-def _some(tests: frozenset[str]) -> str:
+def some_of(tests: frozenset[str]) -> str:
     return min(tests)[:200] + (f" and {len(tests) - 1} more" if len(tests) > 1 else "")

@@ -1,11 +1,14 @@
 """Tries one candidate, and makes it a checked task or says why it cannot be one."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
+from functools import partial
 from threading import Lock
 
 from rankwise.diffs import apply_hunks, hunks_of, make_patch
-from rankwise.errors import NotRunnableError, WorkspaceError
+from rankwise.errors import NotRunnableError, SandboxError, WorkspaceError
 from rankwise.records import Build, Files, Repo, Task
 from trainer.environments.task_environment import TaskEnvironment
 from trainer.making.candidates import Candidate, Symptoms, UnfitCandidateError
@@ -41,6 +44,7 @@ class Trials:
         self._project, self._environment, self._bench, self._writer = project, environment, bench, writer
         assert project.base.repo
         self._head = project.base.repo
+        self.flaky = frozenset[str]()  # The tests that the survey took for steady, and that a trial saw fail.
         self._baselines: dict[tuple[str, ...], Run] = {}
         self._locks: dict[tuple[str, ...], Lock] = defaultdict(Lock)
 
@@ -51,6 +55,10 @@ class Trials:
             return self._checked(candidate, outcome)
         except (NotRunnableError, WorkspaceError) as error:
             raise UnfitCandidateError(f"It cannot run here. {error}") from None
+        except (UnfitCandidateError, SandboxError, OSError, CancelledError):
+            raise
+        except Exception as error:  # A repository may hold anything, and one odd file must not end all trials.
+            raise UnfitCandidateError(f"Trying it failed: {error!r}") from error
 
     def _plant(self, candidate: Candidate) -> _Outcome:
         project, hunks = self._project, hunks_of(candidate.repo.setup_patch)
@@ -58,11 +66,8 @@ class Trials:
         broken = apply_hunks(changed, hunks)
         command = self._command(candidate.test_files, changed, project.files)
         files = {path: text for path, text in project.files.items() if path not in candidate.repo.left_out}
-        with self._locks[key := (command, *candidate.repo.left_out)]:
-            if key not in self._baselines:
-                self._baselines[key] = run_tests(self._environment, files, command, candidate.repo.test_seconds)
-        green, start = self._baselines[key], files | broken
-        if not (steady := green.passed & project.passing):
+        green, start = self._baseline(files, command, candidate.repo.left_out), files | broken
+        if not (steady := (green.passed & project.passing) - self.flaky):
             raise UnfitCandidateError("The tests that reach it do not pass apart from the other tests.")
         red = _finished(run_tests(self._environment, start, command, green.patience))
         if not (breaks := steady - red.passed):
@@ -74,6 +79,20 @@ class Trials:
         repo = self._listed(candidate.repo, command, breaks & red.failed, steady & red.passed)
         task = with_repo(project.base, repo, patch=make_patch(broken, changed))
         return _Outcome(task, start, {}, red, green)
+
+    def _baseline(self, files: Files, command: str, left_out: tuple[str, ...]) -> Run:
+        """A test that fails in it twice is not flaky: it needs another test to run first."""
+        run = partial(run_tests, self._environment, files, command, self._head.test_seconds)
+        with self._locks[key := (command, *left_out)]:
+            if key not in self._baselines:
+                self._baselines[key] = run()
+                if suspects := self._baselines[key].failed & self._project.passing:
+                    self._note_as_flaky(suspects & run().passed)
+        return self._baselines[key]
+
+    def _note_as_flaky(self, tests: Iterable[str]) -> None:
+        with self._locks[()]:
+            self.flaky = self.flaky.union(tests)
 
     def _replay(self, candidate: Candidate) -> _Outcome:
         """In the environment that is built already, or else in the commit's own."""
@@ -95,9 +114,9 @@ class Trials:
             if not green.passed or green.report.command.limit:
                 raise _OutdatedError("No test passes here with the commit's change.")
             red = _finished(run_tests(environment, start, command, green.patience))
-            steady = green.passed - self._project.flaky
-            if not (fixed := steady - red.passed) and green.failed:
-                raise _OutdatedError(f"No test goes from red to green, and {min(green.failed)} fails here either way.")
+            steady = green.passed - self._project.unreliable - self.flaky
+            if not (fixed := steady - red.passed) and (broken := green.failed - self._project.unreliable):
+                raise _OutdatedError(f"No test goes from red to green. {min(broken)} fails here either way.")
             if not fixed:
                 raise UnfitCandidateError("No test goes from red to green.")
             if fixed - red.failed:  # Tests that were green may lie in a file that now imports a new name.
@@ -149,7 +168,9 @@ class Trials:
             check_for_leaks(environment)
             check = check_environment(environment)
         if check.start_passed or not check.reference_passed:
-            raise UnfitCandidateError(f"Its tests ended otherwise in a second run. {' '.join(check.faults)}")
+            named = [test for test in (*repo.fail_to_pass, *repo.pass_to_pass) if f": {test}: " in check.faults[0]]
+            self._note_as_flaky(repo.fail_to_pass if check.start_passed else named)
+            raise UnfitCandidateError(f"Its tests ended otherwise in a second run. {check.faults[0]}")
         if check.faults or check.warnings:
             raise UnfitCandidateError((*check.faults, *check.warnings)[0])
         return task.model_copy(update={"statement": f"{statement}\n\n{outcome.interface}".strip()})

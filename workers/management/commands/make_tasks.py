@@ -155,4 +155,6 @@ class Output:
         if tasks:
             held = sum(task.held_out for task in tasks)
             lines.append(f"{self._path} has {len(tasks)} task{pluralize(len(tasks))}, with {held} held out.")
+            if (repo := tasks[0].repo) and Path(repo.git).is_absolute():
+                lines.append(f"They need {repo.git}. Tasks made from a git address work on any machine.")
         return printable("".join(f"{line}\n" for line in lines))
