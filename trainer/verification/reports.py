@@ -32,6 +32,7 @@ class TestResult:
     message: str = ""  # Why it failed or was skipped, in the runner's words.
     aliases: tuple[str, ...] = ()  # Other full names of this test.
     short_names: tuple[str, ...] = ()  # What published lists cut its name to. Other tests may share them.
+    assertions: tuple["TestResult", ...] = ()  # Where the runner reports each, under a title that may hold any value.
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,15 @@ class Report:
     def named(self, test: str) -> list[TestResult]:
         """All the results that a listed name stands for. Short names are tried only if no full name matches."""
         names, spellings, short_names = self._indexes
-        return list(names.get(test) or spellings.get(_normalised(test)) or short_names.get(_normalised(test), []))
+        found = names.get(test) or spellings.get(_normalised(test))
+        if not found and self._assertions:
+            found = self._assertions.named(test)
+        return list(found or short_names.get(_normalised(test), []))
+
+    @cached_property
+    def _assertions(self) -> "Report | None":
+        assertions = tuple(one for result in self.results for one in result.assertions)
+        return Report(assertions, self.command) if assertions else None
 
     @cached_property
     def _indexes(self) -> tuple[dict[str, list[TestResult]], ...]:

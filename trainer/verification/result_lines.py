@@ -87,31 +87,96 @@ def _sympy(lines: list[str]) -> Iterator[TestResult]:
 
 
 def _tap(lines: list[str]) -> Iterator[TestResult]:
-    """Node announces each test with a comment, indents those inside it, and follows a result with a block of YAML."""
-    suites, block_end, crash = _Suites(), "", ""
+    """Node and tap announce each test with a comment, and indent what is inside it. YAML may follow a result."""
+    suites, crash = _Suites(), ""
+    announced: dict[int, str] = {}
+    assertions: dict[int, list[TestResult]] = defaultdict(list)
+    for number, line in _outside_yaml(lines):
+        if found := re.fullmatch(r"( *)# Subtest: (.*)", line):
+            suites.enter(len(found[1]), _unescaped(found[2]))
+            announced[len(found[1])] = found[2]
+        elif re.match(r"# \w*Error\b", line):  # Of a file that does not load, Node's result says only "test failed".
+            crash = shortened(line[2:])
+        elif point := _tap_point(lines, number):
+            depth, title, status, error = point
+            result = suites.result(depth, title, status, crash if error == "test failed" and crash else error)
+            inside = [one for deeper in sorted(assertions) if deeper > depth for one in assertions.pop(deeper)]
+            if announced.pop(depth, None) is None and depth and announced:
+                assertions[depth].append(result)
+            else:
+                yield _with_assertions(result, inside)
+            crash = ""
+    yield from (one for rest in assertions.values() for one in rest)
+
+
+def _is_tape(lines: list[str]) -> bool:
+    """Other runners put a dash before a result's title, or no comment before the first result."""
+    first = next((number for number, line in enumerate(lines) if re.match(r" *(not )?ok \d|# Subtest", line)), None)
+    if first is not None and not re.match(r"(not )?ok 1 (?!- )", lines[first]):
+        return False
+    return "TAP version 13" in lines[:first] and any(
+        re.match(r"# (?!(tests|pass|fail) +\d)", one) for one in lines[:first]
+    )
+
+
+def _tape(lines: list[str]) -> Iterator[TestResult]:
+    """A comment names each test, and a line follows for each assertion. An exception ends the whole run."""
+    tests: list[tuple[str, list[TestResult]]] = [("", [])]
+    has_ended = False
+    for number, line in _outside_yaml(lines):
+        if has_ended := has_ended or bool(re.fullmatch(r"1\.\.\d+", line)):
+            has_ended = not line.startswith("TAP version")
+        elif line.startswith("# "):
+            tests.append((line[2:], []))
+        elif point := _tap_point(lines, number):
+            tests[-1][1].append(TestResult(*point[1:]))
+    for place, (title, assertions) in enumerate(tests[1:], 2):
+        if place == len(tests) and not has_ended:
+            errors = re.findall(r"(?m)^\w*Error\b.*", "\n".join(lines[-200:])) or ["the tests stopped here"]
+            yield TestResult(title, "failed", shortened(errors[-1]), assertions=tuple(assertions))
+        elif statuses := {one.status for one in assertions}:
+            status: Status = "failed" if "failed" in statuses else "passed" if "passed" in statuses else "skipped"
+            yield _with_assertions(TestResult(title, status), assertions)
+
+
+def _with_assertions(result: TestResult, assertions: list[TestResult]) -> TestResult:
+    failures = (f"{(one.short_names or [one.name])[0]}: {one.message}" for one in assertions if one.status == "failed")
+    message = next(failures, result.message) if result.status == "failed" else ""
+    return replace(result, message=shortened(message).removesuffix(":"), assertions=tuple(assertions))
+
+
+def _outside_yaml(lines: list[str]) -> Iterator[tuple[int, str]]:
+    block_end = ""
     for number, line in enumerate(lines):
         if block_end:
             block_end = "" if line == block_end else block_end
         elif found := re.fullmatch(r"( +)---", line):
             block_end = f"{found[1]}..."
-        elif found := re.fullmatch(r"( *)# Subtest: (.*)", line):
-            suites.enter(len(found[1]), _unescaped(found[2]))
-        elif re.match(r"# \w*Error\b", line):  # Of a file that does not load, Node's result says only "test failed".
-            crash = shortened(line[2:])
-        elif found := re.fullmatch(r"( *)(not )?ok \d+ (?:- )?(.*?)( # (?:SKIP|TODO)\b.*)?", line, re.IGNORECASE):
-            indent, failed, title, directive = found.groups()
-            status: Status = "skipped" if directive else "failed" if failed else "passed"
-            error = _tap_error(lines[number + 1 : number + 20]) if status == "failed" else ""
-            yield suites.result(
-                len(indent), _unescaped(title), status, crash if error == "test failed" and crash else error
-            )
-            crash = ""
+        else:
+            yield number, line
+
+
+def _tap_point(lines: list[str], number: int) -> tuple[int, str, Status, str] | None:
+    """The indentation, title, status and error of the result on this line."""
+    point = r"(?i)( *)(not )?ok \d+ (?:- )?(.*?)(?: # time=[\d.]+m?s)?( # (?:SKIP|TODO)\b.*)?"
+    if not (found := re.fullmatch(point, lines[number])):
+        return None
+    indent, failed, title, directive = found.groups()
+    status: Status = "skipped" if directive else "failed" if failed else "passed"
+    error = _tap_error(lines[number + 1 : number + 20]) if status == "failed" else ""
+    return len(indent), _unescaped(title), status, error
 
 
 def _tap_error(lines: list[str]) -> str:
-    block = re.split(r"\n +\.\.\.|(?:^|\n) *(?:not )?ok \d", "\n".join(lines))[0]
-    found = re.search(r"^ +(?:error|message): (?:\|-)?((?s:.*?))(?=\n +(?:code|stack): |\Z)", block, re.MULTILINE)
-    return shortened(found[1]).strip("'") if found else ""
+    block = re.split(r"\n +\.\.\.|(?:^|\n) *(?:(?:not )?ok \d|# )", "\n".join(lines))[0]
+    if not re.match(r" +---", block):  # Mocha
+        return shortened(re.split(r"\n +(?:at |\w*Error\b)", block)[0]) if block.startswith("  ") else ""
+    found = re.search(r"^ +(?:error|message): (?:[|>]-?)?((?s:.*?))(?=\n +(?:code|stack|at): |\Z)", block, re.MULTILINE)
+    compared = re.search(
+        r"^ +((?:expected|diff|details):(?s:.*?))(?=\n +(?:stack|at|source): |\Z)", block, re.MULTILINE
+    )
+    said = (found[1] if found else "") if not compared or (found and compared.start() > found.start()) else compared[1]
+    return shortened(said).strip("'")
 
 
 def _unescaped(title: str) -> str:
@@ -199,7 +264,7 @@ _RUNNERS: list[tuple[str, Callable[[list[str]], Iterator[TestResult]]]] = [
     (r'(^|"Output":")=== RUN ', _go),
     (r"^running \d+ tests?$", _cargo),
     (r"^=+ test process starts =+$", _sympy),
-    (r"^(TAP version \d+|1\.\.\d+)$", _tap),
+    (r"^(TAP version \d+|1\.\.\d+)$", lambda lines: (_tape if _is_tape(lines) else _tap)(lines)),
     (r"^ℹ tests \d+$", _node),  # noqa: RUF001
     (r"^Tests: .* total$", _jest),
     (r"^  \d+ passing \(", _mocha),

@@ -15,9 +15,10 @@ _WORD = re.compile(r"(?<!\\)[A-Za-z0-9]+")
 _SCALARS = re.compile(_SCALAR)
 _TOKEN = re.compile(rf"{_SCALAR}|[()\[\]{{}},]|\w+")
 # A scalar, or a list or a map of scalars, as most languages spell one.
-_LITERAL = re.compile(rf"(?:\s|[-\[\]{{}}(),:&]|{_SCALAR}|\w+(?=:)|vec!|Some|Ok|\.to_string|null|nil)++")
+_LITERAL = re.compile(rf"(?:\s|[-\[\]{{}}(),:&]|{_SCALAR}|\w+(?=:)|vec!|Some|Ok|\.to_string|null|nil|undefined)++")
 _COMPARING_CALL = re.compile(
-    r"\b(?:to(?:Be|Equal|StrictEqual)|(?:deep|strict|deepStrict)?[eE]quals?|eql|eq|is|is_deeply|assert_eq!"
+    r"\b(?:to(?:Be|Equal|StrictEqual|HaveLength|MatchObject)|(?:deep|strict|deepStrict)?[eE]quals?|eql|eq|is"
+    r"|(?:strictS|s)ame|is_deeply|assert_eq!"
     r"|assert_?(?:Array|Strict)?[eE]quals?|isEqualTo|(?:EXPECT|ASSERT)_(?:STR)?EQ|DeepEqual)\("
 )
 _CONDITION_CALL = re.compile(r"\bassert(?:!|\.ok|\.throws|True|False)?\(")

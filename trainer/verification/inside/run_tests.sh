@@ -19,6 +19,19 @@ exec "$program" "\$@"
 END
 done
 
+# None of Jasmine's own reporters names a test that passes.
+cat >"$own/jasmine.cjs" <<'END'
+module.exports = class {
+  count = 0;
+  jasmineStarted() { console.log("TAP version 13"); }
+  specDone({ fullName, status, failedExpectations: [failure] }) {
+    const title = fullName.replace(/\s+/g, " ").replace(/[\\#]/g, "\\$&") + (/passed|failed/.test(status) ? "" : " # SKIP");
+    console.log(`\n${failure ? "not ok" : "ok"} ${++this.count} - ${title}`);
+    if (failure) console.log(`  ${failure.message.replace(/\s+/g, " ")}`);
+  }
+};
+END
+
 checksums() {
     find . \( -name .git -o -name node_modules \) -prune -o -type f -name '*.xml' -exec cksum {} + 2>/dev/null
 }
@@ -31,6 +44,7 @@ PATH="$own/bin:$PATH" \
     PYTEST_ADDOPTS="$PYTEST_ADDOPTS --junitxml=$own/reports/pytest.xml" \
     TOX_TESTENV_PASSENV="$TOX_TESTENV_PASSENV PYTHONPATH RANKWISE_TEST_*" \
     TOX_OVERRIDE="${TOX_OVERRIDE:+$TOX_OVERRIDE;}testenv.pass_env+=PYTHONPATH,RANKWISE_TEST_*" \
+    JASMINE_REPORTER="$own/jasmine.cjs" \
     GOFLAGS="$GOFLAGS -v" \
     RANKWISE_TEST_ROOT="$PWD" \
     $shell -c "$1" </dev/null

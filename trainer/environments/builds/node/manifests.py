@@ -188,7 +188,7 @@ def _locked_versions(root: Json, npm_lock: Json, yarn: str, pnpm: str) -> dict[s
 
 def _imported(source: Source) -> set[str]:
     code = (":(glob)**/*.[jt]s", ":(glob)**/*.[cm][jt]s", ":(glob)**/*.[jt]sx")
-    settings = (":(glob,exclude)**/*.config.*", ":(glob,exclude)**/.*")
+    settings = (":(glob,exclude)**/*.config.*", ":(glob,exclude)**/.*", ":(glob,exclude)**/*test-d*")
     pattern = r"""(from|require(\.resolve)?\(|import\(?) *["'][^"'.][^"']*["']"""
     with suppress(NotRunnableError):  # Nothing matches.
         arguments = ("grep", "-hoIE", pattern, source.commit, "--", *code, *settings)

@@ -67,7 +67,7 @@ def _node_on(path: str) -> Node:
 
 def install(node: Node, folder: Path, tools: Path, *packages: str) -> None:
     """Installs what the folder's package.json lists, and `packages`. `tools` is where a newer npm may be kept."""
-    command = [str(node.program), str(_strict_npm(node, tools)), "install", f"--prefix={folder}", *_OPTIONS]
+    command = [str(node.program), str(strict_npm(node, tools)), "install", f"--prefix={folder}", *_OPTIONS]
     try:
         _run([*command, *_ONLY_RELEASES, *packages], folder)
     except NotRunnableError as error:
@@ -77,7 +77,7 @@ def install(node: Node, folder: Path, tools: Path, *packages: str) -> None:
 
 
 @lru_cache(maxsize=8)
-def _strict_npm(node: Node, tools: Path) -> Path:
+def strict_npm(node: Node, tools: Path) -> Path:
     npm = [str(node.program), str(node.npm)]
     settings = _run([*npm, "config", "list", "--long", "--logs-max=0"], Path("/"))
     if re.search(r"(?m)^(; )?allow-remote = ", settings):

@@ -48,20 +48,18 @@ def _of_package(files: Files) -> Iterator[str]:
         for place, step in enumerate(steps):
             if (call := call_in(step)) and (call := _with_named_tests(call.plain(), files)):
                 before = _compiling(steps[:place], files, is_build=False) or build
-                for options in _options_for(call, manifest):
-                    # A compiler's complaint about types must not keep the tests from running.
-                    yield "; ".join([*before, str(call.adding(options))])
+                # A compiler's complaint about types must not keep the tests from running.
+                yield "; ".join([*before, str(call.adding(_options_for(call, manifest)))])
 
 
 def is_test(path: str) -> bool:
     return bool(CODE.search(path)) and (is_test_file(path) or lies_among_tests(path))
 
 
-def _options_for(call: Call, manifest: dict[str, object]) -> Sequence[str]:
-    """Older versions of tap pass over the options of newer ones in silence, and then demand coverage."""
-    options, version = RUNNERS[call.runner].options, str(table(manifest.get("devDependencies")).get(call.runner))
-    major = int(found[0]) if (found := re.search(r"\d{1,4}", version)) else 99
-    return options[1:] if major < {"tap": 18, "vitest": 1, "mocha": 6}.get(call.runner, 0) else options
+def _options_for(call: Call, manifest: dict[str, object]) -> str:
+    runner, version = RUNNERS[call.runner], str(table(manifest.get("devDependencies")).get(call.runner))
+    major = re.match(r"[\^~=v]*(\d{1,4})", version)
+    return runner.old_options if major and int(major[1]) < runner.since else runner.options
 
 
 def _with_named_tests(call: Call, files: Files) -> Call | None:

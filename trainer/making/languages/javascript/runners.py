@@ -33,37 +33,35 @@ _UNWANTED = re.compile(
 
 @dataclass(frozen=True)
 class Runner:
-    options: tuple[str, ...]  # That we add, the newest version's first.
-    unwanted: tuple[str, ...] = ()  # Short options that mean something else to other runners.
+    options: str = ""  # That we add.
+    unwanted: tuple[str, ...] = ()  # Words that mean something else to other runners.
     narrows: bool = True
+    since: int = 0  # The major version that knows `options`.
+    old_options: str = ""
 
 
 # Left alone, most would start a process for every core.
 RUNNERS = {
-    "node": Runner(("--test-reporter=tap --test-concurrency=2", "--test-reporter=tap")),
-    "jest": Runner(
-        ("--verbose --reporters=default --no-bail --no-coverage --ci --runInBand --forceExit",), ("-u", "-i")
-    ),
+    "node": Runner("--test-reporter=tap --test-concurrency=2"),
+    "jest": Runner("--verbose --reporters=default --no-bail --no-coverage --ci --runInBand --forceExit", ("-u", "-i")),
     "vitest": Runner(
-        tuple(
-            f"--run --reporter=verbose --coverage.enabled=false {more}".strip()
-            for more in ("--bail=0 --typecheck.enabled=false --no-file-parallelism", "--no-threads", "")
-        ),
+        "--run --reporter=verbose --bail=0 --coverage.enabled=false --typecheck.enabled=false --no-file-parallelism",
         ("-u", "run", "watch", "dev"),
+        since=1,
+        old_options="--run --reporter=verbose --coverage.enabled=false --no-threads",
     ),
-    "mocha": Runner(("--reporter=tap --no-bail --no-parallel --exit", "--reporter tap")),
+    "mocha": Runner("--reporter=tap --no-bail --no-parallel --exit", since=6, old_options="--reporter tap"),
     # It names a test after its file only when it runs several.
-    "ava": Runner(("--tap --no-fail-fast --concurrency=2",), ("-u", "-v", "-t"), narrows=False),
-    "tape": Runner(("",)),
+    "ava": Runner("--tap --no-fail-fast --concurrency=2", ("-u", "-v", "-t"), narrows=False),
+    "tape": Runner(),
     "tap": Runner(
-        tuple(
-            f"--reporter=tap --no-bail --jobs=2 {more}"
-            for more in ("--disable-coverage --allow-empty-coverage", "--no-coverage --no-check-coverage")
-        ),
+        "--reporter=tap --no-bail --jobs=2 --disable-coverage --allow-empty-coverage",
         ("-J", "run"),
+        since=18,
+        old_options="--reporter=tap --no-bail --jobs=1 --no-coverage --no-check-coverage",
     ),
-    "jasmine": Runner(('--random=false ${JASMINE_REPORTER:+"--reporter=$JASMINE_REPORTER"}',)),
-    "uvu": Runner(("",)),
+    "jasmine": Runner('--random=false ${JASMINE_REPORTER:+"--reporter=$JASMINE_REPORTER"}'),
+    "uvu": Runner(),
 }
 
 
