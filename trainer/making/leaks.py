@@ -24,6 +24,7 @@ from trainer.making.project import Project
 
 _CODE = re.compile(r"\.([cm]?[jt]sx?|map|html?|py|ipynb)$")
 _ARCHIVE = re.compile(r"\.(whl|egg|zip|pyz|tgz|tar(\.\w+)?)$")
+_GENERATED = re.compile(r"(^|/)(dist|build|umd|esm|cjs|_?vendor(ed)?|third_party)/|[.-](min|bundle|umd)\.|\.map$")
 _DECLARATIONS = re.compile(r"\.(pyi|d\.[cm]?ts)$")
 # Spacing, quotes and the marks of a quotation, also where a source map or a notebook has escaped them.
 _LAYOUT = re.compile(r"""(?m)^\s*(>>>|\.\.\.|[+>*])(?= )|\\+[nrt]|[\s\\"'`;,]""")
@@ -36,12 +37,17 @@ _MAX_BYTES = 2**25
 def check_for_leaks(environment: TaskEnvironment) -> None:
     """Raises UnfitCandidateError if another file of the start holds the code that the reference writes."""
     start, reference = environment.task.repository, environment.task.reference or {}
+    others = {path: text for path, text in start.items() if path not in reference}
+    planted = {hunk.path for hunk in hunks_of(repo.setup_patch)} if (repo := environment.task.repo) else set()
     for path, right in reference.items():
         if _CODE.search(path) and not is_test_file(path):
-            excerpts = list(_excerpts(start.get(path, ""), right))
-            for other, text in start.items():
-                if other not in reference and _quotes(text, excerpts):
-                    raise UnfitCandidateError(f"{other} holds the right code of {path}, and so gives the answer away.")
+            copies = _quoting(others, start.get(path, ""), right)
+            if path in planted:  # A bundle that is older than a fix from history does not hold it.
+                copies |= _compiled(path, right, {other: others[other] for other in filter(_GENERATED.search, others)})
+            if copies:
+                raise UnfitCandidateError(
+                    f"{min(copies)} holds the right code of {path}, and so gives the answer away."
+                )
 
 
 class Copies:
@@ -53,30 +59,17 @@ class Copies:
 
     def to_leave_out(self, path: str, wrong: str) -> tuple[str, ...]:
         """Those that show what `wrong` lacks, as far as the tests can do without them."""
-        excerpts = list(_excerpts(wrong, self._project.files[path]))
-        spare = (other for other in self._spare if not self._project.language.is_source(other))
-        quoting = {other for other in spare if _quotes(self._spare[other], excerpts)}
-        return tuple(sorted(quoting | self._whole_copies(path)))
+        spare = {other: text for other, text in self._spare.items() if not self._is_source(other)}
+        return tuple(sorted(_quoting(spare, wrong, self._project.files[path]) | self._whole_copies(path)))
 
     def _find_whole_copies(self, path: str) -> set[str]:
-        """Compiled and minified ones too: they keep the order of the names, or at least of properties and strings."""
-        tokens = [token for root in Source(path, {1: self._project.files[path]}).roots for token in root.tokens]
-        words = [word for token in tokens for word in _WORD.findall(token.text)]
-        lasting = (token for token in tokens if token.kind in STRINGS or token.kind == "property_identifier")
-        landmarks = [word for token in lasting for word in _WORD.findall(token.text)]
-        return {
-            other
-            for other, text in self._spare.items()
-            if self._may_be_copy(other, path) and (_follows(text, words) or _follows(text, landmarks))
-        }
-
-    def _may_be_copy(self, other: str, path: str) -> bool:
         """Source files side by side, such as those for two locales, are alike without being copies."""
-        is_sibling = PurePosixPath(other).parent == PurePosixPath(path).parent
-        if is_sibling and self._project.language.is_source(other):
-            return False
-        is_backup = PurePosixPath(other).name.startswith(PurePosixPath(path).name)
-        return bool(is_backup or _CODE.search(other) or _ARCHIVE.search(other)) and not _DECLARATIONS.search(other)
+        folder = PurePosixPath(path).parent
+        siblings = {other for other in self._spare if PurePosixPath(other).parent == folder and self._is_source(other)}
+        return _compiled(path, self._project.files[path], self._spare) - siblings
+
+    def _is_source(self, path: str) -> bool:
+        return self._project.language.is_source(path) and not _GENERATED.search(path)
 
     @cached_property
     def _spare(self) -> Files:
@@ -118,8 +111,22 @@ def _excerpts(wrong: str, right: str) -> Iterator[str]:
                 yield excerpt
 
 
-def _quotes(text: str, excerpts: list[str]) -> bool:
-    return any(excerpt in _bare_file(text) for excerpt in excerpts)
+def _quoting(files: Files, wrong: str, right: str) -> set[str]:
+    excerpts = set(_excerpts(wrong, right))
+    return {path for path, text in files.items() if any(excerpt in _bare_file(text) for excerpt in excerpts)}
+
+
+def _compiled(path: str, source: str, files: Files) -> set[str]:
+    """Copies of a whole file. Even minified, they keep the order of its properties and of the words in its strings."""
+    tokens = [token for root in Source(path, {1: source}).roots for token in root.tokens]
+    lasting = [token for token in tokens if token.kind in STRINGS or token.kind == "property_identifier"]
+    orders = [[word for token in some for word in _WORD.findall(token.text)] for some in (tokens, lasting)]
+    return {
+        other
+        for other, text in files.items()
+        if _CODE.search(other) or _ARCHIVE.search(other) or other.startswith(path)
+        if not _DECLARATIONS.search(other) and any(_follows(text, words) for words in orders)
+    }
 
 
 def _bare(text: str) -> str:

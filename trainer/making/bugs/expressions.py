@@ -265,6 +265,6 @@ def _partners(scope: Node) -> set[frozenset[str]]:
 def _reaches(name: Node, use: Node) -> bool:
     """Whether it is bound on an earlier line, in a block that the use also lies in."""
     binding = next(one for one in name.ancestors() if one.kind.endswith(("statement", "declaration", "parameters")))
-    block = binding if binding.kind.startswith("for") else binding.parent
+    block = binding if binding.kind.startswith("for_") else binding.parent
     is_earlier = name.line < use.line if block is binding else binding.span[1] <= use.span[0]
     return is_earlier and block in use.ancestors()

@@ -17,7 +17,6 @@ from trainer.making.statements.writer import Writer
 __all__ = ["Writer", "statement_for"]
 
 _MAX_STUDIED, _MAX_REPORT_LENGTH = 24, 2500
-_MISMATCH = re.compile(r"(?i)assert|expect|DID NOT|should|actual")
 
 
 @dataclass(frozen=True)
@@ -78,14 +77,10 @@ def _chosen(reports: list[_Report], most: int) -> list[_Report]:
 
 def _told(report: _Report, is_first: bool) -> str:
     example, error = report.example, report.error
-    subject = "This code" if is_first else "This code, too,"
-    outcome = (
-        "gives a wrong result" if _MISMATCH.search(error.partition("\n")[0]) else "fails" if error else "should pass"
-    )
-    about = f' (it tests "{example.title}")' if example.title else ""
-    language = "python" if example.path.endswith(".py") else "ts" if ".ts" in example.path[-4:] else "js"
-    parts = [f"{subject} {outcome}{about}:", _fenced(example.code, language)]
-    return "\n\n".join([*parts, "It should pass, but ends with:", _fenced(error, "text")] if error else parts)
+    opening = "This should pass, but fails" if is_first else "So does this"
+    language = "python" if example.path.endswith(".py") else "ts" if "ts" in example.path[-3:] else "js"
+    parts = [f"{opening} ({example.title}):" if example.title else f"{opening}:", _fenced(example.code, language)]
+    return "\n\n".join([*parts, "What happens:", _fenced(error, "text")] if error else parts)
 
 
 def _fenced(text: str, language: str) -> str:

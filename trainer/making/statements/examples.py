@@ -1,5 +1,6 @@
 """Cuts a failing test down to the code that shows its failure. Its other cases and expected values stay hidden."""
 
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ def example_of(test: str, failure: Failure, files: Files) -> Example | None:
     steps = _steps_to(last, body, clue)
     code = [*_case(body, failure, clue), *steps]
     code = [*_definitions(body, "\n".join(code), clue), *code]
-    return Example(path, title, "\n".join(code), last.line, bool(reached) or len(assertions) == 1)
+    return Example(path, title, _from_the_root("\n".join(code), path), last.line, bool(reached) or len(assertions) == 1)
 
 
 def _find(test: str, failure: Failure, files: Files) -> tuple[str, Node, str] | None:
@@ -200,6 +201,15 @@ def _import_of(statement: Node, used: set[str]) -> str:
         kept = [name.strip() for name in names.split(",") if name.strip() and name.split()[-1] in used | {"*"}]
         return before + ", ".join(kept) + after if kept else ""
     return text if _names(text.partition(" from ")[0]) - {"import", "as"} & used else ""
+
+
+def _from_the_root(code: str, path: str) -> str:
+    """JavaScript's relative imports, as they would be written in the repository's root."""
+
+    def moved(found: re.Match[str]) -> str:
+        return "./" + posixpath.normpath(posixpath.join(posixpath.dirname(path), found[0])).removeprefix(".")
+
+    return re.sub(r"""(?:(?<=require\(["'])|(?<=from ["']))\.[^"']*""", moved, code)
 
 
 def _assigned(statement: Node) -> set[str]:

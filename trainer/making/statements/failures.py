@@ -105,5 +105,7 @@ def _tidy(error: str) -> str:
         for line in lines
         if not re.match(r"\s*\+ +(where|and) +(<(function|bound method|built-in|class)|(\w+) = \4$)", line)
     ]
+    if len(lines) > 1 and any(line.endswith(f": {lines[0]}") for line in lines):  # Mocha says it twice.
+        lines = lines[next(at for at, line in enumerate(lines) if line.endswith(f": {lines[0]}")) :]
     lines = [line if len(line) <= _MAX_LINE_LENGTH else f"{line[:_MAX_LINE_LENGTH]}…" for line in lines]
     return "\n".join(lines if len(lines) <= _MAX_LINES else [*lines[: _MAX_LINES - 1], "…"]).strip()

@@ -18,7 +18,8 @@ class Fix:
         self._lines = {bare for line in lines if len(bare := _bare(line)) >= _MIN_LINE and re.search(r"[(=\[]", bare)}
         names = sorted({re.escape(hunk.path.rpartition("/")[2]) for hunk in hunks})
         self._place = re.compile(rf"""(?<![\w.-])({"|".join(names)})(:|["`]?,? (at |on )?line )\d""")
-        self.inner_names = set(re.findall(r"\w+", "".join(lines))) - set(re.findall(r"\w+", "\n".join(tests)))
+        self.names = set(re.findall(r"\w+", "".join(lines)))
+        self.tested = set(re.findall(r"\w+", "\n".join(tests)))  # The names that a user of the project knows.
 
     def is_shown_in(self, text: str) -> bool:
         """Whether the text has a line that the fix changes, a line number in its files, or a diff."""
