@@ -17,6 +17,7 @@ _FEW_CORES = {
     **dict.fromkeys(("CARGO_BUILD_JOBS", "GOMAXPROCS", "PYTEST_XDIST_AUTO_NUM_WORKERS"), "2"),
 }
 VARIABLES = {
+    "GIT_CONFIG_NOSYSTEM": "1",  # Under Landlock, git can see /etc/gitconfig but not read it, and gives up.
     "LANG": "C.UTF-8",
     "MPLBACKEND": "Agg",
     "PYTHONDONTWRITEBYTECODE": "1",
