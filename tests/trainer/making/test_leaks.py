@@ -67,7 +67,8 @@ def test_copies_are_left_out_and_the_workspace_then_holds_the_answer_nowhere(tmp
     with environment.workspace(environment.task.repository) as workspace:
         everything = workspace.run("git cat-file --batch-all-objects --batch; cat $(git ls-files)", 30).output
         assert "count >= options" in everything
-        assert "count > options" not in everything and "n>t.limit" not in everything
+        assert "count > options" not in everything
+        assert "n>t.limit" not in everything
 
 
 @pytest.mark.parametrize("path", ["shop.js.map", "docs/guide.md", "CHANGELOG.md", "vendor/shop/index.js"])
@@ -81,5 +82,5 @@ def test_a_copy_that_the_tests_run_stays_and_so_refuses_the_candidate(tmp_path, 
     files = {"src/shop.js": RIGHT, "dist/shop.min.js": MINIFIED}
     project = project_of(tmp_path, files, list(files))
     assert Copies(project).to_leave_out("src/shop.js", WRONG) == ()
-    with pytest.raises(UnfitCandidateError, match="dist/shop.min.js"):
+    with pytest.raises(UnfitCandidateError, match=r"dist/shop\.min\.js holds"):
         check_for_leaks(opened(project, sandbox))

@@ -23,7 +23,9 @@ def test_no_function_lies_on_both_sides_and_training_keeps_the_larger_part(seed)
     train, held = (
         {f for task, at in zip(functions, sides, strict=True) if at == side for f in task} for side in (0, 1)
     )
-    assert train and held and not train & held
+    assert train
+    assert held
+    assert not train & held
     assert sum(sides) <= max(1, round(len(sides) / 10))
 
 

@@ -35,6 +35,7 @@ def surcharge(net):
     return net // 10
 """
 TESTS = """\
+import datetime
 import os
 import unittest
 
@@ -64,10 +65,22 @@ def test_steps():
     assert gross(700) == 840
 
 
+def test_blocks(capsys):
+    cart = Cart()
+    with capsys.disabled():
+        # The first.
+        cart.add(30)
+        assert surcharge(30) == 3
+    with pytest.raises(TypeError):
+        gross(None)
+    with capsys.disabled():
+        assert cart.total() == 36
+
+
 def test_folder(tmp_path):
     cart = Cart()
     cart.add(90)
-    assert (cart.total(), str(tmp_path), cart) == (108, str(tmp_path), cart)
+    assert cart.total() == 108, (tmp_path, cart, datetime.datetime.now(), str(datetime.datetime.now()))
 
 
 class TestCart(unittest.TestCase):
@@ -126,15 +139,23 @@ def by_pytest(sandbox, request):
 def test_a_statement_shows_the_steps_to_the_failure_and_no_other_assertion(by_pytest):
     statement = statement_of(by_pytest, "test_steps")
     code = "from prices import Cart\n\ncart = Cart()\nassert cart.add(50) == 1\nassert cart.total() == 60\n```"
-    assert code in statement and "assert 65 == 60" in statement
+    assert code in statement
+    assert "assert 65 == 60" in statement
     assert not any(word in statement for word in ("surcharge", "840", "prices.py", "Other cases"))
+
+
+def test_an_earlier_block_keeps_its_steps_and_loses_its_assertions(by_pytest):
+    code = "with capsys.disabled():\n    cart.add(30)\nwith capsys.disabled():\n    assert cart.total() == 36\n```"
+    assert code in statement_of(by_pytest, "test_blocks")
 
 
 def test_of_a_table_it_shows_one_row(by_pytest):
     rows, loop = statement_of(by_pytest, "test_rows"), statement_of(by_pytest, "test_loop")
     assert "net = 10\nexpected = 12\n" in rows or "net, expected = (10, 12)\n" in rows
-    assert "Other cases fail too" in rows and not any(value in rows for value in ("24", "36", "48"))
-    assert "CASES = [(100, 120)]" in loop and "240" not in loop
+    assert "Other cases fail too" in rows
+    assert not any(value in rows for value in ("24", "36", "48"))
+    assert "CASES = [(100, 120)]" in loop
+    assert "240" not in loop
 
 
 def test_it_is_the_same_on_every_run(by_pytest, sandbox):
@@ -144,15 +165,20 @@ def test_it_is_the_same_on_every_run(by_pytest, sandbox):
 
 def test_it_shows_the_set_up_that_a_unittest_needs(sandbox):
     statement = statement_of(failing(sandbox, PYTHON, "python -m unittest"))
-    assert "self.cart = Cart()\nself.cart.add(80)\n" in statement and "AssertionError: 104 != 96" in statement
-    assert "unused" not in statement and "Traceback" not in statement
+    assert "self.cart = Cart()\nself.cart.add(80)\n" in statement
+    assert "AssertionError: 104 != 96" in statement
+    assert "unused" not in statement
+    assert "Traceback" not in statement
 
 
 def test_it_shows_the_case_of_a_javascript_test_that_a_loop_defines(sandbox):
     files = {"prices.js": SCRIPT, "test/prices.test.js": SCRIPT_TESTS}
     statement = statement_of(failing(sandbox, files, "node --test --test-reporter=tap"), " of ")
-    assert 'require("./prices.js")' in statement and "const { net, price } = { net: 100, price: 120 };" in statement
-    assert "price: 130" in statement and "240" not in statement and "prices.test.js" not in statement
+    assert 'require("./prices.js")' in statement
+    assert "const { net, price } = { net: 100, price: 120 };" in statement
+    assert "price: 130" in statement
+    assert "240" not in statement
+    assert "prices.test.js" not in statement
 
 
 def test_a_failure_that_cannot_be_shown_is_no_task(by_pytest):
@@ -163,7 +189,8 @@ def test_a_failure_that_cannot_be_shown_is_no_task(by_pytest):
 def test_an_error_that_quotes_the_faulty_line_is_cut(by_pytest):
     failure = TestResult("test_prices.py::TestCart::test_total", "failed", "E: return net + surcharge(net)*3")
     statement = statement_for(by_pytest[0], Symptoms((failure,), by_pytest[1].tests, ""))
-    assert "self.cart.total()" in statement and "surcharge" not in statement
+    assert "self.cart.total()" in statement
+    assert "surcharge" not in statement
 
 
 REWORDED = "Totals are too high\n\nWith `cart = Cart()` and `cart.add(50)`, `cart.total()` is 65 and not 60."
@@ -191,7 +218,8 @@ def test_a_writer_rewords_the_statement_without_seeing_the_fix(by_pytest, endpoi
 def test_a_writers_failure_gives_the_plain_statement_and_a_remark(by_pytest, endpoint, answer, remark):
     endpoint.script, writer = [answer], Writer(Address(endpoint.url, "a-secret-key"), "scribe")
     assert statement_of(by_pytest, "test_steps", writer) == statement_of(by_pytest, "test_steps")
-    assert remark in writer.remarks[0] and "a-secret-key" not in writer.remarks[0]
+    assert remark in writer.remarks[0]
+    assert "a-secret-key" not in writer.remarks[0]
 
 
 def test_a_writer_gives_up_on_an_endpoint_that_keeps_failing(endpoint):

@@ -158,7 +158,12 @@ def dropped_call(node: Node) -> Iterator[Mutation]:
     target = node.parent.parts[0].text if node.parent.kind in ASSIGNMENTS else ""
     if not _TIDYING.fullmatch(name) or target in (owner or None, arguments.text[1:-1] or None):
         return
-    if function.kind in _MEMBERS and owner not in ("Math", "math", "re", "copy", "self", "this", "os.path", "path"):
+    takes_value = re.search(r"(?i)normali|escape|quote|clean|saniti|resolve|expand", name) and arguments.parts
+    if (
+        function.kind in _MEMBERS
+        and not takes_value
+        and owner not in ("Math", "math", "re", "copy", "self", "this", "os.path", "path")
+    ):
         yield _reduced(node, function.parts[0])
     elif arguments.kind != "generator_expression" and len(arguments.parts) == 1:
         is_whole = node.parent.kind in ASSIGNMENTS | {"return_statement", "variable_declarator"}

@@ -26,8 +26,10 @@ class _Report:
 
     @property
     def cost(self) -> tuple[bool, int]:
-        """The best report shows the very statement that fails, in few words."""
-        return not self.example.is_located, len(self.example.code) + len(self.error)
+        """The best report shows the very statement that fails, with its whole error, in few words."""
+        return not self.example.is_exact or not self.error or "…" in self.error, len(
+            self.example.definitions + self.example.code + self.error
+        )
 
 
 def statement_for(candidate: Candidate, symptoms: Symptoms, writer: Writer | None = None) -> str:
@@ -55,8 +57,10 @@ def _reports(tests: list[str], symptoms: Symptoms, fix: Fix) -> list[_Report]:
         failure = failure_of(results[test], symptoms.output) if test in results else Failure("")
         error = "\n".join(line for line in failure.error.split("\n") if not fix.is_shown_in(line))
         example = example_of(test, failure, symptoms.tests)
-        is_fit = example and (example.is_located or not error) and len(example.code + error) <= _MAX_REPORT_LENGTH
-        if example and is_fit and not fix.is_shown_in(example.code):
+        is_fit = (
+            example and (example.is_exact or test not in results) and len(example.code + error) <= _MAX_REPORT_LENGTH
+        )
+        if example and is_fit and not fix.is_shown_in(f"{example.definitions}\n\n{example.code}"):
             reports.append(_Report(example, error))
     return reports
 
@@ -79,7 +83,8 @@ def _told(report: _Report, is_first: bool) -> str:
     example, error = report.example, report.error
     opening = "This should pass, but fails" if is_first else "So does this"
     language = "python" if example.path.endswith(".py") else "ts" if "ts" in example.path[-3:] else "js"
-    parts = [f"{opening} ({example.title}):" if example.title else f"{opening}:", _fenced(example.code, language)]
+    code = f"{example.definitions}\n\n{example.code}".strip()
+    parts = [f"{opening} ({example.title}):" if example.title else f"{opening}:", _fenced(code, language)]
     return "\n\n".join([*parts, "What happens:", _fenced(error, "text")] if error else parts)
 
 
@@ -92,5 +97,5 @@ def _objection(text: str, fix: Fix, reports: list[_Report]) -> str:
     if fix.is_shown_in(text):
         return "Its text gave the fix away."
     words = set(re.findall(r"\w+", text))
-    shown = set(re.findall(r"\w+", reports[0].example.code.rpartition("\n\n")[2]))
+    shown = set(re.findall(r"\w+", reports[0].example.code))
     return "Its text left out the example." if len(shown & words) < len(shown) / 2 else ""

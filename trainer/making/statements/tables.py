@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from rankwise.grading.static.trees import Node, mentions
+from trainer.making.statements.code import text_of
 
 _TABLES = {"list", "tuple", "set", "dictionary", "expression_list", "array", "object"}
 _LOOPS = {"for_statement", "for_in_statement"}
@@ -14,29 +15,29 @@ def case_in(outer: Node, clue: str) -> Iterator[str]:
     """If a node around a test repeats it for each row of a table, the assignment of the row that failed."""
     for variables, source in _repetitions(outer):
         if (table := _table_of(source)) and (row := _row_in(table, clue)):
-            value = " ".join(row.text.split()) if "\n" in row.text and "`" not in row.text else row.text
+            value = _on_one_line(row)
             if row.kind == "pair":
-                value = f"[{row.parts[0].literal or row.parts[0].text!r}, {' '.join(row.parts[1].text.split())}]"
+                value = f"[{row.parts[0].literal or row.parts[0].text!r}, {_on_one_line(row.parts[1])}]"
             elif row.callee.endswith("param"):
                 value = ", ".join(one.text for one in row.parts[-1].parts if one.kind != "keyword_argument")
             yield f"{variables} = {value}" if outer.kind == "decorated_definition" else f"const {variables} = {value};"
 
 
-def with_one_case(statement: Node, text: str, user: Node, clue: str) -> str:
-    """The statement's text, with every table that `user` runs over cut to the row that failed, or else to none."""
-    for source in (source for node in user.walk() for _, source in _repetitions(node)):
-        table = _table_of(source)
-        if table and statement in table.ancestors() and (len(table.parts) > 1):
+def tables_cut(body: Node, clue: str) -> dict[Node, str]:
+    """Each table that a test runs over, as the row that failed, or else as no row."""
+    cuts = {}
+    for table in (_table_of(source) for node in body.walk() for _, source in _repetitions(node)):
+        if table and len(table.parts) > 1:
             row = _row_in(table, clue)
-            if not row and not any(part.kind in _TABLES | {"pair"} for part in table.parts):
-                continue  # Inputs alone give no answer away.
-            opening, closing = ("(", ")") if table.kind == "expression_list" else (table.text[0], table.text[-1])
-            shown = " ".join(row.text.split()) + "," * (opening == "(") if row else "..."
-            pieces = (re.escape(token.text) for token in table.tokens)
-            pattern = r"(?:\s|#.*|//.*)*".join(re.sub(r"(\\\s)+", r"\\s+", piece) for piece in pieces)
-            found = re.search(pattern, text)
-            text = f"{text[: found.start()]}{opening}{shown}{closing}{text[found.end() :]}" if found else "..."
-    return text
+            if row or any(part.kind in _TABLES | {"pair"} for part in table.parts):  # Inputs alone give nothing away.
+                opening, closing = "()" if table.kind == "expression_list" else table.text[0] + table.text[-1]
+                cuts[table] = opening + (_on_one_line(row) + "," * (opening == "(") if row else "...") + closing
+    return cuts
+
+
+def _on_one_line(row: Node) -> str:
+    has_long_string = any(token.line != token.last_line for token in row.tokens)
+    return text_of(row, {}) if has_long_string else re.sub(r"\s*\n\s*", " ", text_of(row, {}))
 
 
 def _repetitions(node: Node) -> Iterator[tuple[str, Node]]:
