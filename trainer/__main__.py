@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import get_args
 
 from rankwise.errors import RankwiseError
+from trainer.environments.downloads import stop_downloads
 from trainer.files.configs import load_config
 from trainer.run.attempt import assist, run_attempt
 from trainer.run.jobs import Job
@@ -46,6 +47,8 @@ def main() -> None:
             ended = run_attempt(config, folder, arguments.attempt, arguments.task_sets, arguments.job)
     except RankwiseError as error:
         sys.exit(str(error))
+    finally:
+        stop_downloads()
     if ended and ended.status == "failed":
         sys.exit(ended.traceback + ended.cause)
 

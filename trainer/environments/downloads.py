@@ -12,6 +12,7 @@ import select
 import shutil
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -20,7 +21,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from rankwise.errors import NotRunnableError
+from rankwise.errors import NotRunnableError, SandboxError
 from trainer.files.disk import data_folder
 from trainer.tasks.origins import DOCKER_HUB, address_of, full_image_name, is_name, registry_of
 
@@ -38,6 +39,7 @@ _UNREACHABLE = re.compile(
     r"|timed out|i/o timeout|is unreachable|toomanyrequests",
     re.IGNORECASE,
 )
+_stopping = threading.Event()
 _failures: dict[str, tuple[float, str]] = {}  # Until when a download, or a host, is not tried, and why.
 
 
@@ -89,6 +91,18 @@ def _voucher(name: str) -> Path:
     return downloads_folder() / "vouched" / digest(name)
 
 
+def stop_downloads() -> None:
+    """For a process that is about to exit, which would wait for the threads that download."""
+    _stopping.set()
+
+
+def _report(line: str, progress: Progress | None) -> None:
+    if _stopping.is_set():
+        raise SandboxError("The download was stopped.")
+    if progress:
+        progress(line)
+
+
 def forget_failures() -> None:
     """Lets the next call try again at once. Otherwise a failure stands for `RETRY_SECONDS`."""
     _failures.clear()
@@ -116,8 +130,7 @@ def only_download_of(name: str, title: str, progress: Progress | None) -> Iterat
         _clear_abandoned(drafts)
         lock = FileLock(drafts / f"{digest(name)}.lock")
         while not _acquired(lock, _TICK_SECONDS):
-            if progress:
-                progress(f"{title}: waiting for the download that is under way")
+            _report(f"{title}: waiting for the download that is under way", progress)
         draft = drafts / digest(name)
         try:
             shutil.rmtree(draft, ignore_errors=True)
@@ -201,19 +214,19 @@ class Transfer:
     def run(self, progress: Progress | None) -> None:
         """Raises DownloadError. No process of it is left when this returns."""
         check_room(settled_bytes() + size_of(self.draft.parent), *self.disks)
-        try:
-            process = subprocess.Popen(
-                self.command,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                cwd=self.draft,
-                env=self.variables,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise DownloadError(f"{self.command[0]} cannot be run: {error.strerror}. Install it.") from None
-        with process:
+        if not shutil.which(self.command[0]):
+            raise DownloadError(f"{self.command[0]} cannot be run. Install it.")
+        # If this process is killed, nothing would hold the command to the cap.
+        tether = ["setpriv", "--pdeathsig=TERM"] if shutil.which("setpriv") else []
+        with subprocess.Popen(
+            [*tether, *self.command],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd=self.draft,
+            env=self.variables,
+            start_new_session=True,
+        ) as process:
             try:
                 output = self._watch(process, progress)
             finally:
@@ -231,10 +244,8 @@ class Transfer:
             elsewhere = self.elsewhere()
             size = size_of(self.draft) + elsewhere
             check_room(settled_bytes() + size_of(self.draft.parent) + elsewhere, *self.disks)
-            if progress:
-                shares = re.findall(rb"Receiving objects: +(\d+%)", output)
-                amount = f"{size / 10**6:,.0f} MB"
-                progress(f"{self.title}: {shares[-1].decode()} ({amount})" if shares else f"{self.title}: {amount}")
+            shares, amount = re.findall(rb"Receiving objects: +(\d+%)", output), f"{size / 10**6:,.0f} MB"
+            _report(f"{self.title}: " + (f"{shares[-1].decode()} ({amount})" if shares else amount), progress)
             if is_over:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(_TICK_SECONDS)

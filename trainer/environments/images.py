@@ -2,8 +2,9 @@
 
 import json
 import os
+import re
 import shutil
-from contextlib import suppress
+from base64 import b64encode
 from functools import lru_cache
 from pathlib import Path
 
@@ -21,14 +22,21 @@ from trainer.environments.downloads import (
     serves_members,
     settled_bytes,
 )
+from trainer.environments.manifests import pinned
 from trainer.environments.sandbox import Sandbox
 from trainer.environments.sandbox.containers import Engine
-from trainer.tasks.origins import DOCKER_HUB, full_image_name, registry_of, why_image_forbidden
+from trainer.tasks.origins import DOCKER_HUB, full_image_name, registry_of, scheme_of, why_image_forbidden
 
 MIRROR_VARIABLE = "RANKWISE_IMAGE_MIRROR"
 STALL_SECONDS = 600  # An engine is silent while it unpacks a layer.
 
+_SIZE_AND_LAYERS = "--format={{.Size}} {{range .RootFS.Layers}}{{.}} {{end}}"
 _LOCAL = "localhost"  # Podman's registry for the images that were built here.
+# MiMo's rows, and SWE-smith's older ones, name an image as it was called on their makers' machines.
+_PUBLISHED_AS = {
+    r"(format-code-task-\d+)(:latest)?": r"xiaomimimo/mimo-v2.6-rl-oss:\1",
+    r"(swesmith\.x86_64\.[^/]+?)(?:__|_1776_)([^/]+)": r"jyangballin/\1_1776_\2",
+}
 
 
 def image_of(engine: Engine, image: str, sandbox: Sandbox, progress: Progress | None = None) -> str:
@@ -72,24 +80,32 @@ def _why_not_pulled(image: str) -> str:
 
 
 def _source(image: str) -> str:
+    """What the engine is asked to pull."""
+    for pattern, published in _PUBLISHED_AS.items():
+        if found := re.fullmatch(pattern, image):
+            image = found.expand(published)
     name, mirror = full_image_name(image), os.environ.get(MIRROR_VARIABLE, "").rpartition("://")[2].rstrip("/")
     return mirror + name.removeprefix(DOCKER_HUB) if mirror and registry_of(name) == DOCKER_HUB else name
 
 
 def _pull(engine: Engine, image: str, progress: Progress | None) -> str:
     name, source, title = full_image_name(image), _source(image), f"Pulling {image}"
-    with only_download_of(name, title, progress) as draft:
+    is_for_member, registry = serves_members() and not is_vouched_for(name), registry_of(source)
+    with only_download_of(source, title, progress) as draft:
         if found := engine.image_id(source):
             return found
-        with remembering_failure(source, registry_of(source)):
+        with remembering_failure(f"{source} {is_for_member}", f"{registry} {is_for_member}"):
             before = _forget_removed(engine)
-            _transfer(engine, source, draft, title, is_anonymous=serves_members() and not is_vouched_for(name)).run(
-                progress
-            )
-            if not (found := engine.image_id(source)):
+            check_room(settled_bytes())
+            is_plain = os.environ.get(MIRROR_VARIABLE, "").startswith(f"http://{registry}")
+            pulled = pinned(source, "http" if is_plain else scheme_of(registry)) if is_for_member else source
+            _transfer(engine, pulled, draft, title, is_anonymous=is_for_member).run(progress)
+            if not (found := engine.image_id(pulled)):
                 raise DownloadError(f"{engine.name} does not list it afterwards.")
             if _bare(found) not in before:
-                _count(engine, source, found, draft)
+                _count(engine, found, draft)
+            if pulled != source and "@" not in source:
+                engine.ask("tag", found, source)
     return found
 
 
@@ -97,7 +113,9 @@ def _transfer(engine: Engine, source: str, draft: Path, title: str, is_anonymous
     is_podman = engine.name == "podman"
     variables = dict(os.environ) | {"TMPDIR": str(draft)}  # Podman downloads to there, and then unpacks.
     if is_anonymous:
-        (logins := draft / "config.json").write_text("{}")
+        # Podman goes on to the user's other files unless this one has an entry. Without a user, it is no login.
+        entries = {registry_of(source): {"auth": b64encode(b":none").decode()}} if is_podman else {}
+        (logins := draft / "config.json").write_text(json.dumps({"auths": entries}))
         variables |= {"REGISTRY_AUTH_FILE": str(logins), "DOCKER_CONFIG": str(draft)}
     asked = engine.ask("info", "--format", "{{.Store.GraphRoot}}" if is_podman else "{{.DockerRootDir}}")
     store = Path(asked.stdout.strip()) if os.path.isdir(asked.stdout.strip()) else draft  # noqa: PTH112
@@ -112,23 +130,31 @@ def _transfer(engine: Engine, source: str, draft: Path, title: str, is_anonymous
     return Transfer(title, command, variables, draft, STALL_SECONDS, in_store, (store,))
 
 
-def _count(engine: Engine, source: str, found: str, draft: Path) -> None:
+def _count(engine: Engine, found: str, draft: Path) -> None:
     """Counts a new image against the cap, or takes it away again if it does not fit now that it is unpacked."""
-    history = engine.ask("history", "--no-trunc", "--human=false", "--format={{.Size}} {{json .CreatedBy}}", found)
-    layers, below = {}, ""
-    for line in reversed(history.stdout.splitlines()):
-        with suppress(ValueError):
-            below = digest(below + line)
-            layers[below] = int(line.partition(" ")[0])
-    (written := draft / "layers.json").write_text(json.dumps(layers))
+    (written := draft / "layers.json").write_text(json.dumps(_layers(engine, found)))
     pulled_images().mkdir(exist_ok=True)
     record = written.rename(pulled_images() / f"{_bare(found)}.json")
     try:
         check_room(settled_bytes())
     except DownloadError:
-        engine.ask("rmi", source)
+        engine.ask("rmi", found)
         record.unlink()
         raise
+
+
+def _layers(engine: Engine, found: str) -> dict[str, int]:
+    """The bytes of each layer, by a name that images have in common if they share it."""
+    if engine.name == "podman":
+        steps = json.loads(engine.ask("history", "--no-trunc", "--format=json", found).stdout or "[]")
+    else:
+        lines = engine.ask("history", "--no-trunc", "--human=false", "--format={{json .}}", found).stdout
+        steps = list(map(json.loads, lines.splitlines()))
+    total, *hashes = engine.ask("image", "inspect", _SIZE_AND_LAYERS, found).stdout.split() or ["0"]
+    sizes = [size for step in reversed(steps) if (size := int(step.get("size") or step.get("Size") or 0))]
+    if not sizes:  # An image need not have a history.
+        return {found: int(total)}
+    return {digest(f"{hashes[:count]} {sizes[:count]}"): size for count, size in enumerate(sizes, 1)}
 
 
 def _forget_removed(engine: Engine) -> set[str]:

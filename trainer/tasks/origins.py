@@ -5,7 +5,7 @@ A member may name only hosts on a list, so no answer from DNS can lead a worker 
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -114,10 +114,15 @@ def why_image_forbidden(image: str) -> str:
     return f"{registry} is not open to members. An admin must be the first to use it, or add it to {ALLOWED_VARIABLE}."
 
 
-def origins_of(tasks: Iterable[Task]) -> set[str]:
+def scheme_of(registry: str) -> str:
+    return "http" if f"http://{registry}" in _allowed_sites() else "https"
+
+
+def origins_of(tasks: Collection[Task]) -> set[str]:
     """The repositories and images that the tasks name."""
     repos = [task.repo for task in tasks if task.repo]
-    return ({repo.git for repo in repos} | {full_image_name(repo.image) for repo in repos}) - {""}
+    images = {repo.image for repo in repos} | {task.harbor.image for task in tasks if task.harbor}
+    return {*(repo.git for repo in repos), *map(full_image_name, images)} - {""}
 
 
 def _allowed_sites() -> set[str]:
