@@ -152,7 +152,8 @@ class Trials:
         failures = [one for test in repo.fail_to_pass for one in report.named(test) if one.status == "failed"]
         failures = failures or [one for one in report.results if one.name in outcome.red.failed - outcome.green.failed]
         symptoms = Symptoms(tuple(failures), {path: tested[path] for path in holders}, report.command.output)
-        statement = statement_for(replace(candidate, repo=repo), symptoms, self._writer)
+        told = statement_for(replace(candidate, repo=repo), symptoms, self._writer)
+        statement = "\n\n".join(filter(None, (told, outcome.interface)))
 
         shown = without_tests(start, repo.fail_to_pass)
         whole = {path: start[path] for path in shown}
@@ -173,7 +174,7 @@ class Trials:
             raise UnfitCandidateError(f"Its tests ended otherwise in a second run. {check.faults[0]}")
         if check.faults or check.warnings:
             raise UnfitCandidateError((*check.faults, *check.warnings)[0])
-        return task.model_copy(update={"statement": f"{statement}\n\n{outcome.interface}".strip()})
+        return task
 
 
 class _OutdatedError(UnfitCandidateError):
