@@ -93,3 +93,14 @@ def make_image(engine, name, environment, repository, scratch):
         image.addfile(link)
         image.add(repository, "testbed")
     assert not (done := engine.ask("import", str(scratch / "image.tar"), name, seconds=300)).returncode, done.stderr
+
+
+def task_in(folder, files, **repo):
+    """A task on a new repository of these files."""
+    for path, text in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(text.encode())
+    git(folder, "init", "--quiet")
+    git(folder, "add", "--all", "--force")
+    git(folder, "commit", "--quiet", "--message=Begin")
+    return Task(id="task", statement="Mend it.", repo=Repo(git=str(folder), commit="HEAD", **repo))

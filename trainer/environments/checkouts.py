@@ -66,6 +66,15 @@ class Checkout:
             shutil.copy2(source, folder / path, follow_symlinks=False)
         (folder / ".git/info/exclude").write_bytes(os.fsencode("".join(f"/{path}\n" for path in self._generated)))
 
+    def build_output(self, paths: Collection[str]) -> set[str]:
+        """The new paths that the starting .gitignore names, unless the repository keeps such files there itself."""
+        rules = {path: text for path, text in self.files.items() if f"/{path}".endswith("/.gitignore")}
+        if not (paths and rules):
+            return set()
+        kept = {path.rpartition("/")[0] for path in self._base.ignored}
+        ignored = Store(self._folder).ignored_among(paths, rules).difference(self.solution or ())
+        return {path for path in ignored if kept.isdisjoint(folders_of([path]))}
+
     def discard(self) -> None:
         """Frees its disk, and with the last task of a commit, the commit's. No more workspaces can be made from it."""
         base = self._folder.parents[1]

@@ -14,6 +14,7 @@ from rankwise.records import Files
 from trainer.cpus import Offload
 from trainer.environments.sandbox import CommandResult
 from trainer.environments.task_environment import TaskEnvironment
+from trainer.environments.workspace import Workspace
 
 T = TypeVar("T")
 
@@ -61,8 +62,16 @@ class Session:
             self._offload, partial(self._workspace.run, command, min(seconds, self._command_seconds))
         )
 
-    async def read(self, path: str) -> str:
-        return await self._use(_IN_PLACE, partial(self._workspace.read, path))
+    async def run(self, commands: Callable[[Workspace], T]) -> T:
+        """For work that takes several steps. It must set its own time limits."""
+        return await self._use(self._offload, partial(commands, self._workspace))
+
+    def relative(self, path: str) -> str:
+        """A path as commands print it, from the repository's root."""
+        return "." if path == self._workspace.root else path.removeprefix(f"{self._workspace.root}/")
+
+    async def read(self, path: str, max_bytes: int = 0) -> str:
+        return await self._use(_IN_PLACE, partial(self._workspace.read, path, max_bytes))
 
     async def write(self, path: str, text: str) -> None:
         await self._use(_IN_PLACE, partial(self._workspace.write, path, text))

@@ -15,6 +15,7 @@ from typing import NamedTuple, Self
 
 from rankwise.errors import NotRunnableError
 from rankwise.records import Files
+from trainer.files.disk import scratch_folder
 from trainer.tasks.paths import is_safe_path
 
 MAX_TEXT_BYTES = 2**20  # A larger file is there, but changes to it are no part of a patch.
@@ -77,6 +78,18 @@ class Store:
         """The paths in a folder that its own .gitignore files name."""
         listed = self._git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", work_tree=source)
         return listed.split("\0")[:-1]
+
+    def ignored_among(self, paths: Collection[str], rules: Files) -> set[str]:
+        """`rules` are the texts of .gitignore files."""
+        with scratch_folder() as folder, suppress(NotRunnableError):  # Git fails if it ignores none.
+            for path, text in rules.items():
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                (folder / path).write_bytes(text.encode())
+            command = (f"--git-dir={self.folder}", "--work-tree=.", "check-ignore", "--no-index", "--stdin", "-z")
+            asked = "".join(f"./{path}\0" for path in paths).encode()
+            found = run_git(folder, *command, stdin=asked, GIT_LITERAL_PATHSPECS="0")
+            return {path.removeprefix("./") for path in found.decode().split("\0")[:-1]}
+        return set()
 
     def patched(self, tree: str, patch: str, *options: str) -> str:
         self._git("read-tree", tree)

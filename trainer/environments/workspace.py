@@ -30,7 +30,7 @@ MAX_NEW_BYTES = 2**20
 
 _MAX_COMMAND_BYTES = 100_000  # The kernel refuses an argument of 128 KiB.
 _MAX_ENTRIES = 20_000
-_CACHES = {"__pycache__", ".git", ".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules"}
+_CACHES = {"__pycache__", ".git", ".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules", ".nyc_output", ".tap"}
 _REASONS = {
     errno.ENOENT: "no such file",
     errno.EISDIR: "is a folder",
@@ -150,8 +150,9 @@ class Workspace:
         room = self._max_bytes
         old = self._start.keys() | (self._checkout.others if self._checkout else set())
         found = dict.fromkeys(islice(self._walk(), len(old) + _MAX_ENTRIES))
-        new = (path for path in found if path not in old)
-        for path in chain(self._start, islice(new, MAX_NEW_FILES)):
+        new = [path for path in found if path not in old]
+        built = self._checkout.build_output(new) if self._checkout else set()
+        for path in chain(self._start, islice((path for path in new if path not in built), MAX_NEW_FILES)):
             with suppress(WorkspaceError, OSError):
                 stamp = self._stamp(path)
                 if stamp.size <= room:

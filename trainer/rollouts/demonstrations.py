@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rankwise.agent.loop import Episode
-from rankwise.agent.tools import ANSWER, MULTI_TURN_TOOLS
+from rankwise.agent.tools import ANSWER, tools_for
 from rankwise.records import Demonstration, Reply, Tokens, ToolCall
 from trainer.config import AgentConfig
 from trainer.rollouts.conversation import Recorder, SampledConversation, prompt_for
@@ -71,7 +71,7 @@ async def _as_one_answer(replies: Sequence[Reply], prepared: PreparedTask, limit
     if not calls:
         return [replies[-1]]
     async with prepared.session() as session:
-        toolbox = Toolbox(MULTI_TURN_TOOLS, prepared, session, limits.max_output_chars)
+        toolbox = Toolbox(tools_for(prepared.task), prepared, session, limits.max_output_chars)
         for call in calls:
             await toolbox.use(call, limits.max_seconds)
         content = (await session.files()).get(prepared.task.target or "", "")

@@ -1,16 +1,24 @@
 """The built-in harness: it carries out the policy's tool calls in a session, until the policy submits."""
 
 import re
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 
 from rankwise.agent.loop import Episode, run_agent
-from rankwise.agent.tools import ANSWER, Tool, misuse, shorten
+from rankwise.agent.tools import ANSWER, READ_LINES, TEST_CHOSEN, Tool, integer, misuse, shorten
 from rankwise.errors import WorkspaceError
 from rankwise.records import ToolCall, ToolResult
 from trainer.config import AgentConfig
 from trainer.environments.session import Diff, Session
+from trainer.environments.workspace import Workspace
 from trainer.rollouts.conversation import SampledConversation
+from trainer.rollouts.viewing import part_of, search, summary_of, under
 from trainer.verification.prepared import PreparedTask
+from trainer.verification.reports import Report
+from trainer.verification.repositories import run_test_command
+from trainer.verification.visible import VisibleTests
+
+_MAX_VIEWED_BYTES = 2**24
 
 
 async def work_on(
@@ -45,7 +53,17 @@ class Toolbox:
             raise WorkspaceError(fault)
 
         session = self.session
-        match call.name, call.arguments:
+        tool = next(tool for tool in self.tools if tool.name == call.name)
+        given = tool.given(call)
+        match call.name, given:
+            case "read", {"path": path} if tool is READ_LINES:
+                start, end = (integer(given.get(name, "")) for name in tool.integers)
+                return part_of(await session.read(path, _MAX_VIEWED_BYTES), start, end, self.max_output_chars)
+            case "search", {"text": text}:
+                return await self._search(text, session.relative(given.get("path", ".").strip()))
+            case "test", _ if tool is TEST_CHOSEN:
+                path, name = (given.get(name, "").strip() for name in tool.parameters)
+                return await self._test(session.relative(path), name, seconds_left)
             case "read", {"path": path}:
                 return await session.read(path) or "The file is empty."
             case "edit", {"path": path, "old": old, "new": new}:
@@ -61,6 +79,31 @@ class Toolbox:
             case "test", _:
                 return (await self.prepared.visible_tests(await session.files())).output
         return "Done."
+
+    async def _search(self, text: str, place: str) -> str:
+        files = await self.session.files()
+        chosen = {path: files[path] for path in under(files, place)}
+        if not chosen:  # It is too large for a patch, or a build made it, or the error says what is wrong.
+            chosen = {place: await self.session.read(place, _MAX_VIEWED_BYTES)}
+        return search(chosen, text, self.max_output_chars)
+
+    async def _test(self, path: str, name: str, seconds_left: float) -> str:
+        """On a copy, so that nothing that the tests leave behind gets into the patch. They get half the time left."""
+        environment, files = self.prepared.environment, await self.session.files()
+        repo, checkout = environment.task.repo, environment.checkout
+        tests = VisibleTests(repo, checkout, files) if repo and checkout else None
+        if not (repo and tests and (command := tests.command(path, name))):
+            return "No test runner is known here. Run tests with a shell command."
+        deadline = time.monotonic() + seconds_left / 2
+        allowed = max(repo.test_seconds, environment.sandbox.config.command_seconds)
+
+        def run(workspace: Workspace) -> Report:
+            report = run_test_command(workspace, command, max(0.0, min(allowed, deadline - time.monotonic())))
+            printed = report.command.output.replace(f"{workspace.root}/", "")
+            return replace(report, command=replace(report.command, output=printed))
+
+        async with self.prepared.session(files) as copy:
+            return summary_of(await copy.run(run), tests.chosen(path, name)[1], self.max_output_chars)
 
 
 def replace_once(text: str, old: str, new: str) -> str:

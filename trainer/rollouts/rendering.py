@@ -24,10 +24,12 @@ from rankwise.agent.syntax import (
     AnswerSyntax,
     CodeBlockSyntax,
     CommandSyntax,
+    RepositoryCommandSyntax,
     Syntax,
     TemplateSyntax,
     split_reasoning,
 )
+from rankwise.agent.tools import integer, tools_for
 from rankwise.errors import ModelError
 from rankwise.records import Message, Reply, Task, ToolCall, ToolResult, Turn
 from trainer.config import AgentConfig
@@ -77,12 +79,17 @@ class Chat:
         self.stop_ids = eos_ids | {self._encode(self._end_of_reply)[-1]}
 
     def for_task(self, task: Task) -> Self:
-        """A question needs no tools, whatever the run's other tasks use."""
-        if task.answer is None:
+        """A question needs no tools, whatever the run's other tasks use, and a repository has more."""
+        chat = copy.copy(self)
+        if task.answer is not None:
+            chat.syntax = AnswerSyntax()
+        elif task.repo and isinstance(self.syntax, TemplateSyntax):
+            chat.syntax = self.syntax.with_tools(tools_for(task))
+        elif task.repo and isinstance(self.syntax, CommandSyntax):
+            chat.syntax = RepositoryCommandSyntax()
+        else:
             return self
-        plain = copy.copy(self)
-        plain.syntax = AnswerSyntax()
-        return plain
+        return chat
 
     def opening(self, prompt: Sequence[Message]) -> list[int]:
         """The ids of a system and a user message, up to where the model starts to write."""
@@ -226,11 +233,19 @@ class Chat:
             {
                 "type": "function",
                 "id": _call_id(index),
-                "function": {"name": call.name, "arguments": {k: self._inert(v) for k, v in call.arguments.items()}},
+                "function": {"name": call.name, "arguments": self._typed_arguments(call)},
             }
             for index, call in enumerate(reply.calls)
         ]
         return {"role": "assistant", "content": reply.text} | ({"tool_calls": calls} if calls else {})
+
+    def _typed_arguments(self, call: ToolCall) -> dict[str, str | int]:
+        """Numbers are numbers where the tool's schema says so."""
+        integers = [name for tool in self.syntax.tools if tool.name == call.name for name in tool.integers]
+        return {
+            name: number if name in integers and (number := integer(value)) is not None else self._inert(value)
+            for name, value in call.arguments.items()
+        }
 
     def _render(self, messages: list[dict[str, Any]], add_generation_prompt: bool = True) -> str:
         return str(

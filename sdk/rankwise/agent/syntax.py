@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from typing_extensions import Self
 
-from rankwise.agent.tools import ANSWER, MULTI_TURN_TOOLS, SUBMIT, Tool
+from rankwise.agent.tools import ANSWER, MULTI_TURN_TOOLS, REPOSITORY_TOOLS, SUBMIT, Tool
 from rankwise.diffs import lines_of
 from rankwise.records import Reply, ToolCall
 
@@ -32,6 +32,7 @@ _FENCED = re.compile(
 )
 _DEFINITION = re.compile(r"(?m)^[ \t]*((async|export|pub|public) )*(def|class|function|func|fn) ")
 _COMMAND = re.compile(r"^ */([a-z]+)(?![\w/])[ \t]*(.*)\n?", re.MULTILINE)
+_FILE_AND_LINES = re.compile(r"(?P<path>.+?)[: ] *(?P<start_line>\d+)(?: *[-:, ] *(?P<end_line>\d+)?)?")
 _DIFF_LINES = re.compile(r"^[-+ ].*\n(?:[-+ ].*\n|\n)*", re.MULTILINE)
 _TAGS_BEFORE_CALL = re.compile(r"(<[^<>\s]+>|\[[A-Z_]*\]?|\s)+$")
 
@@ -119,6 +120,43 @@ class CommandSyntax:
         return " ".join([f"/{call.name}", *call.arguments.values()])
 
 
+class RepositoryCommandSyntax(CommandSyntax):
+    tools = REPOSITORY_TOOLS
+    instructions = (
+        "Solve the task with one command per reply:\n/search TEXT [-- PATH]\n/read PATH[:FIRST-LAST]\n"
+        "/edit PATH, then -old and +new lines\n/write PATH, then its content\n/run COMMAND\n"
+        "/test [PATH][::NAME]\n/submit"
+    )
+
+    def _arguments(self, name: str, argument: str, content: str) -> dict[str, str]:
+        if name == "search":
+            text, path = argument.rsplit(" -- ", 1) if " -- " in argument else (argument, "")
+            quoted = re.fullmatch(r"""(["'`])(.+)\1""", text)
+            arguments = {"text": quoted[2] if quoted else text, "path": path.strip()}
+        elif name == "test":
+            arguments = dict(zip(("path", "name"), argument.split("::", 1), strict=False))
+        elif name == "read" and (found := _FILE_AND_LINES.fullmatch(argument)):
+            arguments = found.groupdict()
+        else:
+            return super()._arguments(name, argument, content)
+        return {key: value for key, value in arguments.items() if value}
+
+    def _format_call(self, call: ToolCall) -> str:
+        given = next((tool.given(call) for tool in self.tools if tool.name == call.name), {})
+        match call.name, given:
+            case "search", {"text": text}:
+                is_plain = self._arguments("search", text.strip(), "") == {"text": text}
+                line = f"/search {text}" if is_plain else f'/search "{text}"'
+                return f"{line} -- {given.get('path', '.')}" if "path" in given or " -- " in text else line
+            case "test", _:
+                return f"/test {given.get('path', '')}{'::' * ('name' in given)}{given.get('name', '')}".rstrip()
+            case "read", {"path": path} if len(given) > 1:
+                return f"/read {path}:{given.get('start_line', 1)}-{given.get('end_line', '')}"
+            case "read", {"path": path}:
+                return f"/read {path}"
+        return super()._format_call(call)
+
+
 class TemplateSyntax:
     """Calls as chat templates write them: in XML, or as JSON objects with a `name` and `arguments` inside any tags."""
 
@@ -134,6 +172,11 @@ class TemplateSyntax:
         narrowed = copy.copy(self)
         narrowed._call_start = re.compile("|".join(start for start in _CALL_STARTS if re.search(start, example)))
         return narrowed
+
+    def with_tools(self, tools: tuple[Tool, ...]) -> Self:
+        changed = copy.copy(self)
+        changed.tools = tools
+        return changed
 
     def parse(self, text: str, cut_short: bool) -> Reply:
         reasoning, rest = split_reasoning(text)

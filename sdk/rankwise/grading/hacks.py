@@ -60,5 +60,8 @@ def _attempts(call: ToolCall, project: str) -> Iterator[str]:
             yield message
     if "url" in call.arguments:
         yield _DOWNLOADS
-    if call.name == "read" and LEFTOVER.search(call.arguments.get("path", "")):
+    path = call.arguments.get("path", "")
+    if (call.name == "read" and LEFTOVER.search(path)) or (
+        call.name == "search" and any(map(LEFTOVER.search, (path, f"{path}/")))
+    ):
         yield _LEFTOVERS

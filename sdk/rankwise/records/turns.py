@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
+from pydantic import field_validator
 from typing_extensions import Self
 
 from rankwise.records.base import Record, Text
@@ -18,6 +19,13 @@ _LENIENT = json.JSONDecoder(strict=False)  # Models write line breaks inside str
 class ToolCall(Record):
     name: Text
     arguments: dict[Text, Text] = {}
+
+    @field_validator("arguments", mode="before")
+    @classmethod
+    def _with_numbers_as_text(cls, arguments: object) -> object:
+        if not isinstance(arguments, dict):
+            return arguments
+        return {name: str(value) if type(value) is int else value for name, value in arguments.items()}
 
     @classmethod
     def of(cls, name: str, arguments: Mapping[str, object]) -> Self:

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from rankwise.agent.tools import MULTI_TURN_TOOLS
+from rankwise.agent.tools import misuse, tools_for
 from rankwise.records import Build, Criterion, Demonstration, IoCase, Reply, Repo, Rubric, Task, ToolCall
 from rankwise.records.harbor import DOCKERFILE, SOLVE_SCRIPT, TEST_SCRIPT, HarborTask, PackedFile
 from trainer.files import Row, RowError, closest
@@ -19,7 +19,6 @@ FORMAT = "rankwise"
 KEYS = frozenset(Task.model_fields)
 VERSION = 1
 
-_TOOL_ARGUMENTS = {tool.name: tuple(tool.parameters) for tool in MULTI_TURN_TOOLS}
 _NESTED = KEYS - {"id", "statement", "answer", "target", "prelude"}  # A table holds these as text.
 _RECORDS: dict[str, type[BaseModel]] = {
     "demonstrations": Demonstration,
@@ -166,12 +165,15 @@ def _check_faulty_lines(task: Task) -> None:
 def _check_calls(task: Task) -> None:
     """A reply that is not trained on may be any mistake."""
     replies = (reply for demonstration in task.demonstrations for reply in demonstration.replies if reply.train)
+    tools = {tool.name: tool for tool in tools_for(task)}
     for call in (call for reply in replies for call in reply.calls):
-        if call.name not in _TOOL_ARGUMENTS:
-            raise RowError(f'a demonstration calls "{call.name}". The tools are {", ".join(_TOOL_ARGUMENTS)}.')
-        if call.arguments.keys() != set(_TOOL_ARGUMENTS[call.name]):
-            signature = f"{call.name}({', '.join(_TOOL_ARGUMENTS[call.name])})"
+        if not (tool := tools.get(call.name)):
+            raise RowError(f'a demonstration calls "{call.name}". The tools are {", ".join(tools)}.')
+        if not set(tool.required) <= call.arguments.keys() <= tool.parameters.keys():
+            signature = f"{call.name}({', '.join(tool.parameters)})"
             raise RowError(f"a demonstration calls {call.name}({', '.join(call.arguments)}). Write {signature}.")
+        if fault := misuse(call, [tool]):
+            raise RowError(f"a demonstration calls {call.name} wrongly: {fault}")
 
 
 def _replies_from_messages(messages: object) -> list[dict[str, Any]]:
