@@ -94,6 +94,7 @@ def _check(task_set_id: int, task_set: records.TaskSet, stopping: threading.Even
     stored, sandbox = TaskSet.objects.get(pk=task_set_id), open_sandbox(SandboxConfig())
     with using_credentials(admit_sources(stored.name, task_set.tasks)):
         (checker := Checker(sandbox)).download(task_set.tasks, downloading)
+        progress(0, len(task_set.tasks))
         if revision := Revision.objects.filter(pk=task_set_id, removes=False).first():
             _try_again(revision, task_set, sandbox)
         if not stored.check_audits:

@@ -1,5 +1,6 @@
 """Template filters for numbers, times and names."""
 
+import re
 from collections.abc import Mapping
 from datetime import datetime
 
@@ -66,6 +67,25 @@ def words(identifier: str) -> str:
 @register.filter
 def last_part(path: str) -> str:
     return path.rstrip("/").rpartition("/")[2]
+
+
+@register.filter
+def test_name(test: str) -> str:
+    """Without the file that pytest puts before it."""
+    return test.partition("::")[2] or test
+
+
+@register.filter
+def code_spans(text: str) -> list[tuple[str, bool]]:
+    """The pieces of a line, each with whether it stood between backticks."""
+    return [(piece, bool(index % 2)) for index, piece in enumerate(re.split("`([^`\n]+)`", text))]
+
+
+@register.filter
+def code_blocks(text: str) -> list[tuple[str, bool]]:
+    """The pieces of a text, each with whether it stood between fences. Any beyond the first few stay as they are."""
+    pieces = re.split(r"(?ms)^```\w*\n((?:(?!^```).)*)^```$", text, maxsplit=20)
+    return [(piece.strip("\n"), bool(index % 2)) for index, piece in enumerate(pieces) if piece.strip()]
 
 
 @register.filter

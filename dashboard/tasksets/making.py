@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from itertools import chain, count
 
 from django.db import transaction
-from django.db.models import F
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 from django.utils.text import slugify
 from pydantic import Field, SecretStr
@@ -28,6 +29,7 @@ from trainer.tasks.formats.rankwise import FORMAT
 from trainer.tasks.origins import address_of
 
 MAX_TEXT_LENGTH = 2000
+FRUITLESS_LISTED_FOR = timedelta(days=7)
 
 
 class NewMaking(Posted):
@@ -66,6 +68,13 @@ def start(new: NewMaking, person: User) -> Making:
     record(person, "began making tasks from", git)
     queue.make_tasks(making.pk)
     return making
+
+
+def listed() -> QuerySet[Making]:
+    """Those under way, and recent ones that gave no set and have not been tried again."""
+    is_retried = Exists(Making.objects.filter(name=OuterRef("name"), pk__gt=OuterRef("pk")))
+    is_fruitless = Q(task_set=None, ended_at__gt=Now() - FRUITLESS_LISTED_FOR)
+    return Making.objects.filter(Q(status__in=UNDER_WAY) | (is_fruitless & ~is_retried))
 
 
 def writers() -> list[GraderVersion]:

@@ -78,7 +78,7 @@ class MakingForm(forms.Form):
     writer = forms.ChoiceField(
         label="Statements by",
         required=False,
-        help_text="A saved grader's model can reword them. Its endpoint is sent parts of the code and tests.",
+        help_text="A saved grader's model can reword them. Its endpoint is sent each plain statement.",
     )
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

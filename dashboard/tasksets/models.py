@@ -160,7 +160,7 @@ class Task(models.Model):
 
 
 class MakingProgress(records.Record):
-    """How far a making has come. The lists hold the latest 300, and a task is its id with its statement's start."""
+    """How far a making has come. The lists hold the latest 300, and a task is its id with its statement's first line."""
 
     phase: Phase = "fetching"
     remarks: tuple[str, ...] = ()
@@ -176,7 +176,9 @@ class MakingProgress(records.Record):
             remarks=made.remarks,
             task_count=len(made.tasks),
             rejected_count=len(made.rejected),
-            tasks=tuple((task.id, task.statement[:200]) for task in made.tasks[-MAX_LISTED:]),
+            tasks=tuple(
+                (task.id, task.statement.partition("\n")[0][:200].rstrip(":")) for task in made.tasks[-MAX_LISTED:]
+            ),
             rejected=made.rejected[-MAX_LISTED:],
         )
 

@@ -1,15 +1,12 @@
 """The pages that list, upload and show task sets, and those that list and edit rubrics."""
 
 from collections.abc import Iterator
-from datetime import timedelta
 from typing import get_args
 
 from django.contrib import messages
-from django.db.models import Q
 from django.http import Http404, HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
-from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from dashboard.accounts.gate import signed_in
@@ -19,8 +16,8 @@ from dashboard.fleet import workers
 from dashboard.pages.inputs import page_of
 from dashboard.rollouts import diffs
 from dashboard.rollouts.highlight import highlight
-from dashboard.tasksets import catalog, rubrics, uploads, versions
-from dashboard.tasksets.models import UNDER_WAY, CheckStatus, Making, PrivateRepository, Revision, Rubric, TaskSet
+from dashboard.tasksets import catalog, making, rubrics, uploads, versions
+from dashboard.tasksets.models import CheckStatus, Making, PrivateRepository, Revision, Rubric, TaskSet
 from dashboard.uploads import storage
 from dashboard.uploads.models import Upload
 from rankwise import records
@@ -36,7 +33,6 @@ TASKS_PER_PAGE = 25
 PREVIEW_FILES = 10  # Of each role.
 PREVIEW_LINES = 300
 RUBRICS_PER_PAGE = 100
-FRUITLESS_LISTED_FOR = timedelta(days=7)  # A making that gave no set.
 
 
 def task_set(request: HttpRequest, name: str) -> HttpResponse:
@@ -146,9 +142,9 @@ def _texts(name: str, folder: Folder) -> dict[str, str]:
 def _changes(repo: Repo) -> Iterator[tuple[str, str, diffs.Diff]]:
     undone = "" if repo.patch else " Undoing it is the reference solution."
     for title, about, patch in (
-        ("Planted change", f"It makes the start from the commit.{undone}", repo.setup_patch),
+        ("Planted change", f"The agent starts from the commit with this change.{undone}", repo.setup_patch),
         ("Reference solution", "", repo.patch),
-        ("Hidden change to the tests", "It is applied before a patch is judged.", repo.test_patch),
+        ("Hidden tests", "They are added before a patch is judged.", repo.test_patch),
     ):
         if patch:
             yield title, about, diffs.parse(patch)
@@ -170,8 +166,7 @@ def task_set_list(request: HttpRequest) -> HttpResponse:
         except InputError as refusal:
             error = str(refusal)
     task_sets = catalog.listed().select_related("owner")
-    is_listed = Q(status__in=UNDER_WAY) | Q(task_set=None, ended_at__gt=timezone.now() - FRUITLESS_LISTED_FOR)
-    makings = Making.objects.filter(is_listed).select_related("owner")
+    makings = making.listed().select_related("owner")
     context = {
         "task_sets": task_sets,
         "makings": makings,

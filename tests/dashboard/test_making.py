@@ -127,6 +127,7 @@ def test_a_failure_names_settings_as_the_form_does_and_leads_back_to_it(person, 
     context = person.get(FORM, {"again": job.pk}).context
     person.post(FORM, {one.name: one.value() or 0 * one.value() for one in context["main"] + context["folded"][:-2]})
     assert [(one.name, one.request) for one in Making.objects.all()] == [(job.name, job.request)] * 2
+    assert "not made" not in person.get("/task-sets").text
 
 
 def test_the_options_of_other_programs_keep_their_names():

@@ -1,4 +1,6 @@
+import io
 import threading
+import zipfile
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -6,7 +8,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from dashboard.tasksets import catalog
 from dashboard.tasksets.models import TaskSet
 from rankwise.records import CheckReport, Problem
-from tests.dashboard.samples import mbpp_file
+from tests.dashboard.samples import mbpp_file, words
 from tests.saving import parse_tasks
 from tests.trainer.grading.test_audit import NO_BOUNDARY, SOUND
 from trainer.tasks import dump_tasks
@@ -47,9 +49,34 @@ def test_a_bad_upload_is_refused_with_its_cause(person, task_set, data, name, hi
     assert TaskSet.objects.count() == 1
 
 
+def test_a_zip_of_harbor_folders_is_for_admins_and_its_page_shows_each_part(person, colleague):
+    files = {
+        "task.toml": "[verifier]\ntimeout_sec = 120",
+        "instruction.md": "Run this:\n```sh\necho <b> > hello\n```\nThen stop.",
+        "environment/Dockerfile": "FROM debian",
+        "environment/logo.png": b"\x89PNG\0",
+        "tests/test.sh": "test -f hello",
+        "solution/solve.sh": "touch hello",
+    }
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        for path, content in files.items():
+            archive.writestr(f"greet/{path}", content)
+    refused = colleague.post("/api/v1/task-sets", {"file": SimpleUploadedFile("greet.zip", data.getvalue())})
+    assert "Only an admin may" in refused.text
+    page = person.post("/task-sets", {"file": SimpleUploadedFile("greet.zip", data.getvalue())}, follow=True)
+    assert [file["path"] for file in page.context["files"]] == [
+        "environment/Dockerfile",
+        "tests/test.sh",
+        "solution/solve.sh",
+    ]
+    assert "Run this: echo &lt;b&gt; &gt; hello Then stop. Image Built from its Dockerfile" in words(page)
+
+
 def test_a_check_shows_its_progress_and_then_its_report(person, task_set):
     assert len(catalog.claim_check(task_set.pk).tasks) == 2
     assert catalog.claim_check(task_set.pk) is None
+    assert catalog.report_download(task_set.pk, "Cloning acme/calc: 45%")
+    assert "Cloning acme/calc: 45%" in person.get(task_set.get_absolute_url(), headers={"HX-Request": "true"}).text
     assert catalog.report_check_progress(task_set.pk, 1, 2)
     assert "1 of 2" in person.get(task_set.get_absolute_url(), headers={"HX-Request": "true"}).text
     problems = (Problem(task="2", message="The reference fails."),)
