@@ -1,10 +1,8 @@
-import os
 import socket
 import subprocess
 import sys
 import tarfile
 import threading
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -12,7 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from rankwise.errors import NotRunnableError
-from tests.packages import needs
+from tests.packages import needs, use_only, wheel
 from tests.trainer.environments.commands import run_in
 from trainer.environments.packages import (
     building,
@@ -29,27 +27,9 @@ def home(tmp_path_factory):
 @pytest.fixture
 def index(tmp_path, home, monkeypatch):
     """An empty folder of wheels, which is all that uv can see. The tests share a cache, so each has its own names."""
-    for name in [name for name in os.environ if name.startswith(("UV_", "PIP_"))]:
-        monkeypatch.delenv(name)
-    (folder := tmp_path / "wheels").mkdir()
-    (settings := tmp_path / "uv.toml").write_text(f"no-index = true\nfind-links = ['{folder}']\n")
-    monkeypatch.setenv("UV_CONFIG_FILE", str(settings))
     monkeypatch.setenv("RANKWISE_HOME", str(home))
-    yield folder
+    yield use_only(tmp_path / "wheels", monkeypatch)
     forget_failures()
-
-
-def wheel(folder, name, version="1.0", requires=(), files=None):
-    about = f"{name}-{version}.dist-info"
-    files = {f"{name}.py": f"VERSION = '{version}'\n"} | (files or {})
-    files[f"{about}/METADATA"] = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n" + "".join(
-        f"Requires-Dist: {line}\n" for line in requires
-    )
-    files[f"{about}/WHEEL"] = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-    files[f"{about}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{about}/RECORD"])
-    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as archive:
-        for path, text in files.items():
-            archive.writestr(path, text)
 
 
 def build(*requirements):

@@ -183,6 +183,19 @@ def test_a_repository_gets_the_normaliseds_that_it_declares_for_running_and_test
     assert repository_needs(files) == {"rich>=13", "freezegun", "pytest", "project:shop==1.2"}
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"tox.ini": "[testenv]\nextras =\n  fast\n"},
+        {"tox.toml": "[env_run_base]\ndependency_groups = ['fast']"},
+        {"noxfile.py": "def tests(session):\n    session.install('-e', '.[fast]')"},
+    ],
+)
+def test_the_extras_that_tox_or_nox_installs_count_as_those_for_tests(files):
+    settings = "[project.optional-dependencies]\nfast = ['orjson']\ndocs = ['furo']"
+    assert repository_needs(files | {"pyproject.toml": settings}) == {"pytest", "orjson"}
+
+
 def test_poetrys_versions_are_translated():
     text = "[tool.poetry.dependencies]\npython = '^3.9'\nrich = '^13.1'\nsix = '*'\nx = {git = 'a'}\nattrs = '23.1'"
     assert repository_needs({"pyproject.toml": text}) == {"rich==13.*,>=13.1", "six", "attrs==23.1", "pytest"}

@@ -18,6 +18,7 @@ from trainer.environments.packages.names import name_of, normalised
 from trainer.files.toml import toml_tables
 
 RUNNING = ""  # The name of the list that the project needs in order to run.
+RUNNERS = "dev-runners"  # What tox and nox install for the tests.
 
 _REQUIREMENTS_FILE = re.compile(r"(?:(tests?)/)?(?:([\w-]+)[-_.])?requirements(?:[-_./]([\w-]+))?\.(?:txt|in)")
 _TEST_SESSION = re.compile(r"(unit_?|py)?tests?|unit")
@@ -156,6 +157,7 @@ def _add_tox(files: Files, declared: Declarations, deps: Iterable[object], label
     text = "\n".join(line for line in deps if isinstance(line, str))
     text = re.sub(r"\{tox_?(inidir|root)\}/", "", text)
     declared.add("dev", list(_lines(files | {"tox.ini": text}, "tox.ini", set())))
+    declared.add(RUNNERS, text)
     declared.add("test", [_own(labels)])
 
 
@@ -166,7 +168,7 @@ def _read_nox(files: Files, declared: Declarations) -> None:
             for call in ast.walk(session):
                 if isinstance(call, ast.Call) and ast.unparse(call.func).endswith(".install"):
                     words = [word.value for word in call.args if isinstance(word, ast.Constant)]
-                    declared.add("dev", [word for word in words if isinstance(word, str) and "/" not in word])
+                    declared.add(RUNNERS, [word for word in words if isinstance(word, str) and "/" not in word])
                     declared.add("test", [word for word in words if str(word).startswith(".[")])
 
 

@@ -24,7 +24,7 @@ from trainer.environments.builds.python.editable import install_editable
 from trainer.environments.builds.python.own_wheel import Contents, OwnWheel, outermost_modules, read_own_wheel
 from trainer.environments.checkouts import export_commit, git
 from trainer.environments.packages.building import digest, install, kept_folder, new_installer, packages_folder
-from trainer.environments.packages.declared import RUNNING, Declarations, declarations_of, locked_versions
+from trainer.environments.packages.declared import RUNNERS, RUNNING, Declarations, declarations_of, locked_versions
 from trainer.environments.packages.names import name_of
 from trainer.environments.packages.requirements import project_requirements
 from trainer.environments.packages.wheels import Installer, Pins, UnsatisfiableError
@@ -82,6 +82,7 @@ def _build(source: Source, sandbox: Sandbox, draft: Path) -> None:
                     "If it lacks a package, name it with --package."
                 )
     _check_python(declared)
+    declared.add("test", declared.lists.get(RUNNERS))  # Unlike plain installing, a build can give way on these.
     wanted = project_requirements(declared, files, "coverage run -m pytest", source.packages)
     pins, installer = _resolve_what_can_be(wanted, declared, source, installer, sandbox, remarks)
     (environment := draft / "environment").mkdir()
@@ -105,7 +106,7 @@ def _export(source: Source, tree: Path) -> Contents:
     git(tree, "commit", "--quiet", "--allow-empty", "--message=Build")
     with suppress(NotRunnableError):
         tag = git(source.clone, "describe", "--tags", "--abbrev=0", "--match=*[0-9].[0-9]*", source.commit).strip()
-        git(tree, "tag", "--message=Build", "--", re.sub(r"^\D+?(v?\d)", r"\1", tag))
+        git(tree, "tag", "--message=Build", "--", tag)
     return contents
 
 
@@ -133,9 +134,10 @@ def _own_wheel(folder: Path, declared: Declarations, source: Source, installer: 
     except BuildFailedError:
         asked = set(map(name_of, source.packages))
         needed = {*source.packages, *(one for one in declared.requirements(RUNNING) if name_of(one) not in asked)}
-        if not needed:
-            raise
-    return build_wheel(folder, installer, sandbox, also=needed)
+        if needed:
+            with suppress(UnsatisfiableError):
+                return build_wheel(folder, installer, sandbox, also=needed)
+        raise
 
 
 def _check_python(declared: Declarations) -> None:
@@ -143,7 +145,8 @@ def _check_python(declared: Declarations) -> None:
         if not SpecifierSet(declared.python).contains(version := platform.python_version(), prereleases=True):
             raise NotRunnableError(
                 f"The project needs Python {declared.python[:80]}, and Rankwise runs on {version}. Install Rankwise "
-                "under a Python that fits, choose a commit that runs on this one with --commit, or give the tasks an image."
+                "under a Python that fits, choose a commit that runs on this one with --commit, "
+                "or give the tasks an image."
             )
 
 

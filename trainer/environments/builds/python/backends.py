@@ -127,11 +127,13 @@ def _download(source: dict[str, Any], file: Path) -> None:
     own = [one for one in indexes if one.username and (one.scheme, one.hostname) == (address.scheme, address.hostname)]
     login = (unquote(own[0].username or ""), unquote(own[0].password or "")) if own else None
     try:
-        with httpx.stream("GET", source["url"], auth=login, follow_redirects=True, timeout=60) as response:
-            with file.open("wb") as archive:
-                for chunk in response.raise_for_status().iter_raw():
-                    if archive.tell() + archive.write(chunk) > _MAX_SOURCE_BYTES:
-                        raise BuildFailedError(f"{Path(address.path).name} is larger than 256 MiB.")
+        with (
+            httpx.stream("GET", source["url"], auth=login, follow_redirects=True, timeout=60) as response,
+            file.open("wb") as archive,
+        ):
+            for chunk in response.raise_for_status().iter_raw():
+                if archive.tell() + archive.write(chunk) > _MAX_SOURCE_BYTES:
+                    raise BuildFailedError(f"{Path(address.path).name} is larger than 256 MiB.")
     except httpx.HTTPError as error:
         raise IndexUnreachableError(
             f"{Path(address.path).name} cannot be downloaded: {without_secrets(str(error))}. Check the network."

@@ -39,6 +39,9 @@ def install_editable(own: OwnWheel, declared: Declarations, modules: Path, progr
     plain = {"METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"}
     for file, text in (own.metadata or plain).items():
         _write(about / file, text)
+    # pytest rewrites the assertions of a plug-in only in the modules that are listed here.
+    listed = (path if path.endswith(".py") else f"{path}/__init__.py" for path in sorted(own.modules))
+    _write(about / "RECORD", "".join(f"{path},,\n" for path in listed if re.fullmatch(r"[\w./]+", path)))
     scripts = {name: _RUNS_FILE.format(path=path) for name, path in own.scripts.items()} | _console_scripts(about)
     for name, text in scripts.items():
         if re.fullmatch(r"\w[\w.+-]{0,99}", name) and not (programs / name).is_symlink():  # Python itself is a link.

@@ -36,5 +36,5 @@ def answer(step: str) -> object:
 
 if __name__ == "__main__":
     found = answer(sys.argv[1])
-    print("\n" + json.dumps(found), file=sys.__stdout__, flush=True)  # noqa: T201
+    print("\n" + json.dumps(found), file=sys.__stdout__, flush=True)
     os._exit(0)  # So that no backend prints after it.
