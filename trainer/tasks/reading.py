@@ -126,6 +126,8 @@ class _TaskSetBuilder:
         try:
             with row.reading():
                 task = reader.read_task(row)
+            if task.harbor and source.name.startswith(hub.PREFIX):  # Any member may name such a set in a config.
+                raise RowError("preparing a Harbor task runs its code with a network. Download the file and name that.")
             if task.id in self._first_use and self._first_use[task.id][0] is not source:  # Each file counts from 0.
                 task = task.model_copy(update={"id": f"{source.place}/{task.id}"})
             if place := self._first_use.get(task.id):

@@ -66,7 +66,7 @@ class HarborTests:
         }
         with image.testing(environment.test_image, changes_of(files, image.contents), tests) as (container, result):
             if result.limit:
-                return Report((), result, f"tests: {LIMIT_MESSAGES[result.limit]}")
+                return Report((), result, f"no reward: the tests {LIMIT_MESSAGES[result.limit]}")
             named = container.fetch(f"{REWARD_FOLDER}/reward.json")
             plain = container.fetch(f"{REWARD_FOLDER}/reward.txt") if named is None else None
         is_start = files == image.contents.files and not altered
@@ -80,7 +80,7 @@ class HarborTests:
                     f"pass or fail. {_network_fault(result.output) or 'It printed: ' + _ending(result.output)}"
                 ) from None
             self.run(image.contents.files, {})
-            return Report((), replace(result, exit_code=1), f"the script wrote {error}")
+            return Report((), replace(result, exit_code=1), f"no result: the script wrote {error}")
         if is_start and environment.solved is None and (fault := _network_fault(result.output)):
             environment.forget()
             raise NotRunnableError(fault)
