@@ -81,13 +81,13 @@ def _split(project: Project, commit: str, parent: str, paths: list[str], message
     others = [path for path in paths if path not in (*tests, *own) and not _PROSE.search(path)]
     code = [*own, *(path for path in others if not is_setting(path) and not path.endswith(("lock", "lock.json")))]
     if not own or len(code) > MAX_FILES:
-        raise UnfitCandidateError(f"It changes {len(code)} files besides its tests, and at most {MAX_FILES} are taken.")
+        raise UnfitCandidateError(f"It changes too many files: {len(code)} besides its tests.")
     patch, test_patch = (_diff(project.clone, parent, commit, some) for some in (code, tests))
     if "\nGIT binary patch\n" in patch:
         raise UnfitCandidateError("It changes a file that is not text.")
     hunks = hunks_of(patch)
     if (size := sum(hunk.size for hunk in hunks)) > MAX_LINES:
-        raise UnfitCandidateError(f"It changes {size} lines besides its tests, and at most {MAX_LINES} are taken.")
+        raise UnfitCandidateError(f"It changes too many lines: {size} besides its tests.")
     if all(_bare(hunk.removed) == _bare(hunk.added) for hunk in hunks):
         raise UnfitCandidateError("It changes only the layout of the code.")
     if len(test_patch) > _MAX_TEST_BYTES:

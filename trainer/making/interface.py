@@ -36,7 +36,7 @@ def interface_of(start: Files, solved: Files, tests: Files) -> str:
         ):
             items.append(f"- The text `{' '.join(node.text.split())[:_MAX_LENGTH]}`")
     if len(items := list(dict.fromkeys(items))) > MAX_ITEMS:
-        raise UnfitCandidateError(f"Its tests need {len(items)} new names and texts, too many for a statement.")
+        raise UnfitCandidateError(f"Its tests need too many new names and texts for a statement: {len(items)}.")
     return "\n".join(["The tests rely on these names and texts, which are new:", *items]) if items else ""
 
 

@@ -142,7 +142,8 @@ class _Making:
             if self._request.origin == "history":
                 return "No other commit changed both source and tests." if self._tasks else history.NO_COMMITS
             return f"The tests run no {'other ' if self._tasks else ''}code in which a bug could be planted."
-        reason, count = Counter(one.reason for one in self._rejected).most_common(1)[0]
+        kind, count = Counter(one.kind for one in self._rejected).most_common(1)[0]
+        reason = next(one.reason for one in self._rejected if one.kind == kind)
         ending = f"{MAX_MISSES} candidates in a row were rejected" if self._misses >= MAX_MISSES else "All were tried"
         return f"{ending}. The commonest reason, for {count} of {len(self._rejected)} rejected candidates: {reason}"
 

@@ -13,6 +13,7 @@ from rankwise.records import Files, Repo, Task
 from trainer.environments.sandbox import Sandbox
 from trainer.environments.task_environment import TaskEnvironment, open_environment
 from trainer.environments.workspace import Workspace
+from trainer.verification.criteria import PassCriteria
 from trainer.verification.reports import Report
 from trainer.verification.repositories import run_test_command
 
@@ -33,6 +34,12 @@ class Run:
     @property
     def failed(self) -> frozenset[str]:
         return frozenset(one.name for one in self.report.results if one.status == "failed")
+
+    @property
+    def first_fault(self) -> str:
+        skipped = {one.name: one.status for one in self.report.results if one.status == "skipped"}
+        verdict = PassCriteria(needs_results=True, excused=skipped).judge(self.report)
+        return "The first fault: " + verdict.output.partition("\n")[0].removeprefix("tests: ")
 
     @property
     def patience(self) -> float:

@@ -15,7 +15,6 @@ from trainer.making.project import Project
 from trainer.making.running import Bench, Run, run_tests
 from trainer.making.sources import Source
 from trainer.records.making import MakingRequest, Phase
-from trainer.verification.criteria import PassCriteria
 
 LANGUAGES: tuple[Language, ...] = (python, javascript)
 MAX_REPEATS = 7  # Of the whole suite, to find flaky tests. A slow one is repeated only once.
@@ -71,7 +70,7 @@ class Survey:
         if flaky := first.passed.union(*(run.passed for run in runs)) - passing:
             self._remark(f"Left out as flaky: {some_of(flaky)}.")
         if failing := first.failed - flaky:
-            self._remark(f"Left out, since they fail before any change: {some_of(failing)}. {_first_failure(first)}")
+            self._remark(f"Left out, since they fail before any change: {some_of(failing)}. {first.first_fault}")
         limit = next((one for one in _TIME_LIMITS if one >= _SPARE * seconds), _TIME_LIMITS[-1])
         repo = task.repo.model_copy(update={"test_command": command, "fail_to_pass": (), "test_seconds": limit})
         project = Project(
@@ -100,7 +99,7 @@ class Survey:
             raise NotRunnableError("No tests were found in the project. Say how to run them with --test-command.")
         command, run = next(iter(runs.items()))
         raise NotRunnableError(
-            f"No test passes under `{command}`. {' '.join([_first_failure(run), *environment.remarks])}\n"
+            f"No test passes under `{command}`. {' '.join([run.first_fault, *environment.remarks])}\n"
             "Name a command that reports on each test with --test-command, or a missing package with --package."
         )
 
@@ -125,12 +124,6 @@ def _no_project(source: Source, files: Files) -> str:
     return (
         f"{source.name} is no Python or JavaScript project: it has no pyproject.toml, setup.py or package.json. {fix}"
     )
-
-
-def _first_failure(run: Run) -> str:
-    skipped = {one.name: one.status for one in run.report.results if one.status == "skipped"}
-    verdict = PassCriteria(needs_results=True, excused=skipped).judge(run.report)
-    return "The first fault: " + verdict.output.partition("\n")[0].removeprefix("tests: ")
 
 
 def _tests(count: int) -> str:

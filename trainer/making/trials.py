@@ -112,7 +112,7 @@ class Trials:
             command = self._command(candidate.test_files, environment.checkout.solution or {}, start | tests)
             green = run_tests(environment, solved, command, task.repo.test_seconds)
             if not green.passed or green.report.command.limit:
-                raise _OutdatedError("No test passes here with the commit's change.")
+                raise _OutdatedError(f"Its tests do not work here. {green.first_fault}")
             red = _finished(run_tests(environment, start, command, green.patience))
             steady = green.passed - self._project.unreliable - self.flaky
             if not (fixed := steady - red.passed) and (broken := green.failed - self._project.unreliable):

@@ -28,6 +28,11 @@ class Rejected(Record):
     candidate: Text  # In words, such as "`<` as `<=` at calc.py:12", or a commit with its subject.
     reason: Text
 
+    @property
+    def kind(self) -> str:
+        """The reason without its details, for counting."""
+        return self.reason.partition(". ")[0].partition(": ")[0].rstrip(".")
+
 
 class MadeTasks(Record):
     """What there is so far, or at the end."""

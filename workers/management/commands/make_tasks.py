@@ -149,7 +149,7 @@ class Output:
     def as_text(self) -> str:
         tasks, rejected, lines = self._made.tasks, self._made.rejected, []
         if rejected:
-            reasons = Counter(one.reason.partition(". ")[0].partition(": ")[0].rstrip(".") for one in rejected)
+            reasons = Counter(one.kind for one in rejected)
             lines.append(f"{len(rejected)} candidate{pluralize(len(rejected), ' was,s were')} rejected (see --json):")
             lines += (f"{count:6}  {reason[:200]}" for reason, count in reasons.most_common(_SHOWN_REASONS))
         if tasks:
