@@ -32,6 +32,7 @@ class TestResult:
     message: str = ""  # Why it failed or was skipped, in the runner's words.
     aliases: tuple[str, ...] = ()  # Other full names of this test.
     short_names: tuple[str, ...] = ()  # What published lists cut its name to. Other tests may share them.
+    place: str = ""  # Where it failed, as one "path:line" or more. Only for AVA, whose failures have no heading.
     assertions: tuple["TestResult", ...] = ()  # Where the runner reports each, under a title that may hold any value.
 
 

@@ -234,6 +234,31 @@ def _mocha(lines: list[str]) -> Iterator[TestResult]:
             suites.enter(len(line) - len(line.lstrip()), line.strip())
 
 
+def _ava(lines: list[str]) -> Iterator[TestResult]:
+    """A failure's line joins its title to its message. After a rule, each failure has a part under its title alone."""
+    listing, _, rest = "\n".join(lines).partition("\n  ─\n\n")
+    parts = dict(part.partition("\n")[::2] for part in rest.partition("\n  ─\n")[0].split("\n\n\n\n"))
+    for line in listing.split("\n"):
+        if found := re.fullmatch(
+            r"  (?:✔ (\[expected fail\]:? )?|- (\[skip\] |\[todo\] )?)(.*?)( \([\d.]+m?s\))?", line
+        ):
+            is_passed = line[2] == "✔" and not found[1]
+            yield TestResult(found[3], "passed" if is_passed else "skipped", short_names=(_ava_title(found[3]),))
+        elif found := re.fullmatch(r"  [✘✖] (?:\[fail\]: )?(.*)", line):
+            heading = f"  {found[1]}"
+            while heading.strip() and heading not in parts:
+                heading = heading.rpartition(" ")[0]
+            name, part = heading.strip() or found[1], parts.get(heading, "")
+            places = re.findall(r"(?m)^ +(?:at (?:.* \()?)?(?:file://)?((?!node:)[^\s:]+:\d+)(?::\d+\)?)?$", part)
+            place = " ".join(one for one in places if "/node_modules/" not in one)
+            said = re.sub(r"(?m)^  (\S+:\d+| +\d+:.*|› .*| +at .*)$", "", part)  # noqa: RUF001
+            yield TestResult(name, "failed", shortened(said), (), (_ava_title(name),), place)
+
+
+def _ava_title(name: str) -> str:
+    return name.rpartition(" › ")[2]  # noqa: RUF001
+
+
 def _vitest(lines: list[str]) -> Iterator[TestResult]:
     """With `--reporter=verbose`."""
     for line, after in zip(lines, [*lines[1:], ""], strict=True):
@@ -268,5 +293,6 @@ _RUNNERS: list[tuple[str, Callable[[list[str]], Iterator[TestResult]]]] = [
     (r"^ℹ tests \d+$", _node),  # noqa: RUF001
     (r"^Tests: .* total$", _jest),
     (r"^  \d+ passing \(", _mocha),
+    (r"^  ─\n\n  \d+ (tests? (passed|failed|skipped|todo)|known failure|uncaught exception)", _ava),
     (r"^ Test Files  ", _vitest),
 ]

@@ -119,6 +119,13 @@ PRINTED = {
     "___ t/test_a.py:test_b ___\n  File 'x', line 1\n    assert cool\nAssertionError: too hot\n\n",
     "tap": "TAP version 13\n# Subtest: a\n    # Subtest: b\n    not ok 1 - b\n      ---\n      error: |-\n"
     "        too hot\n        ok 9 - quoted\n      code: 'X'\n      ...\nok 2 - c # TODO\nok 3 - d \\# 1\n",
+    "tape": "TAP version 13\n# a b\nok 1 is 3\nnot ok 2 is 4\n  ---\n    expected: too hot\n  ...\n"
+    "# c\nok 3 x # SKIP\n# d\nok 4 is 3\n\n1..4\n# tests 4\n# pass  3\n",
+    "node-tap": "TAP version 13\n# Subtest: b\n    ok 1 - is 3\n    not ok 2 - too hot\n    1..2\n"
+    "not ok 1 - b # time=1.5ms\nok 2 - c # SKIP\n# Subtest: d\n    ok 1 - is 3\nok 3 - d # time=2ms\n",
+    "mocha-tap": "not ok 1 a b\n  too hot\n  Error: too hot\n      at a.js:1\nok 2 c # SKIP -\nok 3 d\n# tests 2\n1..3\n",
+    "ava": "  - [skip] c\n  ✘ [fail]: a › b why\n  ✔ d (120ms)\n  ─\n\n  a › b\n\n  a.js:2\n\n   2: code\n\n  too hot\n\n"
+    "  ─\n\n  1 test failed\n",
     "jest": "FAIL ./a.test.js\n  a\n    ✕ b (3 ms)\n  ○ skipped c\n  ✓ d\n\n"
     "  ● a › b\n\n    too hot\n\nTests: 3 total\n",
     "mocha": "\n  a\n    1) b\n  - c\n  ✔ d (90ms)\n\n  1 passing (2ms)\n\n"
@@ -134,6 +141,10 @@ PRINTED = {
         ("cargo", ["a::b", "c", "d - should panic"]),
         ("sympy", ["test_b", "t/test_a.py::test_c", "test_d"]),
         ("tap", ["a b", "c", "d # 1"]),
+        ("tape", ["a b", "c", "d"]),
+        ("node-tap", ["b", "c", "d"]),
+        ("mocha-tap", ["a b", "c", "d"]),
+        ("ava", ["a b", "c", "d"]),
         ("jest", ["a b", "c", "d"]),
         ("mocha", ["a b", "c", "d"]),
         ("vitest", ["a.js > a > b", "c", "d"]),
@@ -145,6 +156,17 @@ def test_result_lines_are_read(runner, listed):
     assert (failed.status, skipped.status, passed.status) == ("failed", "skipped", "passed")
     assert "too hot" in failed.message
     assert len(report.results) == 3 + (runner == "go")
+
+
+@pytest.mark.parametrize(("runner", "name"), [("tape", "is 4"), ("node-tap", "b too hot")])
+def test_a_list_may_name_a_single_assertion(runner, name):
+    report = report_of(read_result_lines(PRINTED[runner]))
+    assert [one.status for one in (*report.named(name), *report.named("is 3"))] == ["failed", "passed", "passed"]
+
+
+def test_the_test_in_which_tape_stops_has_failed():
+    first, last = read_result_lines("TAP version 13\n# a\nok 1 x\n# b\nok 2 x\nTypeError: no gas\n    at b.js:1\n")
+    assert (first.status, last.status, last.message) == ("passed", "failed", "TypeError: no gas")
 
 
 def test_a_rust_doctest_keeps_its_name_when_its_line_moves():

@@ -25,10 +25,11 @@ _LOCKED_FIELDS = (
     *("name", "version", "integrity", "dev", "optional", "devOptional", "peer", "peerDependenciesMeta", "engines"),
     *("inBundle", "bundleDependencies", "os", "cpu", "libc", "bin", "hasInstallScript"),
 )
-# Linters and release tools are most of a typical node_modules. One is installed only if the code imports it.
+# Linters, browser runners and release tools are most of a node_modules. One is installed only if the code imports it.
 _UNNEEDED = re.compile(
     r"eslint|prettier|commitlint|stylelint|markdownlint|remark-(cli|lint|preset)|semantic-release|release-it|changelog"
     r"|^(xo|(neo|semi|ts-)?standard|jshint|tslint|oxlint|tsd|dtslint|husky|lint-staged|knip|cspell|typedoc|np|publint)$"
+    r"|^(karma(-.*)?|playwright-test|coveralls|codecov)$"
     r"|^@(biomejs|changesets|arethetypeswrong|size-limit)/|^@npmcli/template-oss$"
 )
 

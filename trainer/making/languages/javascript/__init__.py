@@ -26,7 +26,7 @@ _NOT_SOURCE = re.compile(
         \.[^/]* | dist | node_modules | vendor | third[_-]party | examples? | demos? | docs? | bench(marks?)? | perf
         | tests? | spec | (__)?fixtures?(__)? | coverage | generated | playground | website | tap-snapshots
     )/ | ^(build|out|scripts?|tools|tasks)/ | (^|/)(\.[^/]*|(gulp|[Gg]runt)file\.\w+|bench(marks?)?\.\w+)$
-    | ^(build|example)\.\w+$ | \.(min|umd|bundle|conf|config|bench|stories|generated|test-d|tst)\.\w+$""",
+    | ^(build|example|test[.-][^/]*)\.\w+$ | \.(min|umd|bundle|conf|config|bench|stories|generated|test-d|tst)\.\w+$""",
     re.VERBOSE,
 )
 _FOLDER = ".rankwise-coverage"

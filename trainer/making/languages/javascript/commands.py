@@ -17,6 +17,7 @@ _SCRIPT_NAMES = re.compile(r"^(tests?|unit|spec|jest|mocha|vitest|cover(age)?)\b
 _OTHER_KIND = re.compile(r"lint|types?\b|typescript|browser|e2e|bench|watch|perf|deno|bun\b|size|format")
 _COMPILERS = ("tsc", "babel", "rollup", "tsup", "tsdown", "esbuild", "swc", "unbuild", "microbundle", "tshy", "coffee")
 _OUTPUT = r"(?:\.\.?/)*((?:dist|build|lib|out|esm|cjs)\b)"
+_IMPORT = re.compile(r"""(?:\bfrom |\bimport[ (]|\brequire\()["']([^"'\n]+)""")
 _MAX_STEPS = 200
 
 
@@ -126,10 +127,10 @@ def _compiling(steps: Sequence[Sequence[str]], files: Files, is_build: bool) -> 
 def _needs_build(files: Files) -> bool:
     """Whether the tests lie in a folder that a build makes, or import one, by its path or as the package itself."""
     manifest, folders = parsed(files.get("package.json", "")) or {}, {path.partition("/")[0] for path in files}
-    code = "\n".join(text for path, text in files.items() if is_test(path))
-    named = re.findall(rf"""["'](?=\.){_OUTPUT}""", code)
+    imported = {name for path, text in files.items() if is_test(path) for name in _IMPORT.findall(text)}
+    named = [found[1] for name in imported if name.startswith(".") and (found := re.match(_OUTPUT, name))]
     scripts = " ".join(str(text) for name, text in table(manifest.get("scripts")).items() if _SCRIPT_NAMES.match(name))
     named += re.findall(rf"""[ "']{_OUTPUT}/""", f"{scripts} {manifest.get('ava')}")
-    if re.search(rf"""["'](\.\.(/\.\.)*/?|\./|{re.escape(str(manifest.get("name")))}(/[\w/.-]+)?)["']""", code):
+    if any(not name.strip("./") or f"{name}/".startswith(f"{manifest.get('name')}/") for name in imported):
         named += re.findall(rf"""["']{_OUTPUT}/""", str([manifest.get("main"), manifest.get("exports")]))
     return any(folder not in folders or (folder != "lib" and "src" in folders) for folder in named)

@@ -52,7 +52,7 @@ RUNNERS = {
     ),
     "mocha": Runner("--reporter=tap --no-bail --no-parallel --exit", since=6, old_options="--reporter tap"),
     # It names a test after its file only when it runs several.
-    "ava": Runner("--tap --no-fail-fast --concurrency=2", ("-u", "-v", "-t"), narrows=False),
+    "ava": Runner("--verbose --no-fail-fast --concurrency=2", ("-u", "-v", "-t"), narrows=False),
     "tape": Runner(),
     "tap": Runner(
         "--reporter=tap --no-bail --jobs=2 --disable-coverage --allow-empty-coverage",
