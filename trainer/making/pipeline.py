@@ -64,7 +64,7 @@ class _Making:
     def run(self) -> MadeTasks:
         request = self._request
         self._report()
-        source = locate(request.repository, request.commit, lambda _: self._report())
+        source = locate(request.repository, request.commit, self._report_download)
         self._remarks += source.remarks
         if request.origin == "history":
             self._remarks += history.remarks_on(source)
@@ -155,6 +155,9 @@ class _Making:
 
     def _enter(self, phase: Phase) -> None:
         self._phase = phase
+
+    def _report_download(self, line: str) -> None:
+        self._progress(MadeTasks(download=line))
 
     def _report(self) -> MadeTasks:
         remarks = (*self._remarks, *(self._writer.remarks if self._writer else ()))

@@ -39,6 +39,7 @@ class MadeTasks(Record):
 
     version: Literal[1] = 1
     phase: Phase = "fetching"
+    download: Text = ""  # How far the clone has come, while it is fetched.
     remarks: tuple[Text, ...] = ()  # What a person should know, such as the test command that was found.
     tasks: tuple[Task, ...] = ()
     rejected: tuple[Rejected, ...] = ()
