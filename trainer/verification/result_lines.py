@@ -251,12 +251,12 @@ def _ava(lines: list[str]) -> Iterator[TestResult]:
             name, part = heading.strip() or found[1], parts.get(heading, "")
             places = re.findall(r"(?m)^ +(?:at (?:.* \()?)?(?:file://)?((?!node:)[^\s:]+:\d+)(?::\d+\)?)?$", part)
             place = " ".join(one for one in places if "/node_modules/" not in one)
-            said = re.sub(r"(?m)^  (\S+:\d+| +\d+:.*|› .*| +at .*)$", "", part)  # noqa: RUF001
+            said = re.sub(r"(?m)^  (\S+:\d+| +\d+:.*|› .*| +at .*)$", "", part)
             yield TestResult(name, "failed", shortened(said), (), (_ava_title(name),), place)
 
 
 def _ava_title(name: str) -> str:
-    return name.rpartition(" › ")[2]  # noqa: RUF001
+    return name.rpartition(" › ")[2]
 
 
 def _vitest(lines: list[str]) -> Iterator[TestResult]:

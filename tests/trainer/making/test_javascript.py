@@ -15,8 +15,8 @@ from trainer.verification.repositories import run_test_command
 def first_command(scripts, files=None, **fields):
     """With "..." for the options that are added for its runner."""
     command = next(commands_for({"package.json": json.dumps({"scripts": scripts, **fields})} | (files or {})), None)
-    for runner in RUNNERS.values():
-        command = command and runner.options and command.replace(runner.options, "...") or command
+    for options in filter(None, (runner.options for runner in RUNNERS.values())):
+        command = command and command.replace(options, "...")
     return command
 
 

@@ -123,9 +123,9 @@ PRINTED = {
     "# c\nok 3 x # SKIP\n# d\nok 4 is 3\n\n1..4\n# tests 4\n# pass  3\n",
     "node-tap": "TAP version 13\n# Subtest: b\n    ok 1 - is 3\n    not ok 2 - too hot\n    1..2\n"
     "not ok 1 - b # time=1.5ms\nok 2 - c # SKIP\n# Subtest: d\n    ok 1 - is 3\nok 3 - d # time=2ms\n",
-    "mocha-tap": "not ok 1 a b\n  too hot\n  Error: too hot\n      at a.js:1\nok 2 c # SKIP -\nok 3 d\n# tests 2\n1..3\n",
-    "ava": "  - [skip] c\n  ✘ [fail]: a › b why\n  ✔ d (120ms)\n  ─\n\n  a › b\n\n  a.js:2\n\n   2: code\n\n  too hot\n\n"
-    "  ─\n\n  1 test failed\n",
+    "mocha-tap": "not ok 1 a b\n  too hot\n  Error: too hot\n      at a.js:1\nok 2 c # SKIP -\nok 3 d\n1..3\n",
+    "ava": "  - [skip] c\n  ✘ [fail]: a › b why\n  ✔ d (120ms)\n  ─\n\n  a › b\n\n  a.js:2\n\n"
+    "   2: code\n\n  too hot\n\n  ─\n\n  1 test failed\n",
     "jest": "FAIL ./a.test.js\n  a\n    ✕ b (3 ms)\n  ○ skipped c\n  ✓ d\n\n"
     "  ● a › b\n\n    too hot\n\nTests: 3 total\n",
     "mocha": "\n  a\n    1) b\n  - c\n  ✔ d (90ms)\n\n  1 passing (2ms)\n\n"
