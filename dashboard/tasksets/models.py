@@ -160,9 +160,10 @@ class Task(models.Model):
 
 
 class MakingProgress(records.Record):
-    """How far a making has come. The lists hold the latest 300, and a task is its id with its statement's first line."""
+    """How far a making has come. The lists hold the latest 300, and a task is its id with its first line."""
 
     phase: Phase = "fetching"
+    download: str = ""
     remarks: tuple[str, ...] = ()
     task_count: int = 0
     rejected_count: int = 0
@@ -173,14 +174,17 @@ class MakingProgress(records.Record):
     def of(cls, made: MadeTasks) -> Self:
         return cls(
             phase=made.phase,
+            download=made.download,
             remarks=made.remarks,
             task_count=len(made.tasks),
             rejected_count=len(made.rejected),
-            tasks=tuple(
-                (task.id, task.statement.partition("\n")[0][:200].rstrip(":")) for task in made.tasks[-MAX_LISTED:]
-            ),
+            tasks=tuple((task.id, _first_line(task.statement)) for task in made.tasks[-MAX_LISTED:]),
             rejected=made.rejected[-MAX_LISTED:],
         )
+
+
+def _first_line(statement: str) -> str:
+    return statement.partition("\n")[0][:200].rstrip(":")
 
 
 class Making(models.Model):

@@ -105,6 +105,12 @@ def test_its_page_follows_the_work_and_ends_with_a_set_that_can_be_audited_at_on
         assert text in page
 
 
+def test_its_page_shows_how_far_the_clone_has_come(person, job):
+    making.claim(job.pk)
+    making.report(job.pk, MadeTasks(download="Cloning acme/calc: 45%"))
+    assert "Cloning acme/calc: 45%" in person.get(job.get_absolute_url()).text
+
+
 def test_stop_keeps_what_was_made(person, job, work):
     job = work(job, lambda _: person.post(job.get_absolute_url()))
     assert (job.status, job.task_set.size) == ("stopped", 2)
