@@ -10,7 +10,7 @@ from trainer.making.candidates import UnfitCandidateError
 
 MAX_ITEMS = 12
 
-_WORD = re.compile(r"[^\W\d]\w+")
+_WORD = re.compile(r"\b[^\W\d]\w+")
 _CLASSES = ("class_definition", "class_declaration")
 _MAX_LENGTH = 300
 
