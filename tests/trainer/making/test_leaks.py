@@ -1,12 +1,15 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 from rankwise.diffs import make_patch
 from tests.trainer.making.projects import write
 from tests.trainer.making.test_bugs import project_of
+from trainer.environments.sandbox.view import make_bare_environment
 from trainer.environments.task_environment import open_environment
+from trainer.environments.workspace import Workspace
 from trainer.making.candidates import UnfitCandidateError
 from trainer.making.leaks import Copies, check_for_leaks
 
@@ -84,3 +87,11 @@ def test_a_copy_that_the_tests_run_stays_and_so_refuses_the_candidate(tmp_path, 
     assert Copies(project).to_leave_out("src/shop.js", WRONG) == ()
     with pytest.raises(UnfitCandidateError, match=r"dist/shop\.min\.js holds"):
         check_for_leaks(opened(project, sandbox))
+
+
+def test_the_systems_python_packages_cannot_be_read_from_a_repositorys_own_environment(tmp_path, sandbox):
+    if not (module := next(Path("/usr").glob("lib*/python3*/*-packages/*/__init__.py"), None)):
+        pytest.skip("This system has no Python packages.")
+    make_bare_environment(tmp_path)
+    with Workspace({}, sandbox.with_python(tmp_path, imports_repository=True)) as workspace:
+        assert workspace.run(f"python -c 'import json' && ! cat {module}", 30).exit_code == 0

@@ -55,7 +55,7 @@ class View:
     def hidden(self) -> list[Path]:
         """Private folders that lie inside the visible ones."""
         own = (data_folder(), Path("~").expanduser(), Path(__file__).parents[3])
-        packages = map(Path, site.getsitepackages([sys.prefix, sys.base_prefix]))
+        packages = (*map(Path, site.getsitepackages([sys.prefix, sys.base_prefix])), *self._system_packages)
         folders = {
             folder.resolve() for folder in (*self.private, *own, *packages, *(self.node.hidden if self.node else ()))
         }
@@ -74,6 +74,14 @@ class View:
             path = f"{root}/node_modules/.bin:{self.node.programs}:{programs}:{PROGRAMS}"
             return VARIABLES | _NODE_VARIABLES | {"PATH": path} | user
         return VARIABLES | imports | {"PATH": f"{programs}:{PROGRAMS}"} | user
+
+    @property
+    def _system_packages(self) -> list[Path]:
+        """They may hold a release of the very repository that a task is about. Its own environment needs none."""
+        settings = self.environment / "pyvenv.cfg" if self.environment and self.imports_repository else None
+        if not (settings and settings.exists() and "include-system-site-packages = false" in settings.read_text()):
+            return []
+        return [folder for prefix in ("/usr", "/usr/local") for folder in Path(prefix).glob("lib*/python3*/*-packages")]
 
     @property
     def _own_files(self) -> set[Path]:

@@ -15,7 +15,7 @@ def definitions_for(code: str, path: str, body: Node, cuts: Cuts) -> str:
     """One that is too long is only named."""
     blocks = [one for one in body.ancestors() if one.kind in BLOCKS or not one.parent]
     around = [one for block in blocks for one in block.parts if one not in body.ancestors()]
-    own = {name for step in body.parts for name in assigned_by(step)}
+    own = {name for step in body.parts for name in assigned_by(step)} | set(re.findall(r"(?m)^(\w+) = ", code))
     shown: dict[Node, str] = {}
     too_long: set[str] = set()
     for _ in range(3):

@@ -135,7 +135,8 @@ def _case(body: Node, failure: Failure, clue: str) -> Iterator[str]:
     decorators = definition.parent.text[: -len(definition.text)] if definition and definition.parent else ""
     listed = names_in(" ".join(re.findall(r"""parametrize\(\s*([\[(][^\])]*|"[^"]*|'[^']*)""", decorators)))
     printed = {name: value for name, value in failure.arguments if name in listed}
-    if printed and not any(re.search(r"\.\.\.|^<", value) for value in printed.values()):
+    is_rebound = any(assigned_by(step) & listed for step in statements_in(body))  # pytest prints the latest values.
+    if printed and not is_rebound and not any(re.search(r"\.\.\.|^<", value) for value in printed.values()):
         yield from (f"{name} = {value}" for name, value in printed.items())
     else:
         rows = [row for outer in reversed(list(body.ancestors())) for row in case_in(outer, clue)]

@@ -12,9 +12,12 @@ _MAX_LINES, _MAX_LINE_LENGTH, _MAX_SECTION, _MAX_ORIGINS = 14, 240, 40_000, 2
 _PYTEST_HEADING = re.compile(r"(?m)^_+ (?:ERROR at \w+ of )?([^_\s].*?) _+$|^=+ .* =+$")
 # The headings of unittest, Mocha, TAP, Jest, Vitest and Node.
 _HEADING = re.compile(r"(?m)^(?:(?:FAIL|ERROR): | {2}\d+\) (?=(?:.*\n +){0,9}.*:$)| *not ok |  ● | FAIL  |✖ )")
-_END_OF_ERROR = re.compile(r"(?m)^\s*(at .*[:(]|at: |❯ |stack: |code: |>? *\d+ ?\||⎯{3}|\.\.\.$|-{20}|={20})")  # noqa: RUF001
+_END_OF_ERROR = re.compile(
+    r"(?m)^\s*(# Subtest|ok \d|1\.\.\d|at .*[:(]|at: |\u276f |stack: |code: |>? *\d+ ?\||⎯{3}|\.\.\.$|-{20}|={20})"
+)
 _NOISE = re.compile(
-    r"\s*(Use -v+ to|.*use '?-vv'? to show|Omitting \d+ identical|\?[ \^+-]*$|.* where <(function|class)|$)"
+    r"\s*(Use -v+ to|.*use '?-vv'? to show|Omitting \d+ identical|\?[ \^+-]*$|.* where <(function|class|bound)"
+    r"|'?test failed'?$|$)"
 )
 _WHERE = re.compile(r"\s*\+ +(where|and) ")  # How pytest tells where a value came from.
 _MOMENT = re.compile(r"\b(\d{4})(?:-|, )(\d\d?)(?:-\d\d(?:[ T][\d:.]+\d)?|(?:, \d+){1,5})")
@@ -23,6 +26,8 @@ _UNSTEADY = [
     (r"(?<=\w) (object )?at 0x[0-9a-fA-F]+| id='\d+'", ""),
     (r"\b0x[0-9a-f]{9,}\b", "0x…"),
     (r"(file://)?(?<![\w/:.])/(tmp|var/tmp|private/var|root|home|dev/shm)/[^\s'\"):>,]*", "…"),
+    (r"(?<!where )<bound method (?:\w+\.)*(\w+) of (.*?)>(?=\()", r"\2.\1"),
+    (r"(?<!where )<function (\w+)>(?=\()", r"\1"),
     (r"<module '([\w.]+)' from [^>]*>", r"\1"),
     (r" \(/[^\s()]+\.py\)| \(?\d+(\.\d+)? ?ms\)?$", ""),
     (r"(?<=[ (])1[5-9]\d{8}(\.\d+|\d{3})\b", "…"),
@@ -105,7 +110,7 @@ def _error_in(section: str, message: str) -> str:
         body = re.sub(r"(?s).*Traceback \(most recent call last\):\n(  [^\n]*\n)*", "", body)
     elif found := re.match(r"(?s) +---\n(.*?)\n +\.\.\.$", body, re.MULTILINE):
         return _error_in_yaml(dedent(found[1]))
-    return _END_OF_ERROR.split(body)[0] if body.strip() else message
+    return _END_OF_ERROR.split(body)[0].strip("\n") or message
 
 
 def _error_in_yaml(block: str) -> str:
