@@ -29,7 +29,7 @@ VARIABLES = {
 _NODE_VARIABLES = {"npm_config_offline": "true", "npm_config_update_notifier": "false"}
 # What programs under /usr read as they start. Nothing that may hold a password, as Maven's settings.xml does.
 _SETTINGS = (
-    *("alternatives", "fonts", "ld.so.cache", "ssl/certs/ca-certificates.crt", "ssl/openssl.cnf"),
+    *("alternatives", "fonts", "ld.so.cache", "mime.types", "ssl/certs/ca-certificates.crt", "ssl/openssl.cnf"),
     *("java-*/*.cfg", "java-*/*.properties", "java-*/security", "maven/m2.conf", "maven/logging"),
 )
 SYSTEM = (
