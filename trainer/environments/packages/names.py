@@ -129,7 +129,7 @@ SAME_MODULES_AS = {
 }
 
 _LARGE = re.compile(r"(torch|torchaudio|torchvision|tensorflow|tensorflow-cpu|paddlepaddle|pyspark|vllm|cupy(-.*)?)")
-_ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|gz|bz2|xz|egg|txt|toml|py)$", re.IGNORECASE)
+_ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|gz|bz2|xz|egg|txt|toml)$", re.IGNORECASE)
 
 
 def is_large(name: str) -> bool:

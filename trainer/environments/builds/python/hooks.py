@@ -6,6 +6,7 @@ The answer is the last line of its output, as JSON.
 import importlib
 import json
 import os
+import re
 import shutil
 import sys
 import tomllib
@@ -24,6 +25,11 @@ def answer(step: str) -> object:
     system = tomllib.loads(settings.read_text()).get("build-system", {}) if settings.exists() else {}
     if step == "declared":
         return [*system.get("requires", ()), *([] if "build-backend" in system else ["setuptools", "wheel"])]
+    for tag in Path(".git/refs/tags").rglob("*"):  # setuptools-scm calls git in a way that Landlock does not allow.
+        if version := re.search(r"\d+(\.\d+)+((a|b|rc)\d+)?", tag.name):
+            os.environ["SETUPTOOLS_SCM_PRETEND_VERSION"] = version[0]
+    if Path(".git").exists():
+        os.environ.setdefault("SETUPTOOLS_SCM_PRETEND_VERSION", "0.1")
     sys.path[:0] = [str(Path(folder).resolve()) for folder in system.get("backend-path", ())]
     module, _, inner = system.get("build-backend", "setuptools.build_meta:__legacy__").partition(":")
     backend: Any = reduce(getattr, filter(None, inner.split(".")), importlib.import_module(module))
