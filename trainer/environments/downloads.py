@@ -282,4 +282,5 @@ def _cause(output: str) -> str:
     noise = re.compile(r"remote:|Cloning into|Trying to pull|Copying |Getting image|time=|Please make|and the repo|.*%")
     lines = [line for line in map(str.strip, output.splitlines()) if line and not noise.match(line)]
     cause = " ".join(re.sub(r"^(fatal|[Ee]rror): ", "", line).rstrip(".") + "." for line in lines[-3:])
-    return re.sub(r"://[^/\s]*@", "://", cause)[-500:] or "It ended without a reason."
+    cause = re.sub(r"://[^/\s]*@", "://", cause)[-500:]
+    return re.sub(r"^[a-z]+ ", lambda word: word[0].capitalize(), cause) or "It ended without a reason."

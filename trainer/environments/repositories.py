@@ -258,7 +258,7 @@ def _transfer(
 
 
 def _advice(cause: str) -> str:
-    if re.search("could not read (Username|Password)|Authentication failed|error: 40[13]", cause):
+    if re.search("(?i)could not read (Username|Password)|Authentication failed|error: 40[13]", cause):
         give = "give a token that may read it" if serves_members() else "let git sign in to it without a prompt"
         return f" Check the address, and if the repository is private, {give}."
     if re.search(r"error: 30\d", cause):

@@ -1,6 +1,7 @@
 """Checks that a task is sound: its reference passes, its starting code fails, and a control exposes cheats."""
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -56,14 +57,17 @@ class Checker:
 
         `progress` gets a line of words, in the caller's thread, and "" at the end if it got any.
         """
-        number, last_line = 0, ""
+        number, last_line, reported = 0, "", time.monotonic()
 
         def report(line: str) -> None:
-            nonlocal last_line
+            nonlocal last_line, reported
+            reported = time.monotonic()
             progress(last_line := f"{line}, for task {number} of {len(tasks)}")
 
         for task in tasks:
             number += 1
+            if time.monotonic() > reported + 1:  # Looking up thousands of images takes minutes.
+                report("Looking for what is missing")
             try:
                 download(task, self.sandbox, report)
             except NotRunnableError as error:

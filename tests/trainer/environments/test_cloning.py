@@ -253,6 +253,20 @@ def test_a_worker_asks_only_hosts_that_an_admin_has_opened(host, other, monkeypa
     clone_of(other.tool)
 
 
+def test_ssh_gets_the_users_agent_and_on_a_worker_only_an_admins_own_address(host, home, monkeypatch):
+    (ssh := home / "ssh").write_text(f'#!/bin/sh\n[ "$SSH_AUTH_SOCK" = agent ] && cd {host.root} && exec sh -c "$2"\n')
+    ssh.chmod(0o755)
+    variables = {"GIT_SSH": ssh, "GIT_SSH_VARIANT": "simple", "GIT_ALLOW_PROTOCOL": "ssh", "SSH_AUTH_SOCK": "agent"}
+    for name, text in variables.items():
+        monkeypatch.setenv(name, str(text))
+    assert commit_of("git@127.0.0.1:team/tool", "HEAD")[1] == host.first
+    downloads.serve_members()
+    downloads.vouch_for(["git@127.0.0.1:team/tool.git"])
+    assert clone_of("git@127.0.0.1:team/tool").exists()
+    with pytest.raises(NotRunnableError, match="not open to members"):
+        clone_of("git@127.0.0.1:team/more")
+
+
 def test_a_worker_opens_a_file_address_only_for_an_admin(host):
     address = (host.root / "team/tool").as_uri()
     downloads.serve_members()

@@ -48,7 +48,7 @@ class Command(RankwiseCommand):
 
             def show_download(line: str) -> None:
                 progress.update(bar, description=escape(printable(line)) or title)
-                if line and not errors.is_terminal and (what := line.rpartition(": ")[0]) not in begun:
+                if not errors.is_terminal and (what := line.rpartition(": ")[0]) and what not in begun:
                     begun.add(what)
                     self.stderr.write(printable(what), str)
 
