@@ -77,6 +77,11 @@ def test_packages_and_their_programs_are_found_at_the_locked_versions(oven, each
     assert output_of(oven[0], each_sandbox, command) == "7\n@kitchen/timer 1.0.0"
 
 
+def test_localhost_can_be_looked_up_as_vitest_needs(oven, each_sandbox):
+    command = """node -e 'dns.promises.lookup("localhost", {family: 4}).then(one => console.log(one.address))'"""
+    assert output_of(oven[0], each_sandbox, command) == "127.0.0.1"
+
+
 def test_no_address_in_the_repository_is_asked_and_no_linter_is_downloaded(oven, registry, sandbox):
     open_environment(oven[0], sandbox)
     assert oven[1].requests == []

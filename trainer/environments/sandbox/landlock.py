@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,7 @@ from trainer.environments.sandbox.watchdog import exceeded_limit, shell_with_lim
 from trainer.files.disk import scratch_folder
 
 _KEEPER = Path(__file__).with_name("keeper.py")
+_LOCALHOST = Path(__file__).with_name("localhost.cjs")
 _DEVICES = tuple(Path("/dev", name) for name in ("null", "zero", "full", "random", "urandom"))
 _RUN = AccessFS.READ_FILE | AccessFS.EXECUTE
 _MAX_SCRATCH_FILES = 20_000
@@ -61,6 +63,7 @@ class Landlock:
         # As a virtual environment, Python looks for no packages of the trainer's, which it could list but not read.
         self._python = tempfile.TemporaryDirectory(prefix="rankwise-python-")
         make_bare_environment(Path(self._python.name))
+        self._localhost = shutil.copy(_LOCALHOST, self._python.name)
         readable = (*view.visible, *view.visible_in_hidden, Path(self._python.name))
         self._rules = [rule for path in readable for rule in _readable(path, view.hidden)]
         self._rules += [(device, AccessFS.READ_FILE | AccessFS.WRITE_FILE) for device in _DEVICES]
@@ -79,6 +82,8 @@ class Landlock:
     def _run(self, folder: Path, command: Command) -> CommandResult:
         with scratch_folder() as scratch, self._ruleset(folder, scratch) as ruleset:
             variables = self._view.variables(Path(self._python.name, "bin"), str(folder), str(scratch))
+            if self._view.node:
+                variables["NODE_OPTIONS"] = f'--require "{self._localhost}"'
             keeper = [sys.executable, "-I", "-S", str(_KEEPER), str(ruleset.fileno()), self._filter.hex(), str(folder)]
             argv = [*keeper, *shell_with_limits(self.config), *command.argv]
             with started(self.name, argv, command.stdin, variables, [ruleset.fileno()]) as process:

@@ -14,10 +14,10 @@ from pathlib import Path
 from threading import Event
 
 from rankwise.errors import NotRunnableError
-from trainer.environments import made_once
 from trainer.environments.builds import Built, Source
 from trainer.environments.builds.node.manifests import Json, Plan, parsed, plan_for, table, with_packages
 from trainer.environments.builds.node.npm import Node, find_node, install
+from trainer.environments.packages.building import kept_folder
 from trainer.environments.sandbox import Command, Sandbox
 from trainer.environments.sandbox.protocol import NodeEnvironment
 from trainer.files.disk import data_folder, unlock
@@ -32,21 +32,18 @@ _WORKSPACE = Path("/proc/self/cwd")
 
 def build(source: Source, sandbox: Sandbox) -> Built:
     arguments = (source, sandbox, find_node(), data_folder().resolve() / "packages" / "node")
-    try:
-        if not ((built := _built(*arguments)).generated and built.generated.exists()):  # The cache was emptied.
-            _built.cache_clear()
-        return _built(*arguments)
-    except OSError as error:
-        raise NotRunnableError(f"Packages cannot be installed: {error}. Is the disk full or read-only?") from None
+    if not ((built := _built(*arguments)).generated and built.generated.exists()):  # The cache was emptied.
+        _built.cache_clear()
+    return _built(*arguments)
 
 
 @lru_cache(maxsize=256)
 def _built(source: Source, sandbox: Sandbox, node: Node, cache: Path) -> Built:
     plan = plan_for(source)
     folder = _folder_for(plan, node, cache)
-    folder = made_once(folder, partial(_fill, plan, node, sandbox, folder)).resolve()
+    folder = kept_folder(folder, partial(_fill, plan, node, sandbox, folder)).resolve()
     pins = source.packages if plan.lock else tuple((folder / "pins").read_text().split())
-    with suppress(FileExistsError):
+    with suppress(OSError):  # As a rule, it is there already.
         _folder_for(with_packages(plan, pins), node, cache).symlink_to(folder.name)
     # npm, for one, comes with many packages of its own.
     copies = (copy for path in _global_folders(node) for copy in _packages_in(path) if _name_of(copy) in plan.own)

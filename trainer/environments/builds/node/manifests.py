@@ -46,7 +46,8 @@ def plan_for(source: Source) -> Plan:
     paths = set(git(source.clone, "ls-tree", "-r", "-z", "--name-only", source.commit).split("\0"))
 
     def read(path: str) -> str:
-        return git(source.clone, "cat-file", "blob", f"{source.commit}:{path}") if path in paths else ""
+        text = git(source.clone, "cat-file", "blob", f"{source.commit}:{path}") if path in paths else ""
+        return text.replace("\r\n", "\n")
 
     if (root := parsed(read("package.json"))) is None:
         raise NotRunnableError("The repository has no package.json at its root that holds a JSON object.")
@@ -104,7 +105,7 @@ def table(value: object) -> Json:
 
 def workspace_folders(root: Json, pnpm_settings: str, paths: set[str]) -> list[str]:
     listed = table(root.get("workspaces")).get("packages", root.get("workspaces"))
-    if block := re.search(r"(?m)^packages:.*\n((?:[ #-].*\n?|\n)*)", pnpm_settings):
+    if block := re.search(r"(?m)^packages:.*\n((?:[ #-].*\n?|\r?\n)*)", pnpm_settings):
         listed = re.findall(r"""(?m)^ *- *["']?([^"'\s#]+)""", block[1])
     patterns = [posixpath.normpath(str(one)) for one in (listed if isinstance(listed, list) else ())]
 
@@ -179,10 +180,10 @@ def _locked_versions(root: Json, npm_lock: Json, yarn: str, pnpm: str) -> dict[s
         for name, spec in table(root.get(key)).items()
         if (entry := table(table(npm_lock.get("dependencies")).get(name)))  # In the format of npm 6.
     }
-    for heading, number in re.findall(rf'(?m)^(\S.*):\r?\n +version:? "?{version}', yarn):
+    for heading, number in re.findall(rf'(?m)^(\S.*):\n +version:? "?{version}', yarn):
         specs = (one.strip('" ') for one in heading.split(","))
         versions |= {re.sub(r"@npm:(?=[\d^~<>=*])", "@", spec): number for spec in specs}
-    importer = rf"""(?m)^ +'?({_NAME})'?:\r?\n +specifier: ['"]?([^'"\r\n]+)['"]?\r?\n +version: {version}"""
+    importer = rf"""(?m)^ +'?({_NAME})'?:\n +specifier: ['"]?([^'"\n]+)['"]?\n +version: {version}"""
     versions |= {f"{name}@{spec}": number for name, spec, number in re.findall(importer, pnpm)}
     return {spec: number for spec, number in versions.items() if "@npm:" not in spec}
 
