@@ -18,7 +18,7 @@ from trainer.files.limits import MIB
 from trainer.tasks.paths import is_safe_path
 
 # Among a rollout's files, these stand for what is not a text file of the working folder.
-OUTSIDE, SUMMARY = ".container/", ".container.txt"
+OUTSIDE, SUMMARY = ".container/", ".container-changes"
 MAX_TEXT_BYTES = MIB
 
 _MAX_START_BYTES = 32 * MIB
