@@ -41,8 +41,9 @@ class Session:
         self._workspace = environment.workspace(files)
         self._command_seconds = environment.sandbox.config.command_seconds
         self._offload = offload
-        is_small_or_seeded = not environment.checkout or offload.deterministic
+        is_small_or_seeded = not (environment.checkout or environment.harbor) or offload.deterministic
         self._for_files = _IN_PLACE if is_small_or_seeded else _FILE_THREADS
+        self._for_one_file = self._for_files if environment.harbor else _IN_PLACE  # A container's engine is slow.
         self._turn = asyncio.Lock()  # Callers wait here, so that the event loop never waits for the lock below.
         self._lock = threading.Lock()  # A thread goes on using the workspace after its caller was cancelled.
 
@@ -71,10 +72,10 @@ class Session:
         return "." if path == self._workspace.root else path.removeprefix(f"{self._workspace.root}/")
 
     async def read(self, path: str, max_bytes: int = 0) -> str:
-        return await self._use(_IN_PLACE, partial(self._workspace.read, path, max_bytes))
+        return await self._use(self._for_one_file, partial(self._workspace.read, path, max_bytes))
 
     async def write(self, path: str, text: str) -> None:
-        await self._use(_IN_PLACE, partial(self._workspace.write, path, text))
+        await self._use(self._for_one_file, partial(self._workspace.write, path, text))
 
     async def files(self) -> Files:
         """All text files of the repository, as they stand."""

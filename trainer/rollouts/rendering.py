@@ -29,7 +29,7 @@ from rankwise.agent.syntax import (
     TemplateSyntax,
     split_reasoning,
 )
-from rankwise.agent.tools import integer, tools_for
+from rankwise.agent.tools import MULTI_TURN_TOOLS, integer, tools_for
 from rankwise.errors import ModelError
 from rankwise.records import Message, Reply, Task, ToolCall, ToolResult, Turn
 from trainer.config import AgentConfig
@@ -80,13 +80,14 @@ class Chat:
 
     def for_task(self, task: Task) -> Self:
         """A question needs no tools, whatever the run's other tasks use, and a repository has more."""
-        chat = copy.copy(self)
+        chat, tools = copy.copy(self), tools_for(task)
+        has_more = tools != MULTI_TURN_TOOLS
         if task.answer is not None:
             chat.syntax = AnswerSyntax()
-        elif task.repo and isinstance(self.syntax, TemplateSyntax):
-            chat.syntax = self.syntax.with_tools(tools_for(task))
-        elif task.repo and isinstance(self.syntax, CommandSyntax):
-            chat.syntax = RepositoryCommandSyntax()
+        elif has_more and isinstance(self.syntax, TemplateSyntax):
+            chat.syntax = self.syntax.with_tools(tools)
+        elif has_more and isinstance(self.syntax, CommandSyntax):
+            chat.syntax = RepositoryCommandSyntax(tools)
         else:
             return self
         return chat

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from typing_extensions import Self
 
-from rankwise.agent.tools import ANSWER, MULTI_TURN_TOOLS, REPOSITORY_TOOLS, SUBMIT, Tool
+from rankwise.agent.tools import ANSWER, MULTI_TURN_TOOLS, SUBMIT, Tool
 from rankwise.diffs import lines_of
 from rankwise.records import Reply, ToolCall
 
@@ -35,6 +35,15 @@ _COMMAND = re.compile(r"^ */([a-z]+)(?![\w/])[ \t]*(.*)\n?", re.MULTILINE)
 _FILE_AND_LINES = re.compile(r"(?P<path>.+?)[: ] *(?P<start_line>\d+)(?: *[-:, ] *(?P<end_line>\d+)?)?")
 _DIFF_LINES = re.compile(r"^[-+ ].*\n(?:[-+ ].*\n|\n)*", re.MULTILINE)
 _TAGS_BEFORE_CALL = re.compile(r"(<[^<>\s]+>|\[[A-Z_]*\]?|\s)+$")
+_USAGE = {
+    "search": "/search TEXT [-- PATH]",
+    "read": "/read PATH[:FIRST-LAST]",
+    "edit": "/edit PATH, then -old and +new lines",
+    "write": "/write PATH, then its content",
+    "run": "/run COMMAND",
+    "test": "/test [PATH][::NAME]",
+    "submit": "/submit",
+}
 
 
 class _XmlForm(NamedTuple):
@@ -121,12 +130,9 @@ class CommandSyntax:
 
 
 class RepositoryCommandSyntax(CommandSyntax):
-    tools = REPOSITORY_TOOLS
-    instructions = (
-        "Solve the task with one command per reply:\n/search TEXT [-- PATH]\n/read PATH[:FIRST-LAST]\n"
-        "/edit PATH, then -old and +new lines\n/write PATH, then its content\n/run COMMAND\n"
-        "/test [PATH][::NAME]\n/submit"
-    )
+    def __init__(self, tools: tuple[Tool, ...]) -> None:
+        self.tools = tools
+        self.instructions = "\n".join(["Solve the task with one command per reply:", *(_USAGE[t.name] for t in tools)])
 
     def _arguments(self, name: str, argument: str, content: str) -> dict[str, str]:
         if name == "search":

@@ -101,6 +101,8 @@ REPOSITORY_TOOLS = (SEARCH, READ_LINES, EDIT, WRITE, RUN, TEST_CHOSEN, SUBMIT)
 
 
 def tools_for(task: Task) -> tuple[Tool, ...]:
+    if task.harbor:  # All of its tests are withheld.
+        return tuple(tool for tool in REPOSITORY_TOOLS if tool is not TEST_CHOSEN)
     return REPOSITORY_TOOLS if task.repo else MULTI_TURN_TOOLS
 
 

@@ -1,5 +1,8 @@
+import json
 import os
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -132,3 +135,11 @@ def test_files_that_a_task_leaves_out_are_not_in_its_history(sandbox, tmp_path):
     open_environment(task, sandbox).checkout.copy_to(copy := tmp_path / "copy")
     objects = subprocess.check_output(["git", "cat-file", "--batch-all-objects", "--batch"], cwd=copy)
     assert (b"a.py" in objects, b"answer" in objects, (copy / "bundle.js").exists()) == (True, False, False)
+
+
+@pytest.mark.slow
+def test_the_benchmark_runs_on_a_small_repository():
+    command = [sys.executable, "-m", "benchmarks.workspace", "--files=30", "--rounds=1", "--json"]
+    report = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[3]))
+    assert report["files"] == 30
+    assert 0 < report["further_task_megabytes"] < report["first_task_megabytes"]
