@@ -1,0 +1,56 @@
+import json
+
+import pytest
+
+from rankwise.errors import InputError
+from tests.trainer.making.projects import write
+from tests.workers.harness import rankwise
+from trainer.tasks import read_tasks
+from workers.management.commands.make_tasks import named, writable
+
+
+@pytest.mark.slow
+def test_a_plain_folder_becomes_a_file_of_tasks(home, tmp_path):
+    files = {
+        "pyproject.toml": '[project]\nname = "calc"\nversion = "1.0"\n',
+        "calc.py": "def area(width, height):\n    return width * height\n",
+        "test_calc.py": "from calc import area\n\n\ndef test_area():\n    assert area(3, 5) == 15\n",
+    }
+    write(tmp_path / "calc 1.0", files)
+    result = rankwise(home, "make_tasks", tmp_path / "calc 1.0", "--out", tmp_path / "t.jsonl", "--count=1", "--json")
+
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["tasks"], report["error"]) == (0, 1, None)
+    assert all(one.keys() == {"candidate", "reason"} for one in report["rejected"])
+    assert [task.repo.fail_to_pass for task in read_tasks(str(tmp_path / "t.jsonl")).tasks] == [
+        ("test_calc.py::test_area",)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("given", "address", "credentials"),
+    [
+        ("https://me:p%2Fw@rd@example.org/team/calc.git", "https://example.org/team/calc.git", "me:p/w@rd"),
+        ("https://token@example.org/team/calc", "https://example.org/team/calc", "token"),
+        ("git@example.org:team/calc.git", "git@example.org:team/calc.git", ""),
+        ("team/calc", "team/calc", ""),
+    ],
+)
+def test_credentials_are_taken_out_of_an_address(given, address, credentials):
+    assert named(given) == (address, credentials)
+
+
+def test_a_relative_folder_becomes_absolute_even_if_it_is_misspelt(tmp_path, monkeypatch):
+    (tmp_path / "libs" / "calc").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    for name in ("libs/calc", "libs/clac", "."):
+        assert named(name) == (str(tmp_path / name), "")
+
+
+def test_a_file_that_is_there_or_cannot_be_written_is_refused(tmp_path):
+    (old := tmp_path / "old.jsonl").write_text("kept")
+    for out, message in ((old, "--overwrite"), (tmp_path, "must name a file"), (old / "new", "cannot be written")):
+        with pytest.raises(InputError, match=message):
+            writable(out, may_replace=False)
+    assert writable(old, may_replace=True).read_text() == "kept"
+    assert list(tmp_path.iterdir()) == [old]
