@@ -15,9 +15,11 @@ from dashboard.tasksets.catalog import tasks_of
 from dashboard.tasksets.models import TaskSet
 from rankwise.errors import InputError, StorageError
 from rankwise.records import Task
+from rankwise.records.harbor import DOCKERFILE
 from trainer.config import DEMO_TASKS, TasksConfig
 from trainer.credit import method_named
 from trainer.environments.downloads import vouch_for
+from trainer.environments.harbor.building import bases_of
 from trainer.environments.repositories import credentials_environment
 from trainer.files.configs import CONFIG_NAME
 from trainer.learning.checkpoints import copy_checkpoint
@@ -25,7 +27,7 @@ from trainer.run.jobs import CASES_NAME
 from trainer.run.vllm_addresses import vllm_environment
 from trainer.tasks import dump_tasks
 from trainer.tasks.loading import RUBRICS, rubrics_file
-from trainer.tasks.origins import origins_of
+from trainer.tasks.origins import full_image_name, origins_of
 
 TASKS_NAME = "tasks"
 
@@ -56,7 +58,9 @@ def admit_sources(name: str, tasks: Sequence[Task]) -> dict[str, str]:
     """Lets this machine download what the set's author may name. Returns the tokens of its repositories."""
     author = TaskSet.objects.get(name=name).author
     if author.is_admin:
-        vouch_for(origins_of(tasks))
+        folders = [task.harbor.environment for task in tasks if task.harbor]
+        bases = {base for folder in folders if DOCKERFILE in folder for base in bases_of(folder[DOCKERFILE].text)}
+        vouch_for(origins_of(tasks) | set(map(full_image_name, bases)))
     return tokens.for_repositories(privileges.repositories_of(tasks), author)
 
 

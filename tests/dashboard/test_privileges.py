@@ -8,8 +8,13 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from dashboard.accounts.models import User
 from dashboard.graders import privileges
 from dashboard.runs.models import Run
+from dashboard.tasksets import catalog
+from rankwise.records import Task, TaskSet
+from tests.dashboard.samples import planted_task
 from tests.tiny import tiny_model
 from trainer.config import parse_config
+from trainer.environments.downloads import is_vouched_for
+from workers.inputs import admit_sources
 
 
 @pytest.mark.parametrize("name", ["/srv/models/private", "~/model"])
@@ -79,6 +84,16 @@ def test_only_an_admin_makes_tasks_from_a_folder_or_an_unlisted_host(api, collea
     assert api.send("task-sets/from-repository", {"repository": repository}).status_code == 201
     refused = colleague.send("task-sets/from-repository", {"repository": repository})
     assert "Only an admin may" in refused.json()["problems"]["repository"]
+
+
+@pytest.mark.parametrize("is_admin", [True, False])
+def test_a_worker_downloads_from_an_unlisted_host_only_for_an_admin_s_set(admin, is_admin):
+    owner, host = (admin, "admins.example") if is_admin else (User.objects.create(username="member"), "members.example")
+    harbor = {"environment": {"Dockerfile": {"text": f"FROM {host}/base"}}, "tests": {}}
+    tasks = (planted_task(1, f"https://{host}/code"), Task(id="two", statement="Do it.", harbor=harbor))
+    catalog.add("mine", "mine.jsonl", TaskSet(format="rankwise", tasks=tasks), owner)
+    admit_sources("mine", tasks)
+    assert [is_vouched_for(f"https://{host}"), is_vouched_for(host)] == [is_admin] * 2
 
 
 def test_a_member_makes_tasks_from_the_public_hosts_and_the_listed_ones(colleague, monkeypatch):
