@@ -12,6 +12,9 @@ from trainer import plugins
 from trainer.environments.builds import Source, build
 from trainer.environments.checkouts import Checkout, check_out, export_commit
 from trainer.environments.downloads import Progress
+from trainer.environments.harbor import HarborEnvironment, open_harbor, require_engine
+from trainer.environments.harbor.building import pull_for
+from trainer.environments.harbor.workspace import ContainerWorkspace
 from trainer.environments.images import check_pullable, image_of
 from trainer.environments.packages import environment_with, repository_requirements, requirements_of
 from trainer.environments.repositories import check_obtainable, commit_of
@@ -29,10 +32,14 @@ class TaskEnvironment:
     sandbox: Sandbox
     checkout: Checkout | None = None
     pins: tuple[str, ...] = ()  # Of a build. As the task's `packages`, they give the same versions on another machine.
+    remarks: tuple[str, ...] = ()  # Where the build had to depart from what the project asks for.
+    harbor: HarborEnvironment | None = None
 
     @property
     def solved(self) -> Files | None:
         """The whole repository after the reference solution."""
+        if self.harbor:
+            return self.harbor.solved
         if self.task.reference is None:
             return None
         removed = self.checkout.removed if self.checkout else ()
@@ -41,6 +48,8 @@ class TaskEnvironment:
         }
 
     def workspace(self, files: Files) -> Workspace:
+        if self.harbor:
+            return ContainerWorkspace(files, self.sandbox, self.harbor.image)
         return Workspace(files, self.sandbox, self.checkout)
 
 
@@ -48,6 +57,10 @@ def open_environment(task: Task, sandbox: Sandbox) -> TaskEnvironment:
     """Raises NotRunnableError. The first time, it takes as long as cloning, pulling and installing packages."""
     if task.answer is not None:
         return TaskEnvironment(task.model_copy(update={"files": {ANSWER_FILE: ""}, "target": ANSWER_FILE}), sandbox)
+    if task.harbor:
+        harbor = open_harbor(task.harbor, sandbox)
+        filled = task.model_copy(update={"files": harbor.image.contents.files, "reference": harbor.reference})
+        return TaskEnvironment(filled, sandbox, harbor=harbor)
     if not task.repo:
         requirements = requirements_of(task) | ({"pytest"} if task.hidden_tests or task.visible_tests else set())
         if requirements:
@@ -56,16 +69,17 @@ def open_environment(task: Task, sandbox: Sandbox) -> TaskEnvironment:
     task_sandbox, origin, fill = _locate(task.repo, sandbox)
     generated: Path | None = None
     pins: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
     if task_sandbox is None and task.repo.build:
         at_build = commit_of(task.repo.git, task.repo.build.commit or task.repo.commit)
         built = build(task.repo.build.tool, Source(*at_build, task.packages), sandbox)
-        task_sandbox, generated, pins = built.sandbox, built.generated, built.pins
+        task_sandbox, generated, pins, remarks = built.sandbox, built.generated, built.pins, built.remarks
     checkout = check_out(task.repo, origin, fill, generated)
     if task_sandbox is None:
         requirements = repository_requirements(task, checkout.files | (checkout.solution or {}) | checkout.tests)
         task_sandbox = _with_python(sandbox, environment_with(requirements) if requirements else None)
     filled = task.model_copy(update={"files": checkout.files, "reference": checkout.solution})
-    return TaskEnvironment(filled, task_sandbox, checkout, pins)
+    return TaskEnvironment(filled, task_sandbox, checkout, pins, remarks)
 
 
 def why_not_runnable(task: Task, sandbox: Sandbox) -> str:
@@ -73,6 +87,8 @@ def why_not_runnable(task: Task, sandbox: Sandbox) -> str:
     try:
         if task.verifier:
             plugins.load(plugins.VERIFIERS, task.verifier)
+        if task.harbor:
+            require_engine()
         if (repo := task.repo) and not _in_image(repo, partial(check_pullable, image=repo.image, sandbox=sandbox)):
             _named_environment(repo)
             check_obtainable(repo.git, repo.commit)
@@ -83,6 +99,8 @@ def why_not_runnable(task: Task, sandbox: Sandbox) -> str:
 
 def download(task: Task, sandbox: Sandbox, progress: Progress) -> None:
     """Pulls or clones what `open_environment` would. Raises NotRunnableError."""
+    if task.harbor:
+        pull_for(task.harbor, require_engine(), sandbox, progress)
     if repo := task.repo:
         task_sandbox, _, _ = _locate(repo, sandbox, progress)
         if task_sandbox is None and repo.build:
