@@ -10,6 +10,8 @@ from trainer.environments.task_environment import open_environment
 from trainer.making.candidates import Candidate, Symptoms, UnfitCandidateError
 from trainer.making.statements import Writer, statement_for
 from trainer.making.statements.commits import request_in
+from trainer.making.statements.examples import example_of
+from trainer.making.statements.failures import Failure
 from trainer.making.statements.fixes import Fix
 from trainer.verification.reports import TestResult
 from trainer.verification.repositories import run_test_command
@@ -61,7 +63,8 @@ def test_steps():
     assert surcharge(70) == 7
     assert cart.add(50) == 1
     # The surcharge counts twice.
-    assert cart.total() == 60
+    expected = 60
+    assert cart.total() == expected
     assert gross(700) == 840
 
 
@@ -138,7 +141,7 @@ def by_pytest(sandbox, request):
 
 def test_a_statement_shows_the_steps_to_the_failure_and_no_other_assertion(by_pytest):
     statement = statement_of(by_pytest, "test_steps")
-    code = "from prices import Cart\n\ncart = Cart()\nassert cart.add(50) == 1\nassert cart.total() == 60\n```"
+    code = "from prices import Cart\n\ncart = Cart()\nassert cart.add(50) == 1\nexpected = 60\n"
     assert code in statement
     assert "assert 65 == 60" in statement
     assert not any(word in statement for word in ("surcharge", "840", "prices.py", "Other cases"))
@@ -179,6 +182,14 @@ def test_it_shows_the_case_of_a_javascript_test_that_a_loop_defines(sandbox):
     assert "price: 130" in statement
     assert "240" not in statement
     assert "prices.test.js" not in statement
+
+
+def test_a_table_that_a_test_looks_its_answer_up_in_is_cut_to_one_row():
+    source = 'const rows = { ab: "BA", cd: "DC" };\nfor (const key in rows) {\n  it(key, () => {\n'
+    source += "    expect(flip(key)).toBe(rows[key]);\n  });\n}\n"
+    example = example_of("cd", Failure("expected 'dc' to be 'DC'", (("a.test.js", 4),)), {"a.test.js": source})
+    assert example.definitions == 'const rows = {cd: "DC"};'
+    assert example.code == "const key = 'cd';\nexpect(flip(key)).toBe(rows[key]);"
 
 
 def test_a_failure_that_cannot_be_shown_is_no_task(by_pytest):

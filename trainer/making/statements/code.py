@@ -8,7 +8,7 @@ from rankwise.grading.static.trees import BLOCKS, COMMENTS, Node
 
 Cuts = Mapping[Node, str]  # What stands in the place of some nodes.
 
-_GONE = "\0"
+_GONE, _BREAK_IN_STRING = "\0", "\1"
 
 
 def text_of(node: Node, cuts: Cuts) -> str:
@@ -17,7 +17,7 @@ def text_of(node: Node, cuts: Cuts) -> str:
     line = root.text.split("\n")[node.line - root.line]
     text = line[: len(line) - len(line.lstrip())] + _with_cuts(node, cuts).replace("\r\n", "\n")
     text = re.sub(rf"(\n\s*{_GONE}+[ \t;{_GONE}]*)+(?=\n|$)", "", text)
-    return dedent(re.sub(rf"[ \t]*{_GONE}", "", text))
+    return dedent(re.sub(rf"[ \t]*{_GONE}", "", text)).replace(_BREAK_IN_STRING, "\n")
 
 
 def statements_in(node: Node) -> list[Node]:
@@ -41,9 +41,11 @@ def names_in(code: str) -> set[str]:
 def _with_cuts(node: Node, cuts: Cuts) -> str:
     if node in cuts or node.kind in COMMENTS:
         return cuts.get(node) or _GONE
+    if node.is_token:
+        return re.sub(r"\r?\n", _BREAK_IN_STRING, node.text)  # So that its lines keep their indentation.
     data, start = node.text.encode(), node.span[0]
     pieces, end = [], 0
-    for child in () if node.is_token else node.children:
+    for child in node.children:
         pieces += [data[end : child.span[0] - start].decode(), _with_cuts(child, cuts)]
         end = child.span[1] - start
     return "".join([*pieces, data[end:].decode()])

@@ -11,13 +11,14 @@ from trainer.environments.layouts import function_of
 from trainer.making.statements.code import assigned_by, names_in, statements_in, text_of
 from trainer.making.statements.definitions import definitions_for
 from trainer.making.statements.failures import Failure
-from trainer.making.statements.tables import case_in, tables_cut
+from trainer.making.statements.tables import case_in, is_repeated, tables_cut
 
 _TEST_CALL = re.compile(r"(\w+\.)?(it|test|specify)\b")
 _SUITE_CALL = re.compile(r"(\w+\.)?(describe|context|suite|it|test)\b")
 _PLACEHOLDER = re.compile(r"\$\{[^}]*\}|%[a-z#]|\$[\w.]+|\\.")
 _ASSERTION = re.compile(
-    r"""(?x) (await\ )? ( (with\ )?(self\.|pytest\.|np\.testing\.)?_?(assert|raises|warns|expect|check|fail)
+    r"""(?x) (await\ )? ( assert\b | (with\ )?(self\.|pytest\.|np\.testing\.)?_?(assert|raises|warns|check|fail)\w*\(
+        | expect[.(]
         | (t|st|tt|test|tap)\.(?!test|plan|end|mock|teardown)\w+\( | (strict|deep|deepStrict)?[eE]qual\( )
     | .*\.should\b"""
 )
@@ -52,7 +53,9 @@ def example_of(test: str, failure: Failure, files: Files) -> Example | None:
     is_whole = "\n".join(steps).count("\n") < _MAX_LINES
     while steps[1:] and "\n".join(steps).count("\n") >= _MAX_LINES:
         del steps[0]
-    code = "\n".join([*_case(body, failure, clue), *([] if is_whole else ["..."]), *steps])
+    if not (case := list(_case(body, failure, clue))) and is_repeated(body):
+        title = test.rpartition("::")[2]  # Only its full name tells which case it is.
+    code = "\n".join([*case, *([] if is_whole else ["..."]), *steps])
     is_exact = is_whole and (bool(reached) or len(assertions) == 1)
     return Example(path, title, definitions_for(code, path, body, cuts), code, last.line, is_exact)
 

@@ -16,17 +16,23 @@ def case_in(outer: Node, clue: str) -> Iterator[str]:
     for variables, source in _repetitions(outer):
         if (table := _table_of(source)) and (row := _row_in(table, clue)):
             value = _on_one_line(row)
-            if row.kind == "pair":
+            if row.kind == "pair" and any(child.text == "in" for child in outer.children):
+                value = repr(row.parts[0].literal or row.parts[0].text)
+            elif row.kind == "pair":
                 value = f"[{row.parts[0].literal or row.parts[0].text!r}, {_on_one_line(row.parts[1])}]"
             elif row.callee.endswith("param"):
                 value = ", ".join(one.text for one in row.parts[-1].parts if one.kind != "keyword_argument")
             yield f"{variables} = {value}" if outer.kind == "decorated_definition" else f"const {variables} = {value};"
 
 
+def is_repeated(body: Node) -> bool:
+    return any(True for outer in body.ancestors() for _ in _repetitions(outer))
+
+
 def tables_cut(body: Node, clue: str) -> dict[Node, str]:
     """Each table that a test runs over, as the row that failed, or else as no row."""
     cuts = {}
-    for table in (_table_of(source) for node in body.walk() for _, source in _repetitions(node)):
+    for table in (_table_of(source) for node in (*body.ancestors(), *body.walk()) for _, source in _repetitions(node)):
         if table and len(table.parts) > 1:
             row = _row_in(table, clue)
             if row or any(part.kind in _TABLES | {"pair"} for part in table.parts):  # Inputs alone give nothing away.
