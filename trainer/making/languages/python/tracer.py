@@ -20,7 +20,7 @@ _RUNNING = "RANKWISE_TEST_FILE"  # Tells a subprocess which test file started it
 class Tracer:
     def __init__(self) -> None:
         os.environ["COVERAGE_CORE"] = "ctrace"  # The newer one sees each line only once.
-        from coverage import Coverage
+        from coverage import Coverage  # type: ignore[import-not-found,unused-ignore]
 
         self._coverage = Coverage(data_file=None, config_file=False, include=[f"{_ROOT}*"], omit=[f"{_HERE}/*"])
         self._coverage.set_option("run:disable_warnings", ["no-data-collected", "no-ctracer", "trace-changed"])
