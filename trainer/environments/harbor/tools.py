@@ -29,7 +29,7 @@ _UV_INSTALLER = f"""
 programs="${{UV_INSTALL_DIR:-$HOME/.local/bin}}"
 mkdir -p "$programs" && cd "$programs" && rm -f uv uvx env
 printf '#!/bin/sh\\nexec {_UV} "$@"\\n' > uv
-printf '#!/bin/sh\\nexec {_UV} tool run "$@"\\n' > uvx
+printf '#!/bin/sh\\nexec {_UV} tool uvx "$@"\\n' > uvx
 chmod +x uv uvx
 echo "export PATH='$programs':\\"\\$PATH\\"" > env
 """
