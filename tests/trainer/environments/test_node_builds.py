@@ -145,6 +145,14 @@ def test_peers_may_conflict_and_the_chosen_versions_open_the_same_build(registry
 
 
 @pytest.mark.slow
+def test_indirect_dependencies_follow_a_yarn_lock(registry, sandbox, tmp_path):
+    registry.publish("salt"), registry.publish("salt", "1.1.0"), registry.publish("soup", dependencies={"salt": "^1"})
+    lock = 'salt@^1:\n  version "1.0.0"\n\nsoup@1:\n  version "1.0.0"\n'
+    task = project(tmp_path, {"package.json": {"dependencies": {"soup": "1"}}, "yarn.lock": lock})
+    assert output_of(task, sandbox, "node -p \"require('salt')\"") == "salt 1.0.0"
+
+
+@pytest.mark.slow
 def test_a_package_that_depends_on_an_address_is_refused(registry, sandbox, tmp_path):
     with serving() as other:
         registry.publish("middleman", dependencies={"far": other.publish("far")})

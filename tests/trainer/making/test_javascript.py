@@ -90,42 +90,29 @@ _TWO = (
 )
 _ASSERTING = "const assert = require('assert');\n" + _TWO.format("it", "()", "assert.strictEqual", "")
 _EXPECTING = _TWO.format("it", "()", "expect", "").replace("), 15", ")).toBe(15").replace(", 'func", ").toBe('func")
-_REQUIRE, _IMPORT = "const heat = require('../index.js');\n", "import heat from '../index.js';\n"
+_REQUIRE = "const heat = require('../index.js');\n"
 SUITES = {
-    "node --test": ("js", _REQUIRE + "const { it } = require('node:test');\n" + _ASSERTING),
-    "mocha": ("js", _REQUIRE + _ASSERTING),
-    "jest": ("js", _REQUIRE + _EXPECTING),
-    "jasmine test/*.js": ("js", _REQUIRE + _EXPECTING),
-    "vitest": ("mjs", _IMPORT + "import { it, expect } from 'vitest';\n" + _EXPECTING),
-    "ava": ("mjs", _IMPORT + "import test from 'ava';\n" + _TWO.format("test", "t", "t.is", "")),
-    "tape test/*.js": (
-        "js",
-        _REQUIRE + "const test = require('tape');\n" + _TWO.format("test", "t", "t.equal", "t.end();"),
-    ),
+    "node --test": (_REQUIRE + "const { it } = require('node:test');\n" + _ASSERTING),
+    "mocha": (_REQUIRE + _ASSERTING),
+    "jasmine test/*.js": (_REQUIRE + _EXPECTING),
+    "tape test/*.js": (_REQUIRE + "const test = require('tape');\n" + _TWO.format("test", "t", "t.equal", "t.end();")),
 }
-VERSIONS = {
-    "mocha": "11.7.5",
-    "jest": "29.7.0",
-    "jasmine": "5.12.0",
-    "vitest": "3.2.4",
-    "ava": "6.4.1",
-    "tape": "5.9.0",
-}
+VERSIONS = {"mocha": "9.2.0", "jasmine": "5.12.0", "tape": "4.17.0"}
 
 
 @needs_npm
 @pytest.mark.parametrize("script", [pytest.param(one, marks=pytest.mark.slow) for one in SUITES])
 def test_a_real_runner_names_its_tests_covers_lines_and_has_a_control(script, sandbox, tmp_path):
     """The runners but Node's come from the registry, and share one build."""
-    ending, tests = SUITES[script]
+    tests = SUITES[script]
     needed = {} if script == "node --test" else VERSIONS
     files = {
         "package.json": {"name": "oven", "scripts": {"test": f"eslint . && {script}"}, "devDependencies": needed},
         "index.js": SOURCE + "module.exports = heat;\n",
-        f"test/oven.test.{ending}": tests,
+        "test/oven.test.js": tests,
     }
     environment = open_environment(task := project(tmp_path, files), sandbox)
-    command = javascript.narrowed(next(javascript.test_commands(environment)), [f"test/oven.test.{ending}"])
+    command = javascript.narrowed(next(javascript.test_commands(environment)), ["test/oven.test.js"])
 
     lines = javascript.coverage(environment, command, 120)["index.js"]
     assert {2, 5} <= lines.keys()

@@ -27,7 +27,7 @@ module.exports = class {
   specDone({ fullName, status, failedExpectations: [failure] }) {
     const title = fullName.replace(/\s+/g, " ").replace(/[\\#]/g, "\\$&") + (/passed|failed/.test(status) ? "" : " # SKIP");
     console.log(`\n${failure ? "not ok" : "ok"} ${++this.count} - ${title}`);
-    if (failure) console.log(`  ${failure.message.replace(/\s+/g, " ")}`);
+    if (failure) console.log(`  ${failure.message.replace(/\s+/g, " ")}`, ...(failure.stack?.match(/\n +at .*/g) ?? []));
   }
 };
 END

@@ -75,7 +75,9 @@ def plan_for(source: Source) -> Plan:
         | {"name": f"workspace-{number}", "peerDependenciesMeta": table(one.get("peerDependenciesMeta"))}
         for number, (folder, one) in enumerate(found.items())
     }
-    manifests[""] |= {"workspaces": members, "overrides": _overrides(root.get("overrides"))}
+    direct = {name for manifest in manifests.values() for key in _LISTS for name in manifest[key]}
+    indirect = {} if lock else _locked_overrides(read("yarn.lock"), read("pnpm-lock.yaml"), direct)
+    manifests[""] |= {"workspaces": members, "overrides": _overrides(root.get("overrides")) | indirect}
     return with_packages(Plan(manifests, lock, own, linked), source.packages)
 
 
@@ -90,6 +92,7 @@ def with_packages(plan: Plan, packages: tuple[str, ...]) -> Plan:
             )
         holders = [key for key in _LISTS if found[1] in root[key]] or ["devDependencies"]
         root |= {key: root[key] | release for key in holders}
+        root["overrides"] = {key: one for key, one in root["overrides"].items() if not key.startswith(f"{found[1]}@")}
     return Plan(plan.manifests | {"": root}, plan.lock, plan.own, plan.linked)
 
 
@@ -172,7 +175,7 @@ def _lock(original: Json) -> Json | None:
 
 
 def _locked_versions(root: Json, npm_lock: Json, yarn: str, pnpm: str) -> dict[str, str]:
-    """By name@range, from the locks that npm is not given. Only the project's direct dependencies follow them."""
+    """By name@range, from the locks that npm is not given."""
     version = r"(\d+\.\d+\.\d+[\w.+-]*)"
     versions = {
         f"{name}@{spec}": str(entry.get("version"))
@@ -186,6 +189,15 @@ def _locked_versions(root: Json, npm_lock: Json, yarn: str, pnpm: str) -> dict[s
     importer = rf"""(?m)^ +'?({_NAME})'?:\n +specifier: ['"]?([^'"\n]+)['"]?\n +version: {version}"""
     versions |= {f"{name}@{spec}": number for name, spec, number in re.findall(importer, pnpm)}
     return {spec: number for spec, number in versions.items() if "@npm:" not in spec}
+
+
+def _locked_overrides(yarn: str, pnpm: str, direct: set[str]) -> dict[str, str]:
+    """npm applies the first rule whose version lies in a wanted range. It allows none for a direct dependency."""
+    version = r"(\d{1,9}\.\d{1,9}\.\d{1,9})"
+    locked = re.findall(rf'(?m)^"?({_NAME})@(?!npm:[@a-z]|workspace:).*:\n +version:? "?{version}"?$', yarn)
+    locked += re.findall(rf"(?m)^  '?/?({_NAME})[@/]{version}[(':_]", pnpm)
+    newest_first = sorted(locked, key=lambda pair: [-int(number) for number in pair[1].split(".")])
+    return _overrides({f"{name}@{number}": number for name, number in newest_first if name not in direct})
 
 
 def _imported(source: Source) -> set[str]:

@@ -40,7 +40,7 @@ class Node:
     def files(self) -> tuple[Path, ...]:
         """Not the whole prefix, whose etc/npmrc may hold a token. A Node from conda loads libraries from lib."""
         is_linked = any(self.prefix.glob("lib/libnode.so*")) or (self.prefix / "conda-meta").exists()
-        libraries = [self.prefix / "lib"] if is_linked else []
+        libraries = [self.prefix / "lib", self.prefix / "ssl" / "openssl.cnf"] if is_linked else []
         return self.program, self.npm.parents[1], self.prefix / "include" / "node", *libraries
 
 
