@@ -48,8 +48,8 @@ def _cuts_in_python(path: str, files: Files, tests: Collection[str]) -> list[ran
     classes = [node for node in module.body if isinstance(node, ast.ClassDef)]
     cut: set[ast.stmt] = set()
     for test in tests:
-        owners = [one for one in classes if one.name in re.findall(r"\w+", test)] or [module]
-        if not (found := [node for one in owners for node in one.body if _names(node) == {function_of(test)}]):
+        bodies = [one.body for one in classes if one.name in re.findall(r"\w+", test)] or [module.body]
+        if not (found := [node for body in bodies for node in body if _names(node) == {function_of(test)}]):
             return []  # It is inherited or generated.
         cut.update(found)
     emptied = [one for one in classes if not cut.isdisjoint(one.body) and not _has_test(set(one.body) - cut)]
@@ -70,7 +70,7 @@ def _cuts_in_python(path: str, files: Files, tests: Collection[str]) -> list[ran
             break
         cut.update(unused)
     spans = [range(min(one.lineno for one in _with_decorators(node)), (node.end_lineno or 0) + 1) for node in cut]
-    kept = [node for owner in (module, *classes) if owner not in cut for node in owner.body if node not in cut]
+    kept = {*module.body, *(node for one in classes if one not in cut for node in one.body)} - cut
     shares_a_line = any(node.lineno in span for node in kept for span in spans)
     return [] if shares_a_line else spans
 
@@ -152,7 +152,7 @@ def _title(call: Node) -> str:
 
 def _without(text: str, spans: Iterable[range]) -> str:
     """The comments above a span go with it, and so do the blank lines, so that no gap shows where it was."""
-    lines, cut = lines_of(text), set()
+    lines, cut = lines_of(text), set[int]()
     for span in spans:
         first, end = span.start - 1, span.stop - 1
         while first and re.match(r"\s*(#|//|/\*.*\*/\s*$)", lines[first - 1]):

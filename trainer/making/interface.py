@@ -25,7 +25,7 @@ def interface_of(start: Files, solved: Files, tests: Files) -> str:
     is_code = {node.text for node in tested if node.is_name} | {node.literal for node in tested}
 
     items = [f"- A new file, `{path}`" for path in changed if path not in start and _stem(path) in _words(tested)]
-    for path, node in _added(start, changed):
+    for path, node in sorted(_added(start, changed), key=lambda pair: not pair[1].is_name):  # A text may repeat a name.
         if node.is_name and node.text in needed & is_code and (named := _declaration(node)):
             items.append(f"- In `{path}`: {named}")
             needed.discard(node.text)
