@@ -14,6 +14,7 @@ from trainer.verification.answers import check_answer
 from trainer.verification.cases import run_cases
 from trainer.verification.control import Control
 from trainer.verification.criteria import PassCriteria
+from trainer.verification.harbor import HarborTests
 from trainer.verification.reports import Report
 from trainer.verification.repositories import RepositoryTests
 from trainer.verification.unit_tests import UnitTests
@@ -51,6 +52,8 @@ def suite_of(environment: TaskEnvironment) -> Suite | None:
     task = environment.task
     if task.verifier or task.cases or task.answer is not None:
         return None
+    if environment.harbor:
+        return HarborTests(environment.harbor)
     if task.repo and environment.checkout:
         return RepositoryTests(environment, task.repo, environment.checkout)
     return UnitTests(environment, task.hidden_tests)
@@ -93,8 +96,6 @@ def run_visible_tests(environment: TaskEnvironment, files: Files) -> TestRun:
     """The tests that the agent may see, as the task gave them. One that is skipped does not count against it."""
     if visible := [case for case in environment.task.cases if case.visible]:
         return run_cases(environment, visible, files)
-    if environment.task.repo:
-        return TestRun(passed=False, output="run the repository's own tests with a shell command")
     if not environment.task.visible_tests:
         return TestRun(passed=False, output="this task has no visible tests")
     return _run(UnitTests(environment, environment.task.visible_tests), files, criteria=None)
