@@ -51,10 +51,15 @@ def statement_for(candidate: Candidate, symptoms: Symptoms, writer: Writer | Non
 
 
 def _reports(tests: list[str], symptoms: Symptoms, fix: Fix) -> list[_Report]:
-    """A test that could not even be loaded has no failure of its own."""
+    """A test that could not even be loaded has no failure of its own, but only that of its file."""
     results, reports = {result.name: result for result in symptoms.failures}, []
+    of_files = {name: failure_of(results[name], symptoms.output).error for name in results.keys() & symptoms.tests}
     for test in tests[:: len(tests) // _MAX_STUDIED + 1]:
-        failure = failure_of(results[test], symptoms.output) if test in results else Failure("")
+        failure = (
+            failure_of(results[test], symptoms.output)
+            if test in results
+            else Failure(of_files.get(test.partition("::")[0], ""))
+        )
         error = "\n".join(line for line in failure.error.split("\n") if not fix.is_shown_in(line))
         example = example_of(test, failure, symptoms.tests)
         is_fit = (

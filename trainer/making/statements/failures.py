@@ -124,8 +124,8 @@ def _error_in_yaml(block: str) -> str:
 
 def _tidy(error: str) -> str:
     first, *rest = [line.rstrip() for line in dedent(steady(error)).split("\n") if not _NOISE.match(line)] or [""]
-    if rest and rest[0].endswith(f": {first}"):  # Mocha says it twice.
-        first, *rest = rest
+    if repeats := [at for at, line in enumerate(rest) if line.endswith(f": {first}")]:  # Mocha says it twice.
+        first, *rest = rest[repeats[0] :]
     if re.match(r"(AssertionError: )?assert ", first) and "..." not in first:  # pytest has shown both values whole.
         rest = [line for line in rest if _WHERE.match(line)]
     origins = [line for line in rest if _WHERE.match(line)]
