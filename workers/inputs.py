@@ -66,7 +66,7 @@ def admit_sources(name: str, tasks: Sequence[Task]) -> dict[str, str]:
 
 def _write_tasks(config: TasksConfig, folder: Path) -> dict[str, str]:
     """Returns the tokens of their repositories."""
-    found = {}
+    found: dict[str, str] = {}
     for name in {*config.train, *config.held_out}:
         rubrics_file(folder, name).write_bytes(RUBRICS.dump_json(rubrics.of_set(name)))
         if name != DEMO_TASKS:

@@ -32,7 +32,7 @@ IN_PLAIN_VIEW = {
     "grader.name": "Grader",
     "credit.mode": "Credit",
 }
-LEAST_FOR_AN_AGENT = {
+LEAST_FOR_AN_AGENT: dict[str, dict[str, float]] = {
     "agent": {"max_turns": 16, "max_turn_tokens": 512, "max_tokens": 8192, "max_output_chars": 4000},
     "sandbox": {"command_seconds": 60.0, "test_seconds": 20.0},
 }

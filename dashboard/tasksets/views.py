@@ -37,7 +37,7 @@ RUBRICS_PER_PAGE = 100
 
 def task_set(request: HttpRequest, name: str) -> HttpResponse:
     task_set = get_object_or_404(TaskSet, name=name)
-    context = {
+    context: dict[str, object] = {
         "task_set": task_set,
         "revision": Revision.objects.filter(pk=task_set.pk).select_related("rollout").first(),
         "problems": task_set.report.problems if task_set.report else task_set.problems,
