@@ -146,7 +146,7 @@ def _options_and_targets(words: Sequence[str]) -> tuple[tuple[tuple[str, ...], .
     options: list[tuple[str, ...]] = []
     targets, previous = [], ""
     for word in words:
-        if word.startswith("-"):
+        if word.startswith(("-", "${JASMINE_REPORTER")):
             options += [(word,)] if word != "--" else []
         elif previous.startswith("-") and "=" not in previous and (_TAKES_VALUE.fullmatch(previous) or word.isdigit()):
             options[-1] = (previous, word)
