@@ -68,7 +68,8 @@ class Workspace:
             self._root.mkdir()
             copied = self._checkout.files if self._checkout else {}
             if self._checkout:
-                stack.callback(subprocess.run, ["rm", "-rf", self._root], capture_output=True)  # Quicker than Python.
+                # For thousands of files, rm is quicker than Python.
+                stack.callback(lambda: subprocess.run(["rm", "-rf", self._root], capture_output=True))
                 self._copy(self._checkout)
             self._opened = stack.enter_context(self._sandbox.open(self._root))
             self.root = self._opened.root  # As commands see it.
