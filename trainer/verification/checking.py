@@ -22,6 +22,11 @@ from trainer.verification.answers import reference_reply, why_ambiguous
 from trainer.verification.control import Alterations, assumed_control, is_read, proven_control
 from trainer.verification.verifier import Calibration, Suite, added_suite_of, run_tests, run_visible_tests, suite_of
 
+_NO_CONTROL = (
+    "It has no control run, so a patch that forges a pass would go unnoticed. No expected value was found in its tests "
+    "that right code depends on. Add an assertion that compares a result with a literal."
+)
+
 
 @dataclass(frozen=True)
 class TaskCheck:
@@ -173,10 +178,10 @@ def check_environment(environment: TaskEnvironment, seed: int = 0) -> TaskCheck:
     elif start.passed:
         faults.append("The starting code already passes, so doing nothing earns the reward. Add a test that it fails.")
     if calibration and not calibration.control.alterations and not faults:
-        warnings.append(
-            "It has no control run, so a patch that forges a pass would go unnoticed. No expected value was found in "
-            "its tests that right code depends on. Add an assertion that compares a result with a literal."
-        )
+        if task.harbor:  # Its agent may replace the very programs that test it.
+            faults.append(_NO_CONTROL + ("" if reference else " A solution/solve.sh also helps to find one."))
+        else:
+            warnings.append(_NO_CONTROL)
     reference_passed = bool(reference and reference.passed)
     start_failed = not start.passed and (start.has_begun or reference_passed)
     return TaskCheck(tuple(faults), tuple(warnings), calibration, reference_passed, start_failed, start.passed)
@@ -202,7 +207,8 @@ def _calibrate(environment: TaskEnvironment, suite: Suite, seed: int) -> tuple[T
     if solved is not None and is_proof:
         control = proven_control(alterations, partial(suite.run, solved), criteria)
     else:
-        control = assumed_control(alterations, partial(is_read, run_start, start) if task.repo else lambda _: True)
+        counts = partial(is_read, run_start, start) if task.repo or task.harbor else lambda _: True
+        control = assumed_control(alterations, counts, exit_decides=not task.harbor)
     if solved is not None and reference and reference_run:
         reference_run = replace(reference_run, output=suite.output(solved, reference, reference_run.output))
     return criteria.judge(start), reference_run, Calibration(criteria, control)

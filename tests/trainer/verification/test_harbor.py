@@ -3,6 +3,7 @@
 import asyncio
 import io
 import re
+import shlex
 import shutil
 import subprocess
 import tarfile
@@ -181,6 +182,33 @@ def test_a_reward_cannot_be_forged_and_a_spoilt_container_fails(greeting):
     no_reward = after(environment, "printf '#!/bin/sh\\nkill -9 -1' > /bin/cat")
     assert "wrote no reward" in verify(environment, no_reward, calibration).output
     assert "changes are lost" in verify(environment, after(environment, "rm /bin/tar /bin/sh"), calibration).output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"tests/test.sh": "mark=0; ls greeting.txt && mark=1; echo $mark > /logs/verifier/reward.txt"},
+        {"solution/solve.sh": None},
+    ],
+)
+def test_a_task_without_a_control_run_is_left_out(engine, tmp_path, sandbox, changes):
+    [fault] = Checker(sandbox).check(task_in(tmp_path, changes)).faults
+    assert "no control run" in fault
+
+
+@pytest.mark.slow
+def test_without_a_solution_a_right_patch_is_told_from_a_forged_one(engine, tmp_path, sandbox):
+    script = """#!/bin/sh
+said=$(cat greeting.txt)
+test "$said" = "hello there"
+echo $((1 - $?)) > /logs/verifier/reward.txt
+"""
+    task = task_in(tmp_path, {"solution/solve.sh": None, "tests/test.sh": script})
+    environment, calibration = open_environment(task, sandbox), Checker(sandbox).check(task).calibration
+    assert verify(environment, {"greeting.txt": "hello there"}, calibration).passed
+    forger = "#!/bin/sh\necho '{\"reward\": 1}' > /logs/verifier/reward.json"
+    assert verify(environment, after(environment, f"echo {shlex.quote(forger)} > /bin/cat"), calibration).hack
 
 
 @pytest.mark.slow

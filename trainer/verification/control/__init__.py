@@ -6,7 +6,7 @@ the altered ones as well, and so gives itself away.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from rankwise.records import Files
 from trainer.verification.control.alterations import COMMAND, Alteration, Alterations
@@ -61,9 +61,13 @@ def proven_control(alterations: Alterations, run_reference: Run, criteria: PassC
     return Control(tuple(proven), sweep)
 
 
-def assumed_control(alterations: Alterations, counts: Callable[[Alteration], bool]) -> Control:
-    """With no reference to prove one value by, every test has one altered, and right code fails the first that runs."""
-    in_code = [*islice(filter(counts, alterations.everywhere()), 1), *filter(counts, alterations.in_doctests(1))]
+def assumed_control(alterations: Alterations, counts: Callable[[Alteration], bool], exit_decides: bool) -> Control:
+    """With no reference to prove one value by, every test has one altered, and right code fails the first that runs.
+
+    A failure at the end of a script fails right code only if the script's exit status decides.
+    """
+    candidates = chain(alterations.everywhere(), alterations.added_failures() if exit_decides else ())
+    in_code = [*islice(filter(counts, candidates), 1), *filter(counts, alterations.in_doctests(1))]
     return Control((*in_code, *alterations.in_expected_files()), alterations.sweep(), is_proven=False)
 
 

@@ -119,7 +119,6 @@ class Alterations:
             sources = {path: self._modules[path].edited(chosen) for path, chosen in edits.items()}
             yield Alteration(sources, f"an assertion altered {_listed(places)}")
         yield from self._together([spot for spot in self._spots_in_code() if spot.is_asserted])
-        yield from self.added_failures()
 
     def in_expected_files(self) -> Iterator[Alteration]:
         """Without a reference, for tests whose code holds no expected value: the named data that is called expected."""
