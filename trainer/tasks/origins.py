@@ -9,12 +9,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from rankwise.records import Task
+from rankwise.records import Repo, Task
 
 ALLOWED_VARIABLE = "RANKWISE_ALLOWED_SOURCES"
 GITHUB, DOCKER_HUB = "https://github.com", "docker.io"
 PUBLIC_SITES = (GITHUB, "https://gitlab.com", "https://bitbucket.org", "https://codeberg.org")
 PUBLIC_REGISTRIES = (DOCKER_HUB, "ghcr.io", "quay.io")
+LOCAL_REGISTRY = "localhost"  # Podman's name for the images that were built here. Nothing is pulled from it.
 
 _HOST = r"(?P<host>[a-z0-9][\w.-]*|\[[0-9a-f:.]+\])"
 _USER = r"(?:(?P<user>\w[\w.-]*)@)?"
@@ -66,6 +67,11 @@ def is_name(git: str) -> bool:
     return bool(_NAME.fullmatch(git)) and not _climbs(git) and not address_of(git)
 
 
+def folder_of(git: str) -> PurePosixPath:
+    """Where a worker looks before it clones: under its repositories, unless the path is absolute."""
+    return Repo.model_construct(git=git, test_command="").folder
+
+
 def why_malformed(git: str) -> str:
     """Why nobody may use it, or "". The text is not repeated, since it may hold a password."""
     if address_of(git):
@@ -81,16 +87,16 @@ def why_malformed(git: str) -> str:
 
 
 def why_forbidden(git: str) -> str:
-    """Why a member may not be the first to use this repository, or ""."""
+    """Why a member may not name this repository, or ""."""
     if reason := why_malformed(git):
         return reason
-    if address := address_of(git):
-        if address.is_http and address.site in (*PUBLIC_SITES, *_allowed_sites()):
-            return ""
-        fix = f", or add {address.site} to {ALLOWED_VARIABLE}" * address.is_http
-        return f"{address.site} is not open to members. An admin must be the first to use it{fix}."
-    if git.startswith(("file:", "~")) or PurePosixPath(git).is_absolute() or _climbs(git):
-        return "That is a folder on a worker. An admin must be the first to use it."
+    address, folder = address_of(git), folder_of(git)
+    if address and not address.is_http:
+        return f"{address.site} is not open to members. Only an admin may name it. Use its https address."
+    if address and address.site not in (*PUBLIC_SITES, *_allowed_sites()):
+        return _closed(address.site)
+    if git.startswith(("file:", "~")) or folder.is_absolute() or _climbs(str(folder)):
+        return f"{git} stands for a folder on a worker. Only an admin may name it."
     return ""
 
 
@@ -107,11 +113,10 @@ def registry_of(image: str) -> str:
 
 
 def why_image_forbidden(image: str) -> str:
-    """Why a member may not be the first to have this image pulled, or ""."""
+    """Why a member may not name this image, or ""."""
     registry = registry_of(image)
-    if registry in PUBLIC_REGISTRIES or {f"https://{registry}", f"http://{registry}"} & _allowed_sites():
-        return ""
-    return f"{registry} is not open to members. An admin must be the first to use it, or add it to {ALLOWED_VARIABLE}."
+    is_listed = {f"https://{registry}", f"http://{registry}"} & _allowed_sites()
+    return "" if is_listed or registry in ("", LOCAL_REGISTRY, *PUBLIC_REGISTRIES) else _closed(registry)
 
 
 def scheme_of(registry: str) -> str:
@@ -123,6 +128,10 @@ def origins_of(tasks: Collection[Task]) -> set[str]:
     repos = [task.repo for task in tasks if task.repo]
     images = {repo.image for repo in repos} | {task.harbor.image for task in tasks if task.harbor}
     return {*(repo.git for repo in repos), *map(full_image_name, images)} - {""}
+
+
+def _closed(host: str) -> str:
+    return f"{host} is not open to members. Only an admin may name it, or add it to {ALLOWED_VARIABLE}."
 
 
 def _allowed_sites() -> set[str]:

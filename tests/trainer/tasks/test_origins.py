@@ -25,6 +25,9 @@ def test_a_member_may_name_a_public_host_or_a_clone_among_the_repositories(git):
         "~/tool",
         "../tool",
         "team/..",
+        "https://github.com//srv/tool",
+        "git@team/tool:/srv/tool",
+        "git@team/tool:../tool",
         "file:///srv/tool",
         "git@github.com:team/tool",
         "ssh://git@github.com/team/tool",
@@ -40,7 +43,7 @@ def test_a_member_may_name_a_public_host_or_a_clone_among_the_repositories(git):
     ],
 )
 def test_other_hosts_and_folders_are_for_admins(git):
-    assert (why_malformed(git), "An admin must be the first" in why_forbidden(git)) == ("", True)
+    assert (why_malformed(git), "Only an admin may" in why_forbidden(git)) == ("", True)
 
 
 @pytest.mark.parametrize(
