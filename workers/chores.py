@@ -22,7 +22,7 @@ from rankwise import records
 from rankwise.errors import InputError, RankwiseError
 from rankwise.settings import PASS_REWARD
 from trainer.config import SandboxConfig
-from trainer.environments.repositories import using_credentials
+from trainer.environments.downloads.repositories import using_credentials
 from trainer.environments.sandbox import Sandbox, open_sandbox
 from trainer.grading.audit import audit_tasks
 from trainer.imports import Spool

@@ -18,9 +18,9 @@ from rankwise.records import Task
 from rankwise.records.harbor import DOCKERFILE
 from trainer.config import DEMO_TASKS, TasksConfig
 from trainer.credit import method_named
-from trainer.environments.downloads import vouch_for
+from trainer.environments.downloads.permissions import vouch_for
+from trainer.environments.downloads.repositories import credentials_environment
 from trainer.environments.harbor.building import bases_of
-from trainer.environments.repositories import credentials_environment
 from trainer.files.configs import CONFIG_NAME
 from trainer.learning.checkpoints import copy_checkpoint
 from trainer.run.jobs import CASES_NAME

@@ -10,8 +10,8 @@ from dashboard.tasksets import making, tokens
 from dashboard.tasksets.models import CheckStatus, Making
 from rankwise.errors import RankwiseError
 from trainer.config import SandboxConfig
-from trainer.environments.downloads import vouch_for
-from trainer.environments.repositories import using_credentials
+from trainer.environments.downloads.permissions import vouch_for
+from trainer.environments.downloads.repositories import using_credentials
 from trainer.environments.sandbox import open_sandbox
 from trainer.records.making import MadeTasks
 from workers.chores import PROGRESS_SECONDS, CancelledError

@@ -13,7 +13,7 @@ from rankwise.records import Task, TaskSet
 from tests.dashboard.samples import planted_task
 from tests.tiny import tiny_model
 from trainer.config import parse_config
-from trainer.environments.downloads import is_vouched_for
+from trainer.environments.downloads.permissions import is_vouched_for
 from workers.inputs import admit_sources
 
 

@@ -12,12 +12,12 @@ from trainer import plugins
 from trainer.environments.builds import Source, build
 from trainer.environments.checkouts import Checkout, check_out, export_commit
 from trainer.environments.downloads import Progress
+from trainer.environments.downloads.images import check_pullable, image_of
+from trainer.environments.downloads.repositories import check_obtainable, commit_of
 from trainer.environments.harbor import HarborEnvironment, open_harbor, require_engine
 from trainer.environments.harbor.building import pull_for
 from trainer.environments.harbor.workspace import ContainerWorkspace
-from trainer.environments.images import check_pullable, image_of
 from trainer.environments.packages import environment_with, repository_requirements, requirements_of
-from trainer.environments.repositories import check_obtainable, commit_of
 from trainer.environments.sandbox import Sandbox
 from trainer.environments.sandbox.containers import Engine, ImageSandbox, find_engine
 from trainer.environments.workspace import Workspace

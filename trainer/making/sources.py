@@ -10,7 +10,7 @@ from pathlib import Path
 from rankwise.errors import InputError, NotRunnableError
 from trainer.environments import made_once
 from trainer.environments.checkouts import git
-from trainer.environments.repositories import commit_of
+from trainer.environments.downloads.repositories import commit_of
 from trainer.files.disk import data_folder, scratch_folder
 
 _MAX_COPIED_COMMITS = 5000

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import nullcontext
 
 import psutil
 import pytest
@@ -13,8 +14,9 @@ from rankwise.errors import NotRunnableError, SandboxError
 from rankwise.records import Repo, Task
 from tests.hosts import GitHost
 from tests.repository import git
-from trainer.environments import downloads, repositories
-from trainer.environments.repositories import clone_of, commit_of, credentials_environment, using_credentials
+from trainer.environments import downloads
+from trainer.environments.downloads import permissions, space
+from trainer.environments.downloads.repositories import commit_of, credentials_environment, using_credentials
 from trainer.environments.task_environment import open_environment, why_not_runnable
 from trainer.verification.checking import Checker
 
@@ -22,12 +24,17 @@ LARGE = random.Random(0).randbytes(3_000_000)
 TOKEN = "s3cret$(token)'%s"
 
 
+def clone_of(address, commit="", progress=None, credentials=""):
+    with using_credentials({address: credentials}) if credentials else nullcontext():
+        return commit_of(address, commit or "HEAD", progress, latest=not commit)[0]
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     (home := tmp_path / "home").mkdir()
     for name in ("HOME", "RANKWISE_HOME", "XDG_CONFIG_HOME"):
         monkeypatch.setenv(name, str(home))
-    monkeypatch.setenv(downloads.SHARED_VARIABLE, "")
+    monkeypatch.setenv(permissions.SHARED_VARIABLE, "")
     downloads.forget_failures()
     return home
 
@@ -103,7 +110,7 @@ def test_a_failure_is_remembered_until_the_next_check(host, sandbox):
 
 
 def test_a_stalled_transfer_ends_and_its_host_is_left_alone(host, home, monkeypatch):
-    monkeypatch.setattr(repositories, "STALL_SECONDS", 0.5)
+    monkeypatch.setattr("trainer.environments.downloads.git.STALL_SECONDS", 0.5)
     host.stall_after = 10
     for name in ("tool", "another"):
         with pytest.raises(NotRunnableError, match="Nothing arrived for"):
@@ -151,7 +158,7 @@ def test_the_cap_stops_a_clone_on_its_way_and_deletes_nothing_else(host, other, 
 @pytest.mark.parametrize(("cap", "said"), [("0", "may take 0 GB"), ("9GB", "Set it to a number"), ("", "GB free")])
 def test_nothing_is_asked_for_without_room(host, monkeypatch, cap, said):
     monkeypatch.setenv("RANKWISE_DOWNLOADS_GB", cap)
-    monkeypatch.setattr(downloads, "SPARE_BYTES", 10**18)
+    monkeypatch.setattr(space, "SPARE_BYTES", 10**18)
     with pytest.raises(NotRunnableError, match=said):
         clone_of(host.tool)
     assert host.paths == []
@@ -212,7 +219,8 @@ def test_stored_credentials_serve_only_their_address_and_only_for_a_while(host):
 @pytest.mark.slow
 def test_a_trainer_gets_credentials_that_its_children_do_not(host):
     host.login = "ann:s3cret"
-    code = f"import os, trainer.environments.repositories as r; print(r.clone_of({host.tool!r})); os.system('env')"
+    code = "import os, trainer.environments.downloads.repositories as r; "
+    code += f"print(r.commit_of({host.tool!r}, 'HEAD')); os.system('env')"
     variables = os.environ | credentials_environment({host.tool: host.login})
     output = subprocess.check_output([sys.executable, "-c", code], env=variables, text=True)
     assert ("team-tool" in output, "PATH=" in output, "s3cret" in output) == (True, True, False)
@@ -231,21 +239,21 @@ def test_the_machines_own_credentials_serve_a_terminal_and_not_a_worker(host, ho
     host.login = "ann:own"
     clone_of(host.tool)
     host.logins.clear()
-    downloads.serve_members()
-    downloads.vouch_for([host.tool])
+    permissions.serve_members()
+    permissions.vouch_for([host.tool])
     with pytest.raises(NotRunnableError, match="give a token"):
         clone_of(host.tool)
     assert host.logins == set()
 
 
 def test_a_worker_asks_only_hosts_that_an_admin_has_opened(host, other, monkeypatch, sandbox):
-    downloads.serve_members()
+    permissions.serve_members()
     assert "not open to members" in why_not_runnable(task_of(host.tool, "HEAD"), sandbox)
     for address in (host.tool, f"ssh://git@{host.name}/team/tool", f"git://{host.name}/team/tool"):
         with pytest.raises(NotRunnableError, match="not open to members"):
             clone_of(address)
     assert host.paths == []
-    downloads.vouch_for([f"{host.url}/team/another"])
+    permissions.vouch_for([f"{host.url}/team/another"])
     clone_of(host.tool)
     with pytest.raises(NotRunnableError, match="RANKWISE_ALLOWED_SOURCES"):
         clone_of(other.tool)
@@ -260,8 +268,8 @@ def test_ssh_gets_the_users_agent_and_on_a_worker_only_an_admins_own_address(hos
     for name, text in variables.items():
         monkeypatch.setenv(name, str(text))
     assert commit_of("git@127.0.0.1:team/tool", "HEAD")[1] == host.first
-    downloads.serve_members()
-    downloads.vouch_for(["git@127.0.0.1:team/tool.git"])
+    permissions.serve_members()
+    permissions.vouch_for(["git@127.0.0.1:team/tool.git"])
     assert clone_of("git@127.0.0.1:team/tool").exists()
     with pytest.raises(NotRunnableError, match="not open to members"):
         clone_of("git@127.0.0.1:team/more")
@@ -269,10 +277,10 @@ def test_ssh_gets_the_users_agent_and_on_a_worker_only_an_admins_own_address(hos
 
 def test_a_worker_opens_a_file_address_only_for_an_admin(host):
     address = (host.root / "team/tool").as_uri()
-    downloads.serve_members()
+    permissions.serve_members()
     with pytest.raises(NotRunnableError, match="is missing"):
         clone_of(address)
-    downloads.vouch_for([address])
+    permissions.vouch_for([address])
     assert clone_of(address) == host.root / "team/tool"
 
 
@@ -280,8 +288,8 @@ def test_a_worker_opens_a_file_address_only_for_an_admin(host):
 def test_a_redirect_takes_neither_a_worker_nor_a_token_elsewhere(host, other, credentials):
     host.redirect = other.url
     if not credentials:
-        downloads.serve_members()
-        downloads.vouch_for([host.tool])
+        permissions.serve_members()
+        permissions.vouch_for([host.tool])
     with pytest.raises(NotRunnableError, match="redirects"):
         clone_of(host.tool, credentials=credentials)
     assert other.paths == []

@@ -14,8 +14,9 @@ from rankwise.errors import NotRunnableError
 from rankwise.records import Repo, Task
 from tests.hosts import GitHost, RegistryHost, running_registry
 from trainer.config import SandboxConfig
-from trainer.environments import downloads, images
-from trainer.environments.images import image_of
+from trainer.environments import downloads
+from trainer.environments.downloads import images, permissions, space
+from trainer.environments.downloads.images import image_of
 from trainer.environments.sandbox import open_sandbox
 from trainer.environments.sandbox.containers import find_engine
 from trainer.environments.task_environment import open_environment, why_not_runnable
@@ -87,7 +88,7 @@ def host(registry, tmp_path, monkeypatch):
 def engine(tmp_path, monkeypatch):
     for name in ("HOME", "RANKWISE_HOME"):
         monkeypatch.setenv(name, str(tmp_path))
-    monkeypatch.setenv(downloads.SHARED_VARIABLE, "")
+    monkeypatch.setenv(permissions.SHARED_VARIABLE, "")
     runtime = "--runtime runc" * bool(shutil.which("runc"))
     monkeypatch.setenv("RANKWISE_CONTAINER_ENGINE", f"podman {runtime} --root {tmp_path}/store")
     if not (engine := find_engine()):
@@ -165,7 +166,7 @@ def test_a_pull_shows_progress_and_can_be_cancelled(host, engine, sandbox, tmp_p
 
     with pytest.raises(CancelledError):
         image_of(engine, "team/other", sandbox, cancel)
-    assert (listed(engine), downloads.size_of(tmp_path / "downloads")) == ([], 0)
+    assert (listed(engine), space.size_of(tmp_path / "downloads")) == ([], 0)
 
 
 def test_a_worker_pulls_for_a_member_from_open_registries_and_without_its_login(host, engine, tmp_path, monkeypatch):
@@ -179,7 +180,7 @@ def test_a_worker_pulls_for_a_member_from_open_registries_and_without_its_login(
         downloads.forget_failures()
         return image_of(engine, image, open_sandbox(SandboxConfig()))
 
-    downloads.serve_members()
+    permissions.serve_members()
     with pytest.raises(NotRunnableError, match="not open to members"):
         pull()
     assert host.paths == []
@@ -187,7 +188,7 @@ def test_a_worker_pulls_for_a_member_from_open_registries_and_without_its_login(
     with pytest.raises(NotRunnableError, match="If it is private"):
         pull()
     host.public = ["/v2/team/small/manifests/latest"]
-    with pytest.raises(NotRunnableError, match="initializing source"):  # Podman's words.
+    with pytest.raises(NotRunnableError, match="Initializing source"):  # Podman's words.
         pull()
     assert "ann:own" not in host.logins
     host.logins.clear()
@@ -196,14 +197,14 @@ def test_a_worker_pulls_for_a_member_from_open_registries_and_without_its_login(
     assert host.logins == set()
     engine.ask("rmi", "--all")
     host.login, host.wants_token = "ann:own", False
-    downloads.vouch_for([image])
+    permissions.vouch_for([image])
     assert pull()
 
 
 @pytest.mark.parametrize("key", ["urls", "URL\u017f"])
 def test_a_members_image_cannot_send_the_engine_to_another_address(registry, host, engine, sandbox, monkeypatch, key):
     monkeypatch.setenv("RANKWISE_IMAGE_MIRROR", host.url)
-    downloads.serve_members()
+    permissions.serve_members()
     with RegistryHost(registry) as elsewhere:
         push(registry, "team/foreign", b"small", **{key: [f"{elsewhere.url}/v2/"]})
         with pytest.raises(NotRunnableError, match="layers outside its registry"):

@@ -12,7 +12,7 @@ from filelock import FileLock
 from rankwise.errors import NotRunnableError, SandboxError
 from rankwise.records.harbor import DOCKERFILE, HarborTask
 from trainer.environments.downloads import Progress
-from trainer.environments.images import image_of
+from trainer.environments.downloads.images import image_of
 from trainer.environments.sandbox import Sandbox
 from trainer.environments.sandbox.containers import Engine
 from trainer.files.disk import data_folder, scratch_folder

@@ -15,7 +15,7 @@ from rich.progress import Progress
 from rankwise.endpoints import KEY_VARIABLE, URL_VARIABLE
 from rankwise.errors import InputError, RankwiseError
 from trainer.config import SandboxConfig
-from trainer.environments.repositories import using_credentials
+from trainer.environments.downloads.repositories import using_credentials
 from trainer.environments.sandbox import open_sandbox
 from trainer.making.pipeline import make_tasks
 from trainer.making.statements import Writer

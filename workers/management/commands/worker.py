@@ -8,7 +8,7 @@ from celery import Celery, signals
 from celery.exceptions import SecurityWarning
 
 from dashboard.queue import broker_url
-from trainer.environments.downloads import serve_members
+from trainer.environments.downloads.permissions import serve_members
 from workers.machine import worker_name
 from workers.management.base import RankwiseCommand
 from workers.stack.database import require_database, require_same_schema

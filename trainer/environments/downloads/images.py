@@ -9,29 +9,26 @@ from functools import lru_cache
 from pathlib import Path
 
 from rankwise.errors import NotRunnableError
-from trainer.environments.downloads import (
-    DownloadError,
-    Progress,
-    Transfer,
-    check_room,
-    digest,
-    is_vouched_for,
-    only_download_of,
-    pulled_images,
-    remembering_failure,
-    serves_members,
-    settled_bytes,
-)
+from trainer.environments.downloads import DownloadError, Progress, digest, only_download_of, remembering_failure
+from trainer.environments.downloads.permissions import is_vouched_for, serves_members
+from trainer.environments.downloads.space import check_room, pulled_images, settled_bytes
+from trainer.environments.downloads.transfers import Transfer
 from trainer.environments.manifests import pinned
 from trainer.environments.sandbox import Sandbox
 from trainer.environments.sandbox.containers import Engine
-from trainer.tasks.origins import DOCKER_HUB, full_image_name, registry_of, scheme_of, why_image_forbidden
+from trainer.tasks.origins import (
+    DOCKER_HUB,
+    LOCAL_REGISTRY,
+    full_image_name,
+    registry_of,
+    scheme_of,
+    why_image_forbidden,
+)
 
 MIRROR_VARIABLE = "RANKWISE_IMAGE_MIRROR"
 STALL_SECONDS = 600  # An engine is silent while it unpacks a layer.
 
 _SIZE_AND_LAYERS = "--format={{.Size}} {{range .RootFS.Layers}}{{.}} {{end}}"
-_LOCAL = "localhost"  # Podman's registry for the images that were built here.
 # MiMo's rows, and SWE-smith's older ones, name an image as it was called on their makers' machines.
 _PUBLISHED_AS = {
     r"(format-code-task-\d+)(:latest)?": r"xiaomimimo/mimo-v2.6-rl-oss:\1",
@@ -74,8 +71,8 @@ def _answer(engine: Engine, image: str, _: Sandbox) -> list[str | NotRunnableErr
 def _why_not_pulled(image: str) -> str:
     if not full_image_name(image):
         return "Name one such as docker.io/OWNER/NAME:TAG."
-    if registry_of(_source(image)) == _LOCAL:
-        return f"No registry has the images of {_LOCAL}: build or load it here."
+    if registry_of(_source(image)) == LOCAL_REGISTRY:
+        return f"No registry has the images of {LOCAL_REGISTRY}: build or load it here."
     return why_image_forbidden(image) if serves_members() and not is_vouched_for(registry_of(image)) else ""
 
 

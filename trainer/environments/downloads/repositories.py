@@ -8,43 +8,29 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
 from rankwise.errors import NotRunnableError
-from rankwise.records import Repo
 from trainer.environments import checkouts
 from trainer.environments.downloads import (
     DownloadError,
     Progress,
-    Transfer,
     digest,
     downloads_folder,
-    is_vouched_for,
     only_download_of,
     remembering_failure,
-    serves_members,
 )
+from trainer.environments.downloads.git import Remote
+from trainer.environments.downloads.permissions import is_vouched_for, serves_members
 from trainer.files.disk import data_folder
-from trainer.tasks.origins import GITHUB, PUBLIC_SITES, Address, address_of, is_name, why_forbidden, why_malformed
+from trainer.tasks.origins import GITHUB, Address, address_of, folder_of, is_name, why_forbidden, why_malformed
 
 REPOSITORIES_VARIABLE, MIRROR_VARIABLE = "RANKWISE_REPOSITORIES", "RANKWISE_GIT_MIRROR"
-STALL_SECONDS = 120
 
 _CREDENTIALS_VARIABLE = "RANKWISE_GIT_CREDENTIALS"
 _FULL_HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-_NETWORK_VARIABLE = re.compile(
-    r"PATH|(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)|CURL_CA_BUNDLE|GIT_(SSL_CA(INFO|PATH)|ALLOW_PROTOCOL)", re.I
-)
-_OTHER_REPOSITORY_VARIABLE = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|\w*OBJECT_DIRECTOR\w+)")
-_NO_PROMPTS = {
-    "GIT_TERMINAL_PROMPT": "0",
-    "GIT_ASKPASS": "",
-    "SSH_ASKPASS_REQUIRE": "never",
-    "GCM_INTERACTIVE": "never",
-}
-_HELPER = r"""!f() { [ "$1" = get ] && printf 'username=%s\npassword=%s\n' "$RANKWISE_USER" "$RANKWISE_TOKEN"; }; f"""
 _BRANCHES_AND_TAGS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 
 # Taken out of the environment at once, so that no program that this process starts inherits them.
@@ -66,20 +52,11 @@ def credentials_environment(by_address: Mapping[str, str]) -> dict[str, str]:
     return {_CREDENTIALS_VARIABLE: json.dumps(dict(by_address))} if by_address else {}
 
 
-def clone_of(
-    git: str, commit: str = "", progress: Progress | None = None, credentials: str = "", latest: bool = False
-) -> Path:
-    """A git directory, perhaps bare, that has the commit. Raises NotRunnableError.
+def commit_of(git: str, commit: str, progress: Progress | None = None, latest: bool = False) -> tuple[Path, str]:
+    """A git directory, perhaps bare, that has the commit, and the commit's full hash. Raises NotRunnableError.
 
-    With `latest`, or without a commit, the branches of a downloaded clone are brought up to date first.
+    With `latest`, the branches of a downloaded clone are brought up to date first.
     """
-    return commit_of(git, commit or "HEAD", progress, credentials, latest or not commit)[0]
-
-
-def commit_of(
-    git: str, commit: str, progress: Progress | None = None, credentials: str = "", latest: bool = False
-) -> tuple[Path, str]:
-    """As `clone_of`, with the commit's full hash."""
     latest = latest and not _FULL_HASH.fullmatch(commit)
     if found := _found(git, commit, latest):
         return found
@@ -89,7 +66,7 @@ def commit_of(
         with only_download_of(str(address), title, progress) as draft:
             if found := _found(git, commit, latest):
                 return found
-            return _download(address, commit, draft, credentials or _credentials_for(address), title, progress)
+            return _download(Remote(address, _credentials_for(address), draft, title, progress), commit)
     except DownloadError as error:
         raise NotRunnableError(f"The repository {git} cannot be cloned. {error}{_advice(str(error))}") from None
 
@@ -119,7 +96,7 @@ def _found(git: str, commit: str, latest: bool) -> tuple[Path, str] | None:
 def _own_folder(git: str) -> Path:
     """Where the user may have put a clone."""
     root = Path(os.environ.get(REPOSITORIES_VARIABLE) or data_folder() / "repositories").expanduser()
-    return root / Repo.model_construct(git=git, test_command="").folder
+    return root / folder_of(git)
 
 
 def _file_address(git: str) -> Path | None:
@@ -193,68 +170,25 @@ def _credentials_for(address: Address) -> str:
     return next((secret for git, secret in known if str(_address(git)) == str(address)), "")
 
 
-def _download(
-    address: Address, commit: str, draft: Path, credentials: str, title: str, progress: Progress | None
-) -> tuple[Path, str]:
-    folder, attempt = _downloaded_folder(address), f"{address} {digest(credentials)}"
-    transfer = partial(_transfer, address, draft, credentials, title, progress)
+def _download(remote: Remote, commit: str) -> tuple[Path, str]:
+    address = remote.address
+    folder, attempt = _downloaded_folder(address), f"{address} {digest(remote.credentials)}"
     if is_new := not folder.exists():
         with remembering_failure(attempt, address.site):
-            transfer("clone", "--bare", "--no-local", "--template=", "--origin=origin", "--", address.url, "clone")
-            folder.parent.mkdir(exist_ok=True)
-            (draft / "clone").rename(folder)
-    fetch = partial(_fetch, transfer, folder, address)
+            remote.clone(folder)
     with remembering_failure(f"{attempt} {commit}", address.site):
         if not is_new:
             with remembering_failure(attempt, address.site):
-                fetch(*_BRANCHES_AND_TAGS)
+                remote.fetch(folder, *_BRANCHES_AND_TAGS)
         if not _resolve(folder, commit) and _FULL_HASH.fullmatch(commit):  # On no branch, as a pull request's may be.
             try:
-                fetch(f"{commit}:refs/fetched/{commit}")
+                remote.fetch(folder, f"{commit}:refs/fetched/{commit}")
             except DownloadError as error:
                 if not re.search("not our ref|unadvertised object|Unable to find", str(error)):
                     raise
         if not (full := _resolve(folder, commit)):
             raise DownloadError(f"It has no commit {commit!r}.")
     return folder, full
-
-
-def _fetch(transfer: "partial[None]", folder: Path, address: Address, *refspecs: str) -> None:
-    try:
-        transfer("fetch", "--prune", "--no-recurse-submodules", "--", address.url, *refspecs, folder=folder)
-    finally:
-        for unfinished in folder.glob("objects/pack/tmp_*"):
-            unfinished.unlink(missing_ok=True)
-
-
-def _transfer(
-    address: Address,
-    draft: Path,
-    credentials: str,
-    title: str,
-    progress: Progress | None,
-    verb: str,
-    *arguments: str,
-    folder: Path | None = None,
-) -> None:
-    settings = ["gc.auto=0", "maintenance.auto=false", "fetch.unpackLimit=1", f"core.hooksPath={os.devnull}"]
-    variables = {name: text for name, text in os.environ.items() if not _OTHER_REPOSITORY_VARIABLE.fullmatch(name)}
-    user, _, token = credentials.strip().partition(":") if ":" in credentials else ("", "", credentials.strip())
-    if address.is_http and (token or serves_members()):
-        variables = {name: text for name, text in variables.items() if _NETWORK_VARIABLE.fullmatch(name)}
-        variables |= {"HOME": str(draft), "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-        # The public hosts redirect a renamed repository within themselves. Another host might point anywhere.
-        settings.append(f"http.followRedirects={'initial' if address.site in PUBLIC_SITES else 'false'}")
-    if address.is_http and token:
-        if re.search(r"[\0-\x1f]", user + token):
-            raise DownloadError("The token has a line break in it. Paste it again.")
-        settings.append(f"credential.{address.site}.helper={_HELPER}")
-        variables |= {"RANKWISE_USER": user or "x-token-auth", "RANKWISE_TOKEN": token}
-    options = [f"--git-dir={folder}"] if folder else []
-    options += [part for setting in settings for part in ("-c", setting)]
-    command = ["git", *options, verb, "--progress", *arguments]
-    variables |= _NO_PROMPTS | {"LC_ALL": "C"}
-    Transfer(title, command, variables, draft, STALL_SECONDS, secret=token).run(progress)
 
 
 def _advice(cause: str) -> str:
