@@ -154,7 +154,7 @@ def _read_base(folder: Path) -> _Base:
 def _make_task(repo: Repo, base_folder: Path, folder: Path) -> None:
     """Records how the task differs from its base."""
     base, store = _read_base(base_folder), Store.create(folder, borrows_from=base_folder)
-    tree = store.without(_with_bug(store, base.tree, repo.setup_patch), repo.left_out)
+    tree = _leaving_out(store, _with_bug(store, base.tree, repo.setup_patch), repo.left_out)
     start = store.entries(tree)
     tests, deleted = _changes(start, store.entries(_patched(store, tree, repo.test_patch, "The test patch")))
     options = [] if repo.patch else ["--reverse"]
@@ -221,6 +221,13 @@ def _with_bug(store: Store, tree: str, patch: str) -> str:
         _patched(store, tree, patch, "", "--reverse")
         return tree
     return _patched(store, tree, patch, "The patch that brings the bug")
+
+
+def _leaving_out(store: Store, tree: str, places: Collection[str]) -> str:
+    """Each place is a file or a folder."""
+    if not (prefixes := tuple(f"{os.path.normpath(place)}/" for place in places)):
+        return tree
+    return store.without(tree, [path for path in store.entries(tree) if f"{path}/".startswith(prefixes)])
 
 
 def _patched(store: Store, tree: str, patch: str, label: str, *options: str) -> str:

@@ -130,11 +130,12 @@ def test_what_builds_make_is_there_and_is_no_part_of_a_patch(sandbox, tmp_path):
         assert workspace.files() == files | {"lib/new.py": ""}
 
 
-def test_files_that_a_task_leaves_out_are_not_in_its_history(sandbox, tmp_path):
-    task = task_in(tmp_path / "repo", {"a.py": "", "bundle.js": "answer"}, test_command="true", left_out=["bundle.js"])
+@pytest.mark.parametrize("place", ["a/bundle.js", "./a/bundle.js", "a", "a/"])
+def test_files_that_a_task_leaves_out_are_not_in_its_history(sandbox, tmp_path, place):
+    task = task_in(tmp_path / "repo", {"a.py": "", "a/bundle.js": "answer"}, test_command="true", left_out=[place])
     open_environment(task, sandbox).checkout.copy_to(copy := tmp_path / "copy")
     objects = subprocess.check_output(["git", "cat-file", "--batch-all-objects", "--batch"], cwd=copy)
-    assert (b"a.py" in objects, b"answer" in objects, (copy / "bundle.js").exists()) == (True, False, False)
+    assert (b"a.py" in objects, b"answer" in objects, (copy / "a").exists()) == (True, False, False)
 
 
 @pytest.mark.slow
