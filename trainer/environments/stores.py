@@ -25,6 +25,7 @@ _GIT_VARIABLES = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_LITERAL_PATHSPECS": "1",
+    "GIT_NO_LAZY_FETCH": "1",  # A partial clone's settings name a host to ask and a program to run.
     **{f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in _IDENTITY.items()},
 }
 _BYTE_FOR_BYTE = "* -text -ident -filter -working-tree-encoding\n"
@@ -38,8 +39,8 @@ class Entry(NamedTuple):
 
 
 def run_git(folder: Path, *arguments: str, stdin: bytes = b"", **variables: str) -> bytes:
-    settings = ("-c", "safe.directory=*", "-c", "core.fsmonitor=false", "-c", "gc.auto=0")
-    command = ["git", *settings, "-C", str(folder), *arguments]
+    settings = ("safe.directory=*", "core.fsmonitor=false", "log.showSignature=false", "gc.auto=0")
+    command = ["git", *(word for setting in settings for word in ("-c", setting)), "-C", str(folder), *arguments]
     try:
         environment = {"PATH": os.environ.get("PATH", os.defpath), **_GIT_VARIABLES, **variables}
         done = subprocess.run(command, input=stdin, capture_output=True, env=environment)

@@ -36,7 +36,7 @@ def candidates(project: Project, seed: int) -> Iterator[Candidate | Rejected]:
     rng = Random(derive_seed(seed, "history"))
     for batch in (commits[first : first + _BATCH] for first in range(0, len(commits), _BATCH)):
         for commit, parent, paths in rng.sample(batch, len(batch)):
-            message = git(project.clone, "log", "-1", "--no-show-signature", "--format=%B", commit)
+            message = git(project.clone, "log", "-1", "--format=%B", commit)
             message = message.encode(errors="replace").decode().strip()
             description = f"{commit[:10]} {message.partition(chr(10))[0][:100]}"
             try:
@@ -64,7 +64,7 @@ def _is_test(path: str) -> bool:
 
 def _commits(project: Project, head: str) -> Iterator[tuple[str, str, list[str]]]:
     """Each with its parent and the paths that it changed."""
-    options = ("--no-merges", "--no-show-signature", f"--max-count={_MAX_COMMITS}", "--name-only", *_NO_PROGRAMS)
+    options = ("--no-merges", f"--max-count={_MAX_COMMITS}", "--name-only", *_NO_PROGRAMS)
     for entry in git(project.clone, "log", *options, "-z", "--format=%x01%H %P", head, "--").split("\1")[1:]:
         heading, *names = entry.split("\0")
         commit, _, parent = heading.partition(" ")

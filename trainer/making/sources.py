@@ -15,7 +15,10 @@ from trainer.files.disk import data_folder, scratch_folder
 
 _MAX_COPIED_COMMITS = 5000
 # What lies in a working folder and is no part of the project, whether or not a .gitignore says so.
-_NOT_COPIED = (".venv/", "/venv/", "/env/", ".tox/", ".nox/", "node_modules/", "__pycache__/", ".*_cache/", ".env")
+_NOT_COPIED = (
+    *(".venv/", "/venv/", "/env/", ".tox/", ".nox/", "node_modules/", "__pycache__/", ".*_cache/"),
+    *(".env", ".env*.local", ".env.prod*", ".envrc", ".netrc", ".npmrc", ".pypirc"),
+)
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,24 @@ def test_uncommitted_changes_are_named_and_no_filter_of_the_folder_runs(tmp_path
     assert not (tmp_path / "ran").exists()
 
 
+def test_no_program_of_the_folder_checks_a_signature_or_fetches_what_is_missing(tmp_path):
+    commit(folder := tmp_path / "all", {f"calc/{path}": text for path, text in FILES.items()})
+    (program := tmp_path / "mark").write_text(f"#!/bin/sh\ntouch {tmp_path}/ran\n")
+    program.chmod(0o755)
+    signature = "\ngpgsig -----BEGIN PGP SIGNATURE-----\n \n -----END PGP SIGNATURE-----\n\n"
+    signed = git(folder, "cat-file", "commit", "HEAD").replace("\n\n", signature)
+    git(folder, "update-ref", "HEAD", git(folder, "hash-object", "-w", "-t", "commit", "--stdin", patch=signed).strip())
+    settings = {"log.showSignature": "true", "gpg.program": program}
+    settings |= {"remote.origin.url": folder, "remote.origin.promisor": "true", "remote.origin.uploadpack": program}
+    for name, value in settings.items():
+        git(folder, "config", name, str(value))
+
+    assert paths_of(located(folder / "calc")) == ["calc.py", "pyproject.toml"]
+    with pytest.raises(InputError, match="has no commit"):
+        located(folder, "1" * 40)
+    assert not (tmp_path / "ran").exists()
+
+
 def test_a_bare_repository_and_a_tag_work(tmp_path):
     first = commit(tmp_path / "calc", FILES)
     git(tmp_path / "calc", "tag", "--message=One", "v1")
@@ -44,6 +62,7 @@ def test_a_bare_repository_and_a_tag_work(tmp_path):
 def test_a_plain_folder_is_copied_without_litter_and_equal_contents_give_the_same_commit(tmp_path):
     commit(tmp_path, {"other.txt": ""})  # A repository around it, which does not track it.
     litter = {".venv/lib.py": "", ".env": "KEY=1", "out.log": "", "node_modules/a/index.js": ""}
+    litter |= {".env.local": "KEY=1", ".npmrc": "_authToken=1"}
     write(folder := tmp_path / "calc-1.0", FILES | litter | {".gitignore": "*.log\n"})
 
     source = located(folder)

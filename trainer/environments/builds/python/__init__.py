@@ -69,7 +69,7 @@ def _build(source: Source, sandbox: Sandbox, draft: Path) -> None:
         files = {path: data.decode("utf-8-sig", "replace") for path, data in contents.items() if b"\0" not in data}
         declared = declarations_of(files)
         _check_python(declared)
-        day = date.fromisoformat(git(source.clone, "log", "-1", "--format=%cs", source.commit).strip()[-10:])
+        day = date.fromisoformat(git(source.clone, "log", "-1", "--format=%cs", source.commit).strip())
         installer = as_of(day, replace(new_installer(), locked=locked_versions(files)))
         own = _plain_layout(contents)
         if _is_packaged(files):
