@@ -216,3 +216,11 @@ def test_a_package_that_the_build_renames_is_linked_and_a_namespace_is_left_to_o
     members = {"shop/__init__.py": CODE, "space/own/__init__.py": "x = 1"}
     own = own_wheel(tmp_path, members, {"code/__init__.py": CODE, "space/own/__init__.py": "x = 1"})
     assert (own.links, own.generated, own.modules) == ({"shop": "code"}, {}, {"shop", "space/own"})
+
+
+def test_a_source_package_cannot_build_a_wheel_under_another_name(index, home, sandbox, tmp_path):
+    publish_source(index, "cuckoo", packaged("warbler", {"warbler.py": ""}))
+    files = packaged("nest", {"nest.py": "@nest.py"}, "Requires-Dist: cuckoo\n") | {"nest.py": CODE}
+    with pytest.raises(NotRunnableError, match="wheel of another package"):
+        open_environment(committed(tmp_path / "nest", files), sandbox)
+    assert not list(home.glob("packages/*/built/*/warbler*"))

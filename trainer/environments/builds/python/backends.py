@@ -19,6 +19,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import httpx
+from packaging.utils import canonicalize_name
 
 from rankwise.errors import NotRunnableError
 from trainer.environments.packages.building import choose_versions, install, kept_folder, packages_folder
@@ -111,7 +112,10 @@ def _build_source(entry: dict[str, Any], installer: Installer, sandbox: Sandbox,
     with scratch_folder() as folder:
         _download(source, folder / ("source.zip" if urlsplit(source["url"]).path.endswith(".zip") else "source.tar"))
         try:
-            shutil.copy(build_wheel(folder, as_of(day, replace(installer, locked={})), sandbox, chain=chain), draft)
+            wheel = build_wheel(folder, as_of(day, replace(installer, locked={})), sandbox, chain=chain)
+            if canonicalize_name(wheel.name.partition("-")[0]) != entry["name"]:  # It would stand in for that package.
+                raise BuildFailedError(f"It made a wheel of another package, {wheel.name}.")
+            shutil.copy(wheel, draft)
         except BuildFailedError as error:
             package = f"{entry['name']} {entry['version']}"
             raise BuildFailedError(f"{package} has no wheel for this Python, and its build fails: {error}") from None
