@@ -13,12 +13,12 @@ from rankwise.grading.static.trees import Node, Source, is_readable
 from rankwise.layouts import is_test_file, lies_among_tests
 from rankwise.records import Files, Repo
 from trainer.environments.layouts import deciding_tests, function_of
+from trainer.making.titles import pattern_for, plain_name, specificity, titles_of
 from trainer.tasks.python import UNPARSABLE, compiling
 
 _DEFINITION = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-_TEST_CALL = re.compile(r"(\w+\.)?(it|test|specify)\b")
-_SUITE_CALL = re.compile(r"(\w+\.)?(describe|context|suite|it|test)\b")
-_PLACEHOLDER = re.compile(r"\$\{[^}]*\}|%[a-z#]|\$[\w.]+|\\.")
+_BLOCKS = ("program", "statement_block")
+_CUT_KINDS = ("expression_statement", "for_statement", "for_in_statement", "if_statement")  # They declare nothing.
 
 
 def files_with(tests: Collection[str], files: Files) -> list[str]:
@@ -30,7 +30,8 @@ def without_tests(files: Files, tests: Collection[str]) -> Files:
     """The files that change. A test goes with all its parameters, its comments, and the data that only it uses."""
     by_file = defaultdict(list)
     for test in {test.partition("[")[0] for test in tests}:
-        for path in files_with([test], files) if test.partition("::")[0] not in files else [test.partition("::")[0]]:
+        named = test.partition("::")[0]
+        for path in [named] if named in files else files_with([test], files):
             by_file[path].append(test)
     cut = {path: _without(files[path], spans) for path, spans in _cuts_in_scripts(files, tests).items()}
     for path in (path for path in by_file if path.endswith(".py")):
@@ -108,8 +109,7 @@ def _used(node: ast.AST, skipped: Collection[ast.AST]) -> set[str]:
 
 
 def _cuts_in_scripts(files: Files, tests: Collection[str]) -> dict[str, list[range]]:
-    """In JavaScript, a test's name is the titles of the suites around it and then its own, which may be computed."""
-    names = [" ".join(re.sub(r" [>›] ", " ", test).split()) for test in tests if ".py::" not in test]
+    names = [plain_name(test) for test in tests if ".py::" not in test]
     scripts = [path for path in files if re.search(r"\.[cm]?[jt]sx?$", path) and is_readable(path)] if names else []
     calls = [
         (path, *found)
@@ -119,35 +119,27 @@ def _cuts_in_scripts(files: Files, tests: Collection[str]) -> dict[str, list[ran
     ]
     cuts = defaultdict(set)
     for name in names:
-        fitting = [(path, node, pattern) for path, node, pattern in calls if re.search(pattern, name)]
-        best = max((len(pattern.replace(".*", "")) for *_, pattern in fitting), default=0)
-        for path, node, pattern in fitting:
-            if best and len(pattern.replace(".*", "")) == best:
+        fitting = [(path, node, specificity(pattern)) for path, node, pattern in calls if re.search(pattern, name)]
+        best = max((fit for *_, fit in fitting), default=0)
+        for path, node, fit in fitting:
+            if fit == best:
                 cuts[path].add(node)
     return {path: [range(one.line, one.last_line + 1) for one in nodes] for path, nodes in cuts.items()}
 
 
 def _test_calls(source: Source) -> Iterator[tuple[Node, str]]:
-    """Each statement that defines a test on lines of its own, with a pattern for the test's name."""
+    """For each test, the smallest statement around it that has its lines to itself, and a pattern for its name."""
     lines = lines_of(source.text)
+
+    def can_be_cut(statement: Node) -> bool:
+        beside = "".join(lines[statement.line - 1 : statement.last_line]).replace(statement.text, "", 1).strip()
+        return statement.kind in _CUT_KINDS and (not beside or beside.startswith("//"))
+
     for call in source.overlapping():
-        statement = call.parent
-        if _TEST_CALL.match(call.callee) and _has_body(call) and statement and statement.kind == "expression_statement":
-            is_alone = "".join(lines[statement.line - 1 : statement.last_line]).strip() == statement.text
-            suites = [one for one in call.ancestors() if _SUITE_CALL.match(one.callee) and _has_body(one)]
-            if is_alone and statement.parent and statement.parent.kind in ("program", "statement_block"):
-                yield statement, r"(?<!\S)" + ".*".join(map(_title, (*reversed(suites), call))) + r"(?!\S)"
-
-
-def _has_body(call: Node) -> bool:
-    return bool(call.arguments and len(call.arguments.parts) > 1)
-
-
-def _title(call: Node) -> str:
-    assert call.arguments
-    pieces = (piece for text in call.arguments.parts[0].literals for piece in _PLACEHOLDER.split(text))
-    pattern = ".*".join(re.escape(" ".join(piece.split())) for piece in pieces)
-    return pattern if call.arguments.parts[0].literal is not None else f".*{pattern}.*"
+        if titles := titles_of(call):
+            statements = (one for one in call.ancestors() if one.parent and one.parent.kind in _BLOCKS)
+            if statement := next(filter(can_be_cut, statements), None):
+                yield statement, pattern_for(titles)
 
 
 def _without(text: str, spans: Iterable[range]) -> str:

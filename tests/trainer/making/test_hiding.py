@@ -108,3 +108,17 @@ def test_a_javascript_test_with_a_computed_title_is_found():
     left = cut("add doubles 2", text=SCRIPT, path="test/calc.js")
     assert "doubles" not in left
     assert left.count("it(") == 3
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        'it("carries 9", () => check(9)); // Slow.\n',
+        "[9, 99].forEach((n) =>\n  it(`carries ${n}`, () => check(n)),\n);\n",
+        "for (const n of [9, 99]) it(`carries ${n}`, () => check(n));\n",
+        'await test("carries 9", () => check(9));\n',
+    ],
+)
+def test_a_javascript_test_that_is_only_part_of_a_statement_goes_with_that_statement(definition):
+    other = 'it("keeps zero", () => check(0));\n'
+    assert cut("carries 9", text=other + definition, path="test/calc.js") == other

@@ -12,10 +12,8 @@ from trainer.making.statements.code import assigned_by, names_in, statements_in,
 from trainer.making.statements.definitions import definitions_for
 from trainer.making.statements.failures import Failure
 from trainer.making.statements.tables import case_in, is_repeated, tables_cut
+from trainer.making.titles import fixed_titles, pattern_for, plain_name, specificity, titles_of
 
-_TEST_CALL = re.compile(r"(\w+\.)?(it|test|specify)\b")
-_SUITE_CALL = re.compile(r"(\w+\.)?(describe|context|suite|it|test)\b")
-_PLACEHOLDER = re.compile(r"\$\{[^}]*\}|%[a-z#]|\$[\w.]+|\\.")
 _ASSERTION = re.compile(
     r"""(?x) (await\ )? ( assert\b | (with\ )?(self\.|pytest\.|np\.testing\.)?_?(assert|raises|warns|check|fail)\w*\(
         | expect[.(]
@@ -65,11 +63,11 @@ def _find(test: str, failure: Failure, files: Files) -> tuple[str, Node, str] | 
     found = []
     for path, text in files.items():
         for body, title, pattern in _tests_in(path, text):
-            name = function_of(test) if path.endswith(".py") else " ".join(re.sub(" [>›] ", " ", test).split())
+            name = function_of(test) if path.endswith(".py") else plain_name(test)
             is_traced = any(file.endswith(path) and body.line <= at <= body.last_line for file, at in failure.frames)
             if (fits := bool(re.search(pattern, name))) or is_traced:
-                owners = [name.text for one in body.ancestors() if (name := one.field("name"))]
-                closeness = len(pattern.replace(".*", "")) + sum(map(test.__contains__, (path, *owners)))
+                owners = [owner.text for one in body.ancestors() if (owner := one.field("name"))]
+                closeness = specificity(pattern) + sum(map(test.__contains__, (path, *owners)))
                 found.append(((is_traced, fits, closeness), path, body, title))
     return max(found, key=lambda one: one[0])[1:] if found else None
 
@@ -81,14 +79,9 @@ def _tests_in(path: str, text: str) -> list[tuple[Node, str, str]]:
     for node in Source(path, {1: text}).overlapping():
         if path.endswith(".py") and (name := node.function_name).startswith("test") and (body := node.field("body")):
             tests.append((body, name.removeprefix("test").replace("_", " ").strip(), f"^{name}$"))
-        elif _TEST_CALL.match(node.callee) and node.arguments and len(parts := node.arguments.parts) > 1:
-            calls = [one for one in (node, *node.ancestors()) if _SUITE_CALL.match(one.callee) and one.arguments]
-            titles = [one.arguments.parts[0] for one in reversed(calls) if one.arguments and one.arguments.parts]
-            pieces = [piece for one in titles for text in one.literals for piece in _PLACEHOLDER.split(text)]
-            pattern = ".*".join(re.escape(" ".join(piece.split())) for piece in pieces)
-            fixed = (one.literal for one in titles if one.literal and not _PLACEHOLDER.search(one.literal))
-            if body := next(filter(None, (part.field("body") for part in parts[1:])), None):
-                tests.append((body, ": ".join(fixed), pattern))
+        elif (titles := titles_of(node)) and node.arguments:
+            bodies = [body for part in node.arguments.parts[1:] if (body := part.field("body"))]
+            tests += [(body, ": ".join(fixed_titles(titles)), pattern_for(titles)) for body in bodies[:1]]
     return tests
 
 
