@@ -10,6 +10,11 @@ _TOKEN = re.compile(rf"(?P<skipped>#.*|\d*[<>]+&? *{_WORD})|(?P<word>{_WORD})|[;
 _HERE_DOCUMENT = re.compile(r"""<<-? *['"]?(\w+)['"]?(.*\n)(?s:.*?)^\s*\1$""", re.MULTILINE)
 _KEYWORDS = ("if", "then", "else", "do", "{", "exec")
 _NO_RUNNER = re.compile(r"echo|printf|command|which|grep|cat|rm|cp|mv|git|test|case|\[.*|pip3?|install|add")
+_BUILDS = re.compile(
+    r"""(tsc|babel|rollup|tsup|tsdown|esbuild|swc|unbuild|microbundle|tshy|coffee|mkdir|\S+\ build)(\ |$)
+    | (node|tsx|ts-node|bash|sh)\ .*(build|compile|bundle|generate)""",
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -47,15 +52,8 @@ PYTEST = Runner(
     "-k {}",
     added=("--continue-on-collection-errors",),
     valued=(
-        "-c",
-        "-p",
-        "--rootdir",
-        "--confcutdir",
-        "--cov",
-        "--cov-config",
-        "--ignore",
-        "--ignore-glob",
-        "--deselect",
+        *("-c", "-p", "--rootdir", "--confcutdir", "--cov", "--cov-config"),
+        *("--ignore", "--ignore-glob", "--deselect"),
     ),
     dropped=("-k",),
 )
@@ -113,6 +111,11 @@ def statements_of(script: str) -> Iterator[list[str]]:
         elif not token["skipped"]:
             yield from filter(None, (words, [token[0]] if token[0] in "()" else []))
             words = []
+
+
+def is_build_step(command: str) -> bool:
+    """Whether a simple command makes files that JavaScript tests load."""
+    return bool(_BUILDS.match(re.sub(r"^(\w+=\S* |npx )*", "", command)))
 
 
 def direct_call(words: Sequence[str], folder: str) -> Call | None:

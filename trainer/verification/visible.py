@@ -19,18 +19,15 @@ from rankwise.records import Files, Repo
 from trainer.environments.checkouts import Checkout
 from trainer.environments.layouts import function_of
 from trainer.tasks.paths import folders_of
-from trainer.verification.runners import PYTEST, Call, Runner, direct_call, statements_of
+from trainer.verification.runners import PYTEST, Call, Runner, direct_call, is_build_step, statements_of
 
-_SETS_UP = re.compile(
-    r"""\w+=\S*$ | (export|source|\.|conda\ activate)\  | (npm|yarn|pnpm)\ run\ (?!\S*(test|lint))
-    | (\w+=\S*\ |npx\ )*(tsc|babel|rollup|tsup|tsdown|esbuild|swc|unbuild|microbundle|tshy|coffee)\b""",
-    re.VERBOSE,
-)
+_SETS_UP = re.compile(r"\w+=\S*$|(export|source|\.|conda activate) |(npm|yarn|pnpm) run (?!\S*(test|lint))")
 _NPM_SCRIPT = re.compile(r"(?:npm|yarn|pnpm) (?:-\S+ )*(?:run(?:-script)? (?:-\S+ )*)?([\w:.-]+)")
 _WITHOUT_LOGIC = re.compile(r"(?:[\w\s./=:,+;\[\]-]|&&)+")  # Any other command may hold an expected value.
 _CODE = re.compile(r"\.(py|[cm]?[jt]sx?)$")
 _TYPES = re.compile(r"\.(test-)?d\.[cm]?ts$")
 _NODE_PATH = 'export PATH="$PWD/node_modules/.bin:$PATH"'
+_UNWANTED_FLAGS = ("-x", "--exitfirst", "--bail", "--runTestsByPath")
 _MAX_SCRIPT_DEPTH = 4
 
 
@@ -42,10 +39,8 @@ class VisibleTests:
         self._folders = folders_of(files) | {"."}
         absent = checkout.test_paths - checkout.files.keys() - checkout.others
         names = {*absent, *map(posixpath.basename, absent), *map(function_of, repo.fail_to_pass), *repo.fail_to_pass}
-        self._secrets = {*names, *(path[:-3].replace("/", ".") for path in absent if path.endswith(".py"))} - {
-            "test",
-            "",
-        }
+        modules = {path.removesuffix(".py").replace("/", ".") for path in absent if path.endswith(".py")}
+        self._secrets = (names | modules) - {"test", ""}
 
     def command(self, path: str = "", name: str = "") -> str:
         """For a file, a folder or the whole repository, and in it the tests with this name. "" if none is known."""
@@ -113,7 +108,7 @@ class VisibleTests:
             elif calls := list(self._calls_in(self._script_run_by(words, folder), depth + 1, folder)):
                 assigned = [f"export {word}" for word in words if re.match(r"[A-Z_]+=", word) and not self._tells(word)]
                 yield from (replace(call, setup=[*setup, *assigned, *call.setup]) for call in calls)
-            elif _SETS_UP.match(statement) and not self._tells(statement) and not re.search(r"\$$|`", statement):
+            elif _prepares(statement) and not self._tells(statement):
                 setup.append(statement)
 
     def _script_run_by(self, words: Sequence[str], folder: str) -> str:
@@ -146,11 +141,7 @@ class VisibleTests:
             if is_followed and (flag in runner.valued + runner.dropped or not self._is_place(words[0], call.folder)):
                 option.append(words.pop(0))
             chooses = flag in runner.dropped or (flag[:2] in runner.dropped and flag[:2] == "-k")
-            if (
-                not chooses
-                and flag not in ("-x", "--exitfirst", "--bail", "--runTestsByPath")
-                and not self._tells(" ".join(option))
-            ):
+            if not (chooses or flag in _UNWANTED_FLAGS or self._tells(" ".join(option))):
                 options += option
         return options, named
 
@@ -205,6 +196,11 @@ class VisibleTests:
     def _tells(self, text: str) -> bool:
         """Whether it names a withheld test or its file."""
         return any(one in text and re.search(rf"(?<!\w){re.escape(one)}(?!\w)", text) for one in self._secrets)
+
+
+def _prepares(statement: str) -> bool:
+    """One that holds another command's output is not whole here."""
+    return bool(_SETS_UP.match(statement) or is_build_step(statement)) and not re.search(r"\$$|`", statement)
 
 
 def _without_discovery(call: Call, options: Sequence[str]) -> Call:

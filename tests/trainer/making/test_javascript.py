@@ -1,8 +1,10 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from rankwise.errors import NotRunnableError
+from rankwise.records import Repo
 from tests.node import needs_npm, project
 from trainer.environments.task_environment import open_environment
 from trainer.making.languages import javascript
@@ -10,6 +12,7 @@ from trainer.making.languages.javascript.commands import commands_for
 from trainer.making.languages.javascript.runners import RUNNERS
 from trainer.verification.checking import check_environment
 from trainer.verification.repositories import run_test_command
+from trainer.verification.visible import VisibleTests
 
 
 def first_command(scripts, files=None, **fields):
@@ -53,6 +56,14 @@ def test_a_project_is_built_first_if_its_tests_import_what_the_build_makes():
     scripts = {"build": "rollup -c", "test": "mocha"}
     assert first_command(scripts, {"test/a.js": "require('..')"}, main="dist/a.js") == "rollup -c; mocha ..."
     assert first_command(scripts, {"test/a.js": "require('../src')('..')"}, main="dist/a.js") == "mocha ..."
+
+
+@pytest.mark.parametrize("build", ["tsc -p .", "vite build", "node scripts/build.js"])
+def test_the_agents_test_tool_builds_as_the_command_does(build):
+    files = {"test/a.js": "require('../dist/a.js')"}
+    repo = Repo(test_command=first_command({"build": build, "test": "mocha"}, files).removesuffix(" ..."))
+    checkout = SimpleNamespace(files=files, others=frozenset(), test_paths=frozenset())
+    assert VisibleTests(repo, checkout, files).command() == f"({build}\nmocha test/a.js\n)"
 
 
 @pytest.mark.parametrize(

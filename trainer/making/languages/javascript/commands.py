@@ -10,12 +10,12 @@ from rankwise.layouts import is_test_file, lies_among_tests
 from rankwise.records import Files
 from trainer.environments.builds.node.manifests import parsed, table, workspace_folders
 from trainer.making.languages.javascript.runners import RUNNERS, Call, call_in, split_variables, steps_of, unquoted
+from trainer.verification.runners import is_build_step
 
 CODE = re.compile(r"(?<!\.d)\.[cm]?[jt]sx?$")
 
 _SCRIPT_NAMES = re.compile(r"^(tests?|unit|spec|jest|mocha|vitest|cover(age)?)\b")
 _OTHER_KIND = re.compile(r"lint|types?\b|typescript|browser|e2e|bench|watch|perf|deno|bun\b|size|format")
-_COMPILERS = ("tsc", "babel", "rollup", "tsup", "tsdown", "esbuild", "swc", "unbuild", "microbundle", "tshy", "coffee")
 _OUTPUT = r"(?:\.\.?/)*((?:dist|build|lib|out|esm|cjs)\b)"
 _IMPORT = re.compile(r"""(?:\bfrom |\bimport[ (]|\brequire\()["']([^"'\n]+)""")
 _MAX_STEPS = 200
@@ -116,9 +116,8 @@ def _compiling(steps: Sequence[Sequence[str]], files: Files, is_build: bool) -> 
             only_checks = re.search(r'"(noEmit|emitDeclarationOnly)":\s*true', files.get("tsconfig.json", ""))
             has_own_settings = any(word.startswith(("-p", "--project", "-b", "--build", "--outDir")) for word in words)
             return {"--noEmit", "--emitDeclarationOnly"}.isdisjoint(words) and (has_own_settings or not only_checks)
-        if words[0] in ("node", "tsx", "ts-node", "bash", "sh"):
-            return is_build or bool(re.search(r"build|compile|bundle|generate", " ".join(words)))
-        return words[0] in (*_COMPILERS, "mkdir", "cp", "mv") or (len(words) > 1 and words[1] == "build")
+        is_script = words[0] in ("node", "tsx", "ts-node", "bash", "sh")
+        return is_build_step(" ".join(words)) or words[0] in ("cp", "mv") or (is_build and is_script)
 
     kept = [" ".join(step) for step in steps if (words := split_variables(step)[1]) and compiles(words)]
     return kept if is_build or _needs_build(files) or any("tsc" not in step for step in kept) else []
