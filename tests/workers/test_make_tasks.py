@@ -3,10 +3,12 @@ import json
 import pytest
 
 from rankwise.errors import InputError
+from rankwise.records import Task
 from tests.trainer.making.projects import write
 from tests.workers.harness import rankwise
-from trainer.tasks import read_tasks
-from workers.management.commands.make_tasks import named, writable
+from trainer.records.making import MadeTasks
+from trainer.tasks import dump_tasks, read_tasks
+from workers.management.commands.make_tasks import Output, named, writable
 
 
 @pytest.mark.slow
@@ -54,3 +56,12 @@ def test_a_file_that_is_there_or_cannot_be_written_is_refused(tmp_path):
             writable(out, may_replace=False)
     assert writable(old, may_replace=True).read_text() == "kept"
     assert list(tmp_path.iterdir()) == [old]
+
+
+def test_a_task_that_is_withdrawn_leaves_the_file(tmp_path):
+    output = Output(out := tmp_path / "tasks.jsonl", count=3)
+    first, second, third = (Task(id=name, statement="Mend it.", answer="1") for name in "abc")
+    output.take(MadeTasks(tasks=(first, second)))
+    output.take(MadeTasks(tasks=(second, third)))
+    output.save()
+    assert out.read_text() == dump_tasks((second, third))

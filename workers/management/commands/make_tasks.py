@@ -14,6 +14,7 @@ from rich.progress import Progress
 
 from rankwise.endpoints import KEY_VARIABLE, URL_VARIABLE
 from rankwise.errors import InputError, RankwiseError
+from rankwise.records import Task
 from trainer.config import SandboxConfig
 from trainer.environments.downloads.repositories import using_credentials
 from trainer.environments.sandbox import open_sandbox
@@ -111,7 +112,8 @@ class Output:
     """Shows progress on standard error, and keeps the file up to date, so that no way of ending loses the work."""
 
     def __init__(self, path: Path, count: int) -> None:
-        self._path, self._count, self._made, self._saved = path, count, MadeTasks(), 0
+        self._path, self._count, self._made = path, count, MadeTasks()
+        self._saved: tuple[Task, ...] = ()
         self._errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self.progress = Progress(console=self._errors, transient=True, disable=not self._errors.is_terminal)
         self._bar = self.progress.add_task(PHASES[self._made.phase], total=None)
@@ -125,20 +127,22 @@ class Output:
         self.progress.update(self._bar, description=doing, completed=len(made.tasks), total=total)
         if made.phase != before.phase and not self._errors.is_terminal:
             self._errors.print(f"{PHASES[made.phase]}.")
-        if len(made.tasks) > 1.02 * self._saved:  # A large file is not written anew for each task.
+        if len(made.tasks) > 1.02 * len(self._saved):  # A large file is not written anew for each task.
             self.save()
 
     def save(self) -> None:
-        if len(self._made.tasks) > self._saved:
-            draft = _draft_of(self._path)
-            try:
-                draft.write_text(dump_tasks(self._made.tasks), "utf-8")
-                draft.replace(self._path)
-            except OSError as error:
-                raise InputError(f"{self._path} cannot be written: {error.strerror}.") from None
-            finally:
-                draft.unlink(missing_ok=True)
-            self._saved = len(self._made.tasks)
+        """Tasks that are saved may change or go, once a test proves flaky."""
+        if (tasks := self._made.tasks) == self._saved:
+            return
+        draft = _draft_of(self._path)
+        try:
+            draft.write_text(dump_tasks(tasks), "utf-8")
+            draft.replace(self._path)
+        except OSError as error:
+            raise InputError(f"{self._path} cannot be written: {error.strerror}.") from None
+        finally:
+            draft.unlink(missing_ok=True)
+        self._saved = tasks
 
     def as_json(self, error: str | None) -> str:
         made = self._made
