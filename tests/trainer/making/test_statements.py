@@ -233,6 +233,11 @@ def test_a_writers_failure_gives_the_plain_statement_and_a_remark(by_pytest, end
     assert "a-secret-key" not in writer.remarks[0]
 
 
+def test_a_writer_gives_equal_statements_the_same_words(endpoint):
+    endpoint.script, writer = [says("One."), says("Another.")], Writer(Address(endpoint.url), "scribe")
+    assert [writer.reworded("It fails.", lambda _: "") for _ in range(2)] == ["One.", "One."]
+
+
 def test_a_writer_gives_up_on_an_endpoint_that_keeps_failing(endpoint):
     endpoint.default, writer = refusal(401, "No."), Writer(Address(endpoint.url), "scribe")
     assert [writer.reworded("It fails.", lambda _: "") for _ in range(5)] == ["It fails."] * 5

@@ -22,6 +22,7 @@ class Writer:
     def __init__(self, address: Address, model: str) -> None:
         self._address, self._model = address, model
         self._remarks: dict[str, None] = {}
+        self._replies: dict[str, str] = {}  # Equal statements stay equal, so that repeated tasks can be told.
         self._failures = 0
 
     @classmethod
@@ -38,12 +39,13 @@ class Writer:
         if self._failures >= _MAX_FAILURES:
             return statement
         try:
-            text = asyncio.run(self._ask(statement))
+            if statement not in self._replies:
+                self._replies.setdefault(statement, asyncio.run(self._ask(statement)))
         except (ChatError, TimeoutError) as error:
             self._failures += 1
             reason = self._address.redact(str(error)) or "The endpoint did not answer in time."
         else:
-            self._failures = 0
+            self._failures, text = 0, self._replies[statement]
             if not (reason := objection_to(text) if text else "Its reply was empty or cut short."):
                 return text
         self._remarks[f"Some statements are written without {self._model}. {reason}"] = None
