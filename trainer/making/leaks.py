@@ -102,9 +102,9 @@ def _excerpts(wrong: str, right: str) -> Iterator[str]:
             continue
         for step_back, step_on in ((1, 0), (0, 1), (1, 1)):
             low, high = (first, last) if hunk.added else (max(first - 1, 0), last + 1)
-            while len(excerpt := "".join(lines[low:high])) < _MIN_EXCERPT and step_back * low + step_on * len(
-                lines[high:]
-            ):
+            while len(excerpt := "".join(lines[low:high])) < _MIN_EXCERPT:
+                if not ((step_back and low) or (step_on and high < len(lines))):
+                    break
                 low, high = max(low - step_back, 0), high + step_on
             is_whole_file = low == 0 and high >= len(lines)
             if (len(excerpt) >= _MIN_EXCERPT or is_whole_file) and excerpt not in start:  # Or it is a mere idiom.

@@ -13,7 +13,7 @@ from trainer.environments.packages import forget_failures
 from trainer.environments.sandbox import Sandbox
 from trainer.making import bugs, history
 from trainer.making.candidates import Candidate, UnfitCandidateError
-from trainer.making.running import Bench, with_repo
+from trainer.making.running import Environments, with_repo
 from trainer.making.sources import locate
 from trainer.making.splitting import held_out
 from trainer.making.statements import Writer
@@ -36,11 +36,11 @@ def make_tasks(
     The result does not depend on the number of cores. It has at least one task, or else an error names the cause.
     """
     forget_failures()
-    bench, pool = Bench(sandbox), ThreadPoolExecutor(available_cpus())
+    environments, pool = Environments(sandbox), ThreadPoolExecutor(available_cpus())
     try:
-        return _Making(request, bench, pool, progress, writer).run()
+        return _Making(request, environments, pool, progress, writer).run()
     finally:
-        bench.stopped.set()
+        environments.stopped.set()
         pool.shutdown(wait=False, cancel_futures=True)  # Tests end at once, but a build does not.
 
 
@@ -48,17 +48,19 @@ class _Making:
     def __init__(
         self,
         request: MakingRequest,
-        bench: Bench,
+        environments: Environments,
         pool: ThreadPoolExecutor,
         progress: Callable[[MadeTasks], None],
         writer: Writer | None,
     ) -> None:
-        self._request, self._bench, self._pool, self._progress, self._writer = request, bench, pool, progress, writer
+        self._request, self._progress, self._writer = request, progress, writer
+        self._environments, self._pool = environments, pool
         self._phase: Phase = "fetching"
         self._remarks: list[str] = []
         self._rejected: list[Rejected] = []
         self._tasks: tuple[Task, ...] = ()
         self._kept: list[tuple[Candidate, Task]] = []
+        self._flaky = frozenset[str]()
         self._misses = 0
 
     def run(self) -> MadeTasks:
@@ -68,13 +70,13 @@ class _Making:
         self._remarks += source.remarks
         if request.origin == "history":
             self._remarks += history.remarks_on(source)
-        survey = Survey(request, self._bench, self._enter, self._remarks.append)
+        survey = Survey(request, self._environments, self._enter, self._remarks.append)
         project, environment = self._awaited(self._pool.submit(copy_context().run, survey.of, source))
         self._enter("trying")
         found = (history if request.origin == "history" else bugs).candidates(project, request.seed)
-        self._try(found, trials := Trials(project, environment, self._bench, self._writer))
-        if trials.flaky:
-            self._remarks.append(f"Also left out as flaky: {some_of(trials.flaky)}.")
+        self._try(found, Trials(project, environment, self._environments, self._writer))
+        if self._flaky:
+            self._remarks.append(f"Also left out as flaky: {some_of(self._flaky)}.")
         if not self._tasks:
             self._report()
             raise InputError(f"No task could be made. {self._why_no_more()}")
@@ -122,7 +124,7 @@ class _Making:
 
     def _settle(self, flaky: frozenset[str]) -> None:
         """Splits the tasks anew. A test that has proved flaky by now also leaves those that were made before."""
-        before, self._kept = self._kept, []
+        before, self._kept, self._flaky = self._kept, [], flaky
         for candidate, task in before:
             assert task.repo
             if deciding := flaky.intersection(task.repo.fail_to_pass):

@@ -42,7 +42,7 @@ class Run:
         return "The first fault: " + verdict.output.partition("\n")[0].removeprefix("tests: ")
 
     @property
-    def patience(self) -> float:
+    def timeout(self) -> float:
         """After this many seconds, the same tests count as hanging."""
         return math.ceil(_SLOWDOWN * self.seconds + _SPARE_SECONDS)
 
@@ -59,8 +59,8 @@ class _Stoppable(TaskEnvironment):
         return workspace
 
 
-class Bench:
-    """Once `stopped` is set, the commands in its environments end, and the next raises CancelledError."""
+class Environments:
+    """Opens tasks' environments. Once `stopped` is set, their commands end, and the next raises CancelledError."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox, self.stopped = sandbox, Event()
@@ -71,7 +71,7 @@ class Bench:
         return _Stoppable(**vars(open_environment(task, self._sandbox)), stopped=self.stopped)
 
     @contextmanager
-    def borrow(self, task: Task) -> Iterator[TaskEnvironment]:
+    def open_temporary(self, task: Task) -> Iterator[TaskEnvironment]:
         """With a checkout that is removed afterwards. A heading in the patch keeps it apart from that of a run."""
         assert task.repo
         environment = self.open(with_repo(task, task.repo, patch=f"{uuid4()}\n{task.repo.patch}"))

@@ -12,7 +12,7 @@ from trainer.environments.stores import Store
 from trainer.environments.task_environment import TaskEnvironment
 from trainer.making.languages import Coverage, Language, javascript, python
 from trainer.making.project import Project
-from trainer.making.running import Bench, Run, run_tests
+from trainer.making.running import Environments, Run, run_tests
 from trainer.making.sources import Source
 from trainer.records.making import MakingRequest, Phase
 
@@ -28,9 +28,13 @@ _TRACING_SLOWDOWN = 5
 
 class Survey:
     def __init__(
-        self, request: MakingRequest, bench: Bench, enter: Callable[[Phase], None], remark: Callable[[str], None]
+        self,
+        request: MakingRequest,
+        environments: Environments,
+        enter: Callable[[Phase], None],
+        remark: Callable[[str], None],
     ) -> None:
-        self._request, self._bench, self._enter, self._remark = request, bench, enter, remark
+        self._request, self._environments, self._enter, self._remark = request, environments, enter, remark
 
     def of(self, source: Source) -> tuple[Project, TaskEnvironment]:
         """A project in two languages gets the one with more code, or the other if that one's tests do not run."""
@@ -53,7 +57,7 @@ class Survey:
     def _in(self, language: Language, task: Task, source: Source) -> tuple[Project, TaskEnvironment]:
         assert task.repo
         self._enter("building")
-        environment = self._bench.open(task)
+        environment = self._environments.open(task)
         for remark in environment.remarks:
             self._remark(remark)
         self._enter("surveying")
@@ -62,7 +66,7 @@ class Survey:
         repeats = max(1, min(MAX_REPEATS, int(_REPEATING_SECONDS / first.seconds)))
         with ThreadPoolExecutor(available_cpus()) as pool:
             tracing = pool.submit(self._coverage, language, environment, command, first)
-            runs = [first, *pool.map(lambda _: run_tests(environment, files, command, first.patience), range(repeats))]
+            runs = [first, *pool.map(lambda _: run_tests(environment, files, command, first.timeout), range(repeats))]
         if not (passing := first.passed.intersection(*(run.passed for run in runs))):
             raise NotRunnableError(f"No test passes in every run of `{command}`. Choose others with --test-command.")
         seconds = min(run.seconds for run in runs)
@@ -105,7 +109,7 @@ class Survey:
 
     def _coverage(self, language: Language, environment: TaskEnvironment, command: str, run: Run) -> Coverage:
         try:
-            return language.coverage(environment, command, _TRACING_SLOWDOWN * run.patience)
+            return language.coverage(environment, command, _TRACING_SLOWDOWN * run.timeout)
         except NotRunnableError:
             if self._request.origin == "bugs":
                 raise

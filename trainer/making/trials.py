@@ -16,7 +16,7 @@ from trainer.making.hiding import files_with, without_tests
 from trainer.making.interface import interface_of
 from trainer.making.leaks import check_for_leaks
 from trainer.making.project import Project
-from trainer.making.running import Bench, Run, run_tests, with_repo
+from trainer.making.running import Environments, Run, run_tests, with_repo
 from trainer.making.statements import Writer, statement_for
 from trainer.verification.checking import check_environment
 from trainer.verification.criteria import LIMIT_MESSAGES
@@ -40,8 +40,11 @@ class _Outcome:
 class Trials:
     """Threads may share it."""
 
-    def __init__(self, project: Project, environment: TaskEnvironment, bench: Bench, writer: Writer | None) -> None:
-        self._project, self._environment, self._bench, self._writer = project, environment, bench, writer
+    def __init__(
+        self, project: Project, environment: TaskEnvironment, environments: Environments, writer: Writer | None
+    ) -> None:
+        self._project, self._writer = project, writer
+        self._environment, self._environments = environment, environments
         assert project.base.repo
         self._head = project.base.repo
         self.flaky = frozenset[str]()  # The tests that the survey took for steady, and that a trial saw fail.
@@ -69,7 +72,7 @@ class Trials:
         green, start = self._baseline(files, command, candidate.repo.left_out), files | broken
         if not (steady := (green.passed & project.passing) - self.flaky):
             raise UnfitCandidateError("The tests that reach it do not pass apart from the other tests.")
-        red = _finished(run_tests(self._environment, start, command, green.patience))
+        red = _finished(run_tests(self._environment, start, command, green.timeout))
         if not (breaks := steady - red.passed):
             raise UnfitCandidateError("No test breaks.")
         if steady - {one.name for one in red.report.results} or (not red.passed and len(breaks) > _MANY_TESTS):
@@ -106,21 +109,21 @@ class Trials:
 
     def _replay_in(self, candidate: Candidate, task: Task) -> _Outcome:
         assert task.repo
-        with self._bench.borrow(task) as environment:
+        with self._environments.open_temporary(task) as environment:
             assert environment.checkout
             start, solved, tests = environment.task.files, environment.solved or {}, environment.checkout.tests
             command = self._command(candidate.test_files, environment.checkout.solution or {}, start | tests)
             green = run_tests(environment, solved, command, task.repo.test_seconds)
             if not green.passed or green.report.command.limit:
                 raise _OutdatedError(f"Its tests do not work here. {green.first_fault}")
-            red = _finished(run_tests(environment, start, command, green.patience))
+            red = _finished(run_tests(environment, start, command, green.timeout))
             steady = green.passed - self._project.unreliable - self.flaky
             if not (fixed := steady - red.passed) and (broken := green.failed - self._project.unreliable):
                 raise _OutdatedError(f"No test goes from red to green. {min(broken)} fails here either way.")
             if not fixed:
                 raise UnfitCandidateError("No test goes from red to green.")
             if fixed - red.failed:  # Tests that were green may lie in a file that now imports a new name.
-                fixed -= run_tests(environment, start, command, green.patience, is_patched=False).passed - red.failed
+                fixed -= run_tests(environment, start, command, green.timeout, is_patched=False).passed - red.failed
         repo = self._listed(task.repo, command, fixed, steady - fixed)
         task = with_repo(task.model_copy(update={"packages": environment.pins or task.packages}), repo)
         return _Outcome(task, start, tests, red, green, interface_of(start, solved, tests))
@@ -163,9 +166,8 @@ class Trials:
         }
         fields = {"id": candidate.name, "statement": statement, "faulty_lines": candidate.faulty_lines}
         task = with_repo(outcome.task.model_copy(update=fields), repo, **patches)
-        with self._bench.borrow(
-            with_repo(task, repo, **patches, test_seconds=2 * outcome.green.patience)
-        ) as environment:
+        hurried = with_repo(task, repo, **patches, test_seconds=2 * outcome.green.timeout)
+        with self._environments.open_temporary(hurried) as environment:
             check_for_leaks(environment)
             check = check_environment(environment)
         if check.start_passed or not check.reference_passed:

@@ -1,20 +1,25 @@
 """Real builds, sandboxes and test runs, on a small project with one test file and a history."""
 
+from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
 
+from rankwise.endpoints import Address
 from rankwise.errors import InputError, NotRunnableError
 from rankwise.records import TaskSet
+from tests.endpoint import says
+from tests.node import needs_npm
 from tests.trainer.making.projects import commit
 from trainer.environments.checkouts import git
 from trainer.environments.task_environment import open_environment
 from trainer.files.disk import data_folder
-from trainer.making import pipeline, survey
+from trainer.making import pipeline, survey, trials
 from trainer.making.pipeline import make_tasks
+from trainer.making.statements import Writer
 from trainer.records.making import MakingRequest
 from trainer.tasks import dump_tasks, read_tasks
-from trainer.verification.checking import check_tasks
+from trainer.verification.checking import check_environment, check_tasks
 
 pytestmark = pytest.mark.slow
 
@@ -63,9 +68,9 @@ def calc(tmp_path_factory):
     return folder
 
 
-def make(folder, sandbox, progress=lambda _: None, **settings):
+def make(folder, sandbox, progress=lambda _: None, writer=None, **settings):
     with patch.object(survey, "MAX_REPEATS", 1):
-        return make_tasks(MakingRequest(repository=str(folder), **settings), sandbox, progress)
+        return make_tasks(MakingRequest(repository=str(folder), **settings), sandbox, progress, writer)
 
 
 @pytest.fixture(scope="module")
@@ -138,6 +143,44 @@ def test_tests_that_end_at_random_are_named_as_flaky(calc, sandbox):
     with pytest.raises(KeyboardInterrupt):
         make(calc, sandbox, stop_after_the_survey, origin="history", test_command=command)
     assert any(remark.startswith("Left out as flaky: coin") for remark in remarks)
+
+
+def test_a_test_that_proves_flaky_in_a_trial_also_leaves_the_tasks_made_before(sandbox, tmp_path, monkeypatch):
+    lucky = "\n\ndef test_lucky():\n    import calc\n\n    assert not hasattr(calc, 'UNLUCKY')\n"
+    commit(tmp_path, {"calc.py": CODE, "test_calc.py": TESTS + lucky})
+    seen, checked = [], []
+
+    def fail_by_chance_in_the_second(environment):
+        checked.append(task := environment.task)
+        if len(checked) == 2:
+            task = task.model_copy(update={"reference": {"calc.py": CODE + "UNLUCKY = 1\n"}})
+        return check_environment(replace(environment, task=task))
+
+    monkeypatch.setattr(pipeline, "available_cpus", lambda: 1)
+    monkeypatch.setattr(trials, "check_environment", fail_by_chance_in_the_second)
+    made = make(tmp_path, sandbox, lambda made: seen.extend(made.tasks), count=2)
+
+    flaky = "test_calc.py::test_lucky"
+    assert (seen[0].id, flaky in seen[0].repo.pass_to_pass) == (made.tasks[0].id, True)
+    assert [flaky in task.repo.pass_to_pass for task in made.tasks] == [False, False]
+    assert f"Also left out as flaky: {flaky}." in made.remarks
+
+
+def test_a_writer_rewords_the_statement_of_a_made_task(calc, sandbox, endpoint):
+    endpoint.default = says(text := "Wrong: `assert clamp(-3, 1, 5) == 1`, `mean([2, 4, 9])`, `span([2, 9]) == 7`.")
+    made = make(calc, sandbox, writer=Writer(Address(endpoint.url), "scribe"), count=1)
+    assert made.tasks[0].statement.startswith(text)
+
+
+@needs_npm
+def test_a_project_in_two_languages_gets_the_smaller_one_if_only_its_tests_run(sandbox, tmp_path):
+    tests = 'const { test } = require("node:test");\nconst assert = require("assert");\nconst area = require("..");\n'
+    tests += 'test("multiplies", () => {\n  assert.equal(area(3, 5), 15);\n});\n'
+    files = {"package.json": '{"scripts": {"test": "node --test"}}', "test/area.js": tests}
+    files |= {"index.js": "module.exports = function area(w, h) {\n  return w * h;\n};\n"}
+    commit(tmp_path, files | {"pyproject.toml": PROJECT, "calc.py": CODE})
+    (task,) = make(tmp_path, sandbox, count=1).tasks
+    assert (task.repo.build.tool, task.repo.fail_to_pass) == ("npm", ("multiplies",))
 
 
 def test_a_shallow_clone_is_told_how_to_get_its_history(calc, sandbox, tmp_path):

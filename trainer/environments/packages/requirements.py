@@ -67,9 +67,8 @@ _TEST_CODE = re.compile(r"(^|/)(tests?/.*|testing/.*|test[^/]*|[^/]*_tests?|conf
 SIDE_CODE = re.compile(r"(^|/)(docs?|examples?|benchmarks?|scripts|tools)/|^(setup|noxfile|tasks|fabfile)\.py$")
 _OTHER_RUNNER = re.compile(r"\b(npm|npx|node|yarn|pnpm|bun|deno|go|cargo|mvn|gradlew?|dotnet|rspec|rake|ctest)\b")
 _TEST_LIST = re.compile(r"(hatch-|unit-?)?test(s|ing)?")
-LINTERS = (
-    "black|flake8|flakes|isort|mccabe|mypy|pep8|pep257|pycodestyle|pydocstyle|pylint|ruff"  # As pytest's plug-ins.
-)
+# Those that have a plug-in for pytest.
+LINTERS = "black|flake8|flakes|isort|mccabe|mypy|pep8|pep257|pycodestyle|pydocstyle|pylint|ruff"
 _DEVELOPMENT_TOOL = re.compile(
     r"(black|build|bump.*|codecov|coveralls|flake8.*|isort|mkdocs.*|mypy|nox|pip|pre-commit|pylint|pyright|ruff"
     r"|sphinx.*|tox.*|twine|types-.*|wheel|pytest-(runner|sugar|enabler|checkdocs|watch.*|random.*|github.*|codspeed"

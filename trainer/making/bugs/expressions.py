@@ -272,4 +272,4 @@ def _reaches(name: Node, use: Node) -> bool:
     binding = next(one for one in name.ancestors() if one.kind.endswith(("statement", "declaration", "parameters")))
     block = binding if binding.kind.startswith("for_") else binding.parent
     is_earlier = name.line < use.line if block is binding else binding.span[1] <= use.span[0]
-    return is_earlier and block in use.ancestors()
+    return is_earlier and block is not None and block in use.ancestors()

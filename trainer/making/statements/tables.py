@@ -36,7 +36,7 @@ def tables_cut(body: Node, clue: str) -> dict[Node, str]:
         if table and len(table.parts) > 1:
             row = _row_in(table, clue)
             if row or any(part.kind in _TABLES | {"pair"} for part in table.parts):  # Inputs alone give nothing away.
-                opening, closing = "()" if table.kind == "expression_list" else table.text[0] + table.text[-1]
+                opening, closing = ("(", ")") if table.kind == "expression_list" else (table.text[0], table.text[-1])
                 cuts[table] = opening + (_on_one_line(row) + "," * (opening == "(") if row else "...") + closing
     return cuts
 

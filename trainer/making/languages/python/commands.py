@@ -79,7 +79,7 @@ def _commands(files: Files, pins: Collection[str]) -> Iterator[str]:
         folder = min(tests, key=lambda path: (path.count("/"), path)).rpartition("/")[0]
         is_package = f"{folder}/__init__.py" in files
         yield f"{_UNITTEST} discover" + (f"{' -t .' * is_package} -s {shlex.quote(folder)}" if folder else "")
-        yield from (f"python {path}" for path in ("runtests.py", "run_tests.py", "tests/runtests.py") if path in files)
+        yield from _own_runners(files)
 
 
 def _pytest_command(files: Files, settings: Settings, tests: list[str], *more: str, bare: bool = False) -> str:
@@ -157,14 +157,16 @@ def _is_named(path: str, patterns: Collection[str]) -> bool:
     return path.endswith(".py") and any(fnmatch(PurePosixPath(path).name, one.rpartition("/")[2]) for one in patterns)
 
 
+def _own_runners(files: Files) -> list[str]:
+    return [f"python {path}" for path in ("runtests.py", "run_tests.py", "tests/runtests.py") if path in files]
+
+
 def _django_commands(files: Files) -> Iterator[str]:
     if "manage.py" in files:
         yield "python manage.py test --noinput"
     if module := _django_settings(files):
         yield f"python -m django test --noinput --settings={module}"
-    for path in ("runtests.py", "run_tests.py", "tests/runtests.py"):
-        if path in files:
-            yield f"python {path}"
+    yield from _own_runners(files)
     if "tests/manage.py" in files:
         yield "python tests/manage.py test --noinput"
 
