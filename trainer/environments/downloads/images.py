@@ -10,10 +10,10 @@ from pathlib import Path
 
 from rankwise.errors import NotRunnableError
 from trainer.environments.downloads import DownloadError, Progress, digest, only_download_of, remembering_failure
+from trainer.environments.downloads.manifests import pinned
 from trainer.environments.downloads.permissions import is_vouched_for, serves_members
 from trainer.environments.downloads.space import check_room, pulled_images, settled_bytes
 from trainer.environments.downloads.transfers import Transfer
-from trainer.environments.manifests import pinned
 from trainer.environments.sandbox import Sandbox
 from trainer.environments.sandbox.containers import Engine
 from trainer.tasks.origins import (
