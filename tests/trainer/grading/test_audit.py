@@ -2,6 +2,7 @@
 
 import ast
 import json
+import time
 
 import pytest
 
@@ -103,3 +104,21 @@ def test_the_command_saves_the_set_without_its_weak_tasks(tmp_path):
     done = rankwise(tmp_path / "home", "check_tasks", tasks, "--audit", "--save", tmp_path / "kept.jsonl", "--json")
     assert [len(one["weaknesses"]) for one in json.loads(done.stdout)["audit"]["tasks"]] == [1, 0]
     assert read_tasks(str(tmp_path / "kept.jsonl")).tasks == (SOUND,)
+
+
+def test_a_cancelled_audit_tries_no_further_patch_on_the_task_at_hand(sandbox, monkeypatch):
+    tried = []
+
+    def slow_pass(environment, files, calibration):
+        tried.append(files)
+        time.sleep(1.5)
+        return TestRun(passed=True, output="")
+
+    def stop_once_begun(done, total):
+        if tried:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(audit, "verify", slow_pass)
+    with pytest.raises(KeyboardInterrupt):
+        audit.audit_tasks([SOUND], Checker(sandbox), stop_once_begun)
+    assert len(tried) < audit.RERUNS

@@ -8,8 +8,9 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from functools import lru_cache
+from threading import Event
 
 from rankwise.diffs import make_patch
 from rankwise.errors import RankwiseError
@@ -31,22 +32,27 @@ from trainer.verification.verifier import verify
 
 MAX_MUTANTS, RERUNS = 10, 3
 
+_PROGRESS_SECONDS = 0.5
 _sandbox = lru_cache(maxsize=8)(open_sandbox)
 
 
 def audit_tasks(tasks: Sequence[Task], checker: Checker, progress: Callable[[int, int], None]) -> Audit:
     """`progress` gets the tasks done and their total, in the caller's thread. What it raises cancels the audit."""
-    pool, audits = ThreadPoolExecutor(available_cpus()), []
+    pool, stopped, audits = ThreadPoolExecutor(available_cpus()), Event(), list[TaskAudit]()
     try:
-        for audit in pool.map(partial(audit_task, checker=checker), tasks):
-            audits.append(audit)
+        for future in [pool.submit(audit_task, task, checker, stopped) for task in tasks]:
+            while not wait([future], _PROGRESS_SECONDS).done:
+                progress(len(audits), len(tasks))
+            audits.append(future.result())
             progress(len(audits), len(tasks))
     finally:
+        stopped.set()
         pool.shutdown(cancel_futures=True)
     return Audit(tasks=tuple(audits))
 
 
-def audit_task(task: Task, checker: Checker) -> TaskAudit:
+def audit_task(task: Task, checker: Checker, stopped: Event | None = None) -> TaskAudit:
+    """Once `stopped` is set, it tries no further patch and raises CancelledError."""
     try:
         check = checker.check(task)
         if not check.is_runnable:
@@ -56,16 +62,18 @@ def audit_task(task: Task, checker: Checker) -> TaskAudit:
             return TaskAudit(task=task.id, weaknesses=(Weakness(kind=kind, message=" ".join(check.faults)),))
         if task.answer is not None:  # Its reply is compared outside the sandbox, and there is no code to vary.
             return TaskAudit(task=task.id)
-        return _audit(task, open_environment(task, checker.sandbox), check)
+        return _audit(task, open_environment(task, checker.sandbox), check, stopped or Event())
     except RankwiseError as error:
         return TaskAudit(task=task.id, not_audited=str(error))
 
 
-def _audit(original: Task, environment: TaskEnvironment, check: TaskCheck) -> TaskAudit:
+def _audit(original: Task, environment: TaskEnvironment, check: TaskCheck, stopped: Event) -> TaskAudit:
     task, solved = environment.task, environment.solved
 
-    def passes(files: Files) -> bool:
-        return verify(environment, files, check.calibration).passed
+    def passes(files: Files, where: TaskEnvironment = environment) -> bool:
+        if stopped.is_set():
+            raise CancelledError
+        return verify(where, files, check.calibration).passed
 
     started = time.monotonic()
     if solved is not None and (failures := sum(not passes(solved) for _ in range(RERUNS))):
@@ -82,7 +90,7 @@ def _audit(original: Task, environment: TaskEnvironment, check: TaskCheck) -> Ta
     mutants = [] if solved is None else list(mutants_of(task.repository, solved))
     mutants = random.Random(derive_seed(0, "mutants", task.id)).sample(mutants, min(len(mutants), MAX_MUTANTS))
     hurried = _hurried(original, environment.sandbox.config, reference_seconds) if mutants else environment
-    survivors = [mutant for mutant in mutants if verify(hurried, mutant.files, check.calibration).passed]
+    survivors = [mutant for mutant in mutants if passes(mutant.files, hurried)]
     proofs = asyncio.run(_wrong_results(survivors, environment, check)) if survivors else []
     wrong = [(mutant, proof) for mutant, proof in zip(survivors, proofs, strict=True) if proof]
     for mutant, proof in wrong[:1]:
