@@ -147,6 +147,32 @@ def test_a_statement_shows_the_steps_to_the_failure_and_no_other_assertion(by_py
     assert not any(word in statement for word in ("surcharge", "840", "prices.py", "Other cases"))
 
 
+DATED_TESTS = """\
+from datetime import date, datetime, tzinfo
+
+import pytest
+
+from prices import gross
+
+
+@pytest.mark.parametrize("day, label", [(date(2008, 1, 30), "datetime.date(1)")])
+def test_day(day, label):
+    assert gross(day.day) == 3 * len(label) - 12
+
+
+@pytest.mark.parametrize("moment, expected", [(datetime(2008, 1, 20, tzinfo=tzinfo()), 24)])
+def test_moment(moment, expected):
+    assert gross(moment.day) == expected
+"""
+
+
+def test_the_example_of_a_parametrised_test_passes_once_the_bug_is_fixed(sandbox):
+    case = failing(sandbox, {"prices.py": PRICES, "test_prices.py": DATED_TESTS}, "python -m pytest")
+    for name in ("test_day", "test_moment"):
+        example = statement_of(case, name).split("```python\n")[1].split("```")[0]
+        exec(example.replace("from prices import gross", PRICES), {})
+
+
 def test_an_earlier_block_keeps_its_steps_and_loses_its_assertions(by_pytest):
     code = "with capsys.disabled():\n    cart.add(30)\nwith capsys.disabled():\n    assert cart.total() == 36\n```"
     assert code in statement_of(by_pytest, "test_blocks")

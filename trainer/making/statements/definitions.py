@@ -8,6 +8,7 @@ from trainer.making.statements.code import Cuts, assigned_by, names_in, statemen
 
 _SET_UP = re.compile(r"(setUp|setup_method|setup|beforeEach|before|beforeAll)$")
 _RELATIVE_IMPORT = re.compile(r"""(?:(?<=require\(["'])|(?<=from ["']))\.[^"']*""")
+_STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*["]"""
 _MAX_LINES, _MAX_LINES_EACH = 30, 14
 
 
@@ -32,6 +33,17 @@ def definitions_for(code: str, path: str, body: Node, cuts: Cuts) -> str:
         texts.append(f"{'#' if path.endswith('.py') else '//'} Defined in {path}: {', '.join(sorted(too_long))}")
     spaced = "\n".join(f"\n{text}\n" if "\n" in text else text for text in texts).replace("\n\n\n", "\n\n").strip()
     return _RELATIVE_IMPORT.sub(lambda found: _from_the_root(found[0], path), spaced)
+
+
+def as_imported(value: str, body: Node) -> str:
+    """Python prints `datetime.date(...)`, which is no valid code after `from datetime import date, datetime`."""
+    *_, root = body.ancestors()
+    for statement in root.parts:
+        if found := re.match(r"from (\w+)\S* import (.*)", statement.text, re.DOTALL):
+            names = "|".join(names_in(re.sub(r"\w+ as \w+", "", found[2])))
+            prefix = rf"(?<![\w.]){found[1]}\.(?:\w+\.)*?(?=(?:{names})[(.])"
+            value = re.sub(rf"({_STRING})|{prefix}", r"\1", value)
+    return value
 
 
 def _definition(statement: Node, used: set[str], cuts: Cuts) -> str:

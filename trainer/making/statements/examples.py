@@ -9,7 +9,7 @@ from rankwise.grading.static.trees import BLOCKS, Node, Source
 from rankwise.records import Files
 from trainer.environments.layouts import function_of
 from trainer.making.statements.code import assigned_by, names_in, statements_in, text_of
-from trainer.making.statements.definitions import definitions_for
+from trainer.making.statements.definitions import as_imported, definitions_for
 from trainer.making.statements.failures import Failure
 from trainer.making.statements.tables import case_in, is_repeated, tables_cut
 from trainer.making.titles import fixed_titles, pattern_for, plain_name, specificity, titles_of
@@ -21,6 +21,7 @@ _ASSERTION = re.compile(
     | .*\.should\b"""
 )
 _READING = re.compile(r"get|is|has|to|as|count|keys|items|values|(start|end)s[wW]ith")
+_NO_CODE = re.compile(r"\.\.\.|^<|[=(\[ ]<[\w.]+[>:]")  # A printed value that is cut short, or holds a bare object.
 _FEW_LINES, _MAX_LINES = 8, 30
 
 
@@ -130,9 +131,9 @@ def _case(body: Node, failure: Failure, clue: str) -> Iterator[str]:
     definition = body.parent
     decorators = definition.parent.text[: -len(definition.text)] if definition and definition.parent else ""
     listed = names_in(" ".join(re.findall(r"""parametrize\(\s*([\[(][^\])]*|"[^"]*|'[^']*)""", decorators)))
-    printed = {name: value for name, value in failure.arguments if name in listed}
+    printed = {name: as_imported(value, body) for name, value in failure.arguments if name in listed}
     is_rebound = any(assigned_by(step) & listed for step in statements_in(body))  # pytest prints the latest values.
-    if printed and not is_rebound and not any(re.search(r"\.\.\.|^<", value) for value in printed.values()):
+    if printed and not is_rebound and not any(_NO_CODE.search(value) for value in printed.values()):
         yield from (f"{name} = {value}" for name, value in printed.items())
     else:
         rows = [row for outer in reversed(list(body.ancestors())) for row in case_in(outer, clue)]
