@@ -124,6 +124,7 @@ def test_an_audit_names_the_weak_tasks_and_a_set_is_saved_without_them_once(pers
     page = person.get("/task-sets/fees").text
     assert "a weakness in 1 of 2 tasks" in page
     assert "fee(12)" in page
+    assert "mutants, such as <code>" in page
     assert TaskSet.objects.get().report.reference_passed == 2
     assert person.post("/task-sets/fees/check", {"command": "save"})["Location"] == "/task-sets/fees-audited"
     assert api.send(f"task-sets/{fees.pk}/audited").json()["name"] == "fees-audited"

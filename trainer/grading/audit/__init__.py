@@ -94,8 +94,8 @@ def _audit(original: Task, environment: TaskEnvironment, check: TaskCheck, stopp
     proofs = asyncio.run(_wrong_results(survivors, environment, check)) if survivors else []
     wrong = [(mutant, proof) for mutant, proof in zip(survivors, proofs, strict=True) if proof]
     for mutant, proof in wrong[:1]:
-        count = f"Wrong code passes in {len(wrong)} of {len(mutants)} mutants."
-        weaknesses.append(Weakness(kind="weak_tests", message=f"{count} With {mutant.change}, {proof}"))
+        count = f"Wrong code passes in {len(wrong)} of {len(mutants)} mutants, such as {mutant.change}."
+        weaknesses.append(Weakness(kind="weak_tests", message=f"{count} {proof}"))
     doubts = tuple(mutant.change for mutant, proof in zip(survivors, proofs, strict=True) if not proof)
     return TaskAudit(task=task.id, weaknesses=tuple(weaknesses), doubts=doubts, mutants=len(mutants))
 
