@@ -64,6 +64,11 @@ def test_full_weights_are_kept_exactly_and_no_file_names_a_path(tmp_path):
     assert not [file.name for file in out.iterdir() if str(tmp_path).encode() in file.read_bytes()]
 
 
+def test_a_server_that_may_read_the_config_may_read_the_weights(tmp_path):
+    export(checkpoint_in(tmp_path), out := tmp_path / "out")
+    assert (out / "model.safetensors").stat().st_mode == (out / "config.json").stat().st_mode
+
+
 def test_bfloat16_keeps_on_average_a_change_that_is_smaller_than_its_steps(tmp_path):
     checkpoint = checkpoint_in(tmp_path, change=2e-5)
     AutoModelForCausalLM.from_pretrained(tmp_path / "base").bfloat16().save_pretrained(tmp_path / "base")

@@ -1,6 +1,7 @@
 """Writes a checkpoint as a model that Transformers and vLLM load without peft, with its tokenizer and a model card."""
 
 import argparse
+import shutil
 import sys
 from pathlib import Path, PurePath
 
@@ -30,6 +31,8 @@ def export(checkpoint: Path, out: Path, dtype: str = "float32", base: str = "") 
         AutoTokenizer.from_pretrained(checkpoint).save_pretrained(folder)
         card = _model_card(state, trained_on or (state.config.model.name if state else ""), closeness)
         (folder / "README.md").write_text(card, "utf-8")
+        for weights in folder.glob("*.safetensors"):  # safetensors ignores the umask, and shuts out other users.
+            shutil.copymode(folder / "README.md", weights)
 
     write_atomically(out, write)
     return closeness
