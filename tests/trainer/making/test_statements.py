@@ -218,6 +218,61 @@ def test_a_table_that_a_test_looks_its_answer_up_in_is_cut_to_one_row():
     assert example.code == "const key = 'cd';\nexpect(flip(key)).toBe(rows[key]);"
 
 
+def statement_from(path, source, errors):
+    failures = tuple(TestResult(name, "failed", error) for name, error in errors.items())
+    candidate = Candidate("bug", "", Repo(test_command="true"), frozenset(), {})
+    return statement_for(candidate, Symptoms(failures, {path: source}, ""))
+
+
+@pytest.mark.parametrize(
+    "looped",
+    [
+        'for (const t of require("./rows.json")) it(`row ${t.id}`, () => { expect(flip(t.input)).toBe(t.out); });',
+        "rows.forEach(function (one) { it(`row ${one.id}`, () => { expect(flip(one.input)).toBe(one.out); }); });",
+        'it("row 1", () => { for (const [a, b] of [["p", "P"], ["q", "Q"]]) { expect(flip(a)).toBe(b); } });',
+    ],
+)
+def test_an_example_without_its_input_is_never_shown(looped):
+    with pytest.raises(UnfitCandidateError, match="with its input"):
+        statement_from("a.test.js", looped, {"row 1": "No."})
+    source = looped + '\nit("flips", () => { expect(flip("a rather long text, which costs more")).toBe("t"); });'
+    statement = statement_from("a.test.js", source, {"row 1": "No.", "flips": "TypeError: no text"})
+    assert statement.startswith("flips: unexpected TypeError\n\nThis should pass:\n")
+    assert statement.count("expect(") == 1
+
+
+FIXTURE_TESTS = """\
+if HAS_PRICES:
+    from prices import gross
+
+def test_env(env):
+    assert env.gross(1) == 2
+
+def test_alone(env):
+    assert gross(1000, env="env") == 1200
+
+class TestCart:
+    def test_cart(self):
+        assert self.cart.total() == 0
+"""
+
+
+def test_an_example_that_stands_alone_comes_first_and_no_second_one_leans_on_a_fixture():
+    errors = {"test_env": "assert 3 == 2", "test_alone": "assert 1300 == 1200", "test_cart": "No", "test_more": ""}
+    statement = statement_from("test_a.py", FIXTURE_TESTS, errors)
+    assert statement.startswith("alone: wrong behaviour\n\nThis should pass:\n\n```python\nfrom prices import gross\n")
+    assert statement.count("```python") == 1
+    for test, fixture in (("test_env", "env"), ("test_cart", "self.cart")):
+        assert f"fixtures: {fixture}\n" in statement_from("test_a.py", FIXTURE_TESTS, {test: "No"})
+
+
+def test_the_assertions_of_tape_lose_the_name_of_their_subtest():
+    source = "test('a', function (st) {\n  st.test('b', function (s2t) {\n    s2t.ok(flip('x'));\n"
+    source += "    s2t.equal(flip('st.ab()'), 'ba');\n    s2t.end();\n  });\n});\n"
+    example = example_of("a b", Failure("", (("a.js", 4),)), {"a.js": source})
+    assert example.code == "assert.equal(flip('st.ab()'), 'ba');"
+
+
 def test_a_failure_that_cannot_be_shown_is_no_task(by_pytest):
     with pytest.raises(UnfitCandidateError, match="None of its failures"):
         statement_for(by_pytest[0], Symptoms((TestResult("test_other", "failed", "no"),), {}, ""))

@@ -25,11 +25,14 @@ class _Report:
     error: str
 
     @property
-    def cost(self) -> tuple[bool, int]:
-        """The best report shows the very statement that fails, with its whole error, in few words."""
-        return not self.example.is_exact or not self.error or "…" in self.error, len(
-            self.example.definitions + self.example.code + self.error
-        )
+    def length(self) -> int:
+        return len(self.example.definitions + self.example.code + self.error)
+
+    @property
+    def cost(self) -> tuple[bool, bool, int]:
+        """The best report stands alone, and shows the very statement that fails, with its whole error, in few words."""
+        is_vague = not self.example.is_exact or not self.error or "…" in self.error
+        return not self.example.stands_alone, is_vague, self.length
 
 
 def statement_for(candidate: Candidate, symptoms: Symptoms, writer: Writer | None = None) -> str:
@@ -38,7 +41,7 @@ def statement_for(candidate: Candidate, symptoms: Symptoms, writer: Writer | Non
     tests = sorted(candidate.repo.fail_to_pass or {failure.name for failure in symptoms.failures})
     reports = _chosen(_reports(tests, symptoms, fix), min(len(tests) // 2, 3 if candidate.message else 2) or 1)
     if not reports:
-        raise UnfitCandidateError("None of its failures can be shown in a few lines that do not give the fix away.")
+        raise UnfitCandidateError("None of its failures can be shown briefly, with its input and without the fix.")
     request = request_in(candidate.message, fix)
     parts = [request, *(_told(report, is_first=report is reports[0]) for report in reports)]
     statement = "\n\n".join(filter(None, parts))
@@ -65,32 +68,42 @@ def _reports(tests: list[str], symptoms: Symptoms, fix: Fix) -> list[_Report]:
         is_fit = (
             example and (example.is_exact or test not in results) and len(example.code + error) <= _MAX_REPORT_LENGTH
         )
-        if example and is_fit and not fix.is_shown_in(f"{example.definitions}\n\n{example.code}"):
+        if example and is_fit and example.shows_input and not fix.is_shown_in(example.text):
             reports.append(_Report(example, error))
     return reports
 
 
 def _chosen(reports: list[_Report], most: int) -> list[_Report]:
-    """Each from another line of the tests, and with another error."""
+    """Each from another line of the tests, and with another error. Only the first may lean on what it does not show."""
     chosen: list[_Report] = []
     for report in sorted(reports, key=lambda report: report.cost):
+        if chosen and not report.example.stands_alone:
+            break
         place = report.example.path, report.example.line
         is_new = all(
             place != (one.example.path, one.example.line) and not 0 < len(one.error) == len(report.error)
             for one in chosen
         )
-        if is_new and sum(one.cost[1] for one in (*chosen, report)) <= _MAX_REPORT_LENGTH:
+        if is_new and sum(one.length for one in (*chosen, report)) <= _MAX_REPORT_LENGTH:
             chosen.append(report)
     return chosen[:most]
 
 
 def _told(report: _Report, is_first: bool) -> str:
     example, error = report.example, report.error
-    opening = "This should pass, but fails" if is_first else "So does this"
+    again = f"So should this ({example.title}):" if example.title else "So should this:"
     language = "python" if example.path.endswith(".py") else "ts" if "ts" in example.path[-3:] else "js"
-    code = f"{example.definitions}\n\n{example.code}".strip()
-    parts = [f"{opening} ({example.title}):" if example.title else f"{opening}:", _fenced(code, language)]
+    parts = [f"{_headline(report)}\n\nThis should pass:" if is_first else again, _fenced(example.text, language)]
     return "\n\n".join([*parts, "What happens:", _fenced(error, "text")] if error else parts)
+
+
+def _headline(report: _Report) -> str:
+    """What is tested, and how it goes wrong. Lists of tasks show this line."""
+    raised = re.search(r"(?m)^(?:\w+\.)*(?!Assertion)(\w*(?:Error|Exception|Exit|Warning))(?::|$)", report.error)
+    is_assertion = re.match(r"Assertion|assert|[eE]xpect", report.error)
+    symptom = f"unexpected {raised[1]}" if raised and not is_assertion else "wrong behaviour"
+    title = " ".join(report.example.title.split())
+    return f"{title}: {symptom}" if title else symptom[0].upper() + symptom[1:]
 
 
 def _fenced(text: str, language: str) -> str:

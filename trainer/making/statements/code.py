@@ -8,6 +8,7 @@ from rankwise.grading.static.trees import BLOCKS, COMMENTS, Node
 
 Cuts = Mapping[Node, str]  # What stands in the place of some nodes.
 
+STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*["]"""
 _GONE, _BREAK_IN_STRING = "\0", "\1"
 
 
@@ -36,6 +37,18 @@ def assigned_by(statement: Node) -> set[str]:
 
 def names_in(code: str) -> set[str]:
     return set(re.findall(r"[^\W\d][\w$]*", code))
+
+
+def variables_in(code: str) -> set[str]:
+    """The names that it reads, without attributes, keyword arguments and the words of plain strings."""
+    code = re.sub(rf"(?<!\bf)(?:{STRING})", "", code)
+    return set(re.findall(r"(?<![\w$])(?<![^.]\.)[^\W\d][\w$]*+(?!=[^=>])", code))
+
+
+def parameters_of(body: Node) -> list[str]:
+    """Of the function with this body."""
+    listed = body.parent and (body.parent.field("parameters") or body.parent.field("parameter"))
+    return [re.split(r"\W", one.text)[0] for one in listed.parts or [listed]] if listed else []
 
 
 def _with_cuts(node: Node, cuts: Cuts) -> str:

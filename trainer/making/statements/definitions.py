@@ -4,18 +4,28 @@ import posixpath
 import re
 
 from rankwise.grading.static.trees import BLOCKS, Node
-from trainer.making.statements.code import Cuts, assigned_by, names_in, statements_in, text_of
+from trainer.making.statements.code import (
+    STRING,
+    Cuts,
+    assigned_by,
+    names_in,
+    parameters_of,
+    statements_in,
+    text_of,
+    variables_in,
+)
 
 _SET_UP = re.compile(r"(setUp|setup_method|setup|beforeEach|before|beforeAll)$")
 _RELATIVE_IMPORT = re.compile(r"""(?:(?<=require\(["'])|(?<=from ["']))\.[^"']*""")
-_STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*["]"""
 _MAX_LINES, _MAX_LINES_EACH = 30, 14
 
 
-def definitions_for(code: str, path: str, body: Node, cuts: Cuts) -> str:
-    """One that is too long is only named."""
+def definitions_for(code: str, path: str, body: Node, cuts: Cuts) -> tuple[str, bool]:
+    """With whether they are all shown. One that is too long, or is a fixture from elsewhere, is only named."""
     blocks = [one for one in body.ancestors() if one.kind in BLOCKS or not one.parent]
     around = [one for block in blocks for one in block.parts if one not in body.ancestors()]
+    guarded = (inner for one in around if one.kind in ("if_statement", "try_statement") for inner in statements_in(one))
+    around += [one for one in guarded if one.kind.startswith("import")]
     own = {name for step in body.parts for name in assigned_by(step)} | set(re.findall(r"(?m)^(\w+) = ", code))
     shown: dict[Node, str] = {}
     too_long: set[str] = set()
@@ -31,8 +41,18 @@ def definitions_for(code: str, path: str, body: Node, cuts: Cuts) -> str:
     texts = [shown[statement] for statement in sorted(shown, key=lambda statement: statement.span)]
     if too_long:
         texts.append(f"{'#' if path.endswith('.py') else '//'} Defined in {path}: {', '.join(sorted(too_long))}")
+    if fixtures := path.endswith(".py") and _fixtures_in("\n".join([*texts, code]), body, too_long):
+        texts.append(f"# Set up by the tests' fixtures: {', '.join(sorted(fixtures))}")
     spaced = "\n".join(f"\n{text}\n" if "\n" in text else text for text in texts).replace("\n\n\n", "\n\n").strip()
-    return _RELATIVE_IMPORT.sub(lambda found: _from_the_root(found[0], path), spaced)
+    return _RELATIVE_IMPORT.sub(lambda found: _from_the_root(found[0], path), spaced), not (too_long or fixtures)
+
+
+def _fixtures_in(code: str, body: Node, named: set[str]) -> set[str]:
+    """The parameters of a Python test and the attributes of its class that the code uses and does not define."""
+    targets = re.findall(r"(?m)^ *(?:(?:async )?def (\w+)|([\w., ]+?)(?:: .+?)? = )", code)
+    defined = named | names_in(" ".join(map(" ".join, targets))) | {"self"}
+    attributes = set(re.findall(r"\bself\.(?!assert|fail|subTest)(\w+)", code)) - defined
+    return (variables_in(code) & set(parameters_of(body))) - defined | {f"self.{name}" for name in attributes}
 
 
 def as_imported(value: str, body: Node) -> str:
@@ -42,7 +62,7 @@ def as_imported(value: str, body: Node) -> str:
         if found := re.match(r"from (\w+)\S* import (.*)", statement.text, re.DOTALL):
             names = "|".join(names_in(re.sub(r"\w+ as \w+", "", found[2])))
             prefix = rf"(?<![\w.]){found[1]}\.(?:\w+\.)*?(?=(?:{names})[(.])"
-            value = re.sub(rf"({_STRING})|{prefix}", r"\1", value)
+            value = re.sub(rf"({STRING})|{prefix}", r"\1", value)
     return value
 
 

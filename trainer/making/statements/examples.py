@@ -8,16 +8,18 @@ from functools import lru_cache
 from rankwise.grading.static.trees import BLOCKS, Node, Source
 from rankwise.records import Files
 from trainer.environments.layouts import function_of
-from trainer.making.statements.code import assigned_by, names_in, statements_in, text_of
+from trainer.making.statements.code import assigned_by, names_in, parameters_of, statements_in, text_of, variables_in
 from trainer.making.statements.definitions import as_imported, definitions_for
 from trainer.making.statements.failures import Failure
-from trainer.making.statements.tables import case_in, is_repeated, tables_cut
+from trainer.making.statements.tables import case_in, case_variables, hides_a_table, tables_cut
 from trainer.making.titles import fixed_titles, pattern_for, plain_name, specificity, titles_of
 
+_CONTEXT = r"(s*t+|s\d+t|t\d+|test|tap)"  # What tape and its like hand to a test, under its usual names.
+_CONTEXT_CHECKS = r"\.(?!test|plan|end|mock|teardown)(?=\w+\()"
 _ASSERTION = re.compile(
-    r"""(?x) (await\ )? ( assert\b | (with\ )?(self\.|pytest\.|np\.testing\.)?_?(assert|raises|warns|check|fail)\w*\(
+    rf"""(?x) (await\ )? ( assert\b | (with\ )?(self\.|pytest\.|np\.testing\.)?_?(assert|raises|warns|check|fail)\w*\(
         | expect[.(]
-        | (t|st|tt|test|tap)\.(?!test|plan|end|mock|teardown)\w+\( | (strict|deep|deepStrict)?[eE]qual\( )
+        | {_CONTEXT}{_CONTEXT_CHECKS} | (strict|deep|deepStrict)?[eE]qual\( )
     | .*\.should\b"""
 )
 _READING = re.compile(r"get|is|has|to|as|count|keys|items|values|(start|end)s[wW]ith")
@@ -33,6 +35,12 @@ class Example:
     code: str
     line: int  # Of the statement that fails, with which the code ends.
     is_exact: bool  # Whether that statement is known to be the one, and no step before it is missing.
+    shows_input: bool  # It does not if it runs over a table whose failing row could not be found.
+    stands_alone: bool  # Whether it also shows every helper and fixture that it uses.
+
+    @property
+    def text(self) -> str:
+        return f"{self.definitions}\n\n{self.code}".strip()
 
 
 def example_of(test: str, failure: Failure, files: Files) -> Example | None:
@@ -52,11 +60,26 @@ def example_of(test: str, failure: Failure, files: Files) -> Example | None:
     is_whole = "\n".join(steps).count("\n") < _MAX_LINES
     while steps[1:] and "\n".join(steps).count("\n") >= _MAX_LINES:
         del steps[0]
-    if not (case := list(_case(body, failure, clue))) and is_repeated(body):
+    case, variables = list(_case(body, failure, clue)), case_variables(body)
+    if variables and not case:
         title = test.rpartition("::")[2]  # Only its full name tells which case it is.
     code = "\n".join([*case, *([] if is_whole else ["..."]), *steps])
     is_exact = is_whole and (bool(reached) or len(assertions) == 1)
-    return Example(path, title, definitions_for(code, path, body, cuts), code, last.line, is_exact)
+    definitions, are_all_shown = definitions_for(code, path, body, cuts)
+    unset = variables - {name for row in case for name in names_in(row.partition(" = ")[0])}
+    shows_input = not (unset & variables_in(code) or hides_a_table(definitions + code, cuts))
+    code = code if path.endswith(".py") else _with_plain_assertions(code, body, variables)
+    return Example(path, title, definitions, code, last.line, is_exact, shows_input, shows_input and are_all_shown)
+
+
+def _with_plain_assertions(code: str, body: Node, variables: set[str]) -> str:
+    """tape's `st.equal(...)` becomes `assert.equal(...)`, since the example does not show where `st` comes from."""
+    handed = {name for one in (body, *body.ancestors()) for name in parameters_of(one)} - variables
+    return re.sub(
+        rf"(?m)^(\s*(?:await )?){_CONTEXT}(?={_CONTEXT_CHECKS})",
+        lambda found: f"{found[1]}assert" if found[2] in handed else found[0],
+        code,
+    )
 
 
 def _find(test: str, failure: Failure, files: Files) -> tuple[str, Node, str] | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from rankwise.grading.static.trees import Node, mentions
-from trainer.making.statements.code import text_of
+from trainer.making.statements.code import Cuts, names_in, text_of
 
 _TABLES = {"list", "tuple", "set", "dictionary", "expression_list", "array", "object"}
 _LOOPS = {"for_statement", "for_in_statement"}
@@ -25,8 +25,14 @@ def case_in(outer: Node, clue: str) -> Iterator[str]:
             yield f"{variables} = {value}" if outer.kind == "decorated_definition" else f"const {variables} = {value};"
 
 
-def is_repeated(body: Node) -> bool:
-    return any(True for outer in body.ancestors() for _ in _repetitions(outer))
+def case_variables(body: Node) -> set[str]:
+    """Those that the loops and parametrisations around a test set."""
+    return {name for outer in body.ancestors() for names, _ in _repetitions(outer) for name in names_in(names)}
+
+
+def hides_a_table(code: str, cuts: Cuts) -> bool:
+    """Whether the code runs over a table of which no row is shown."""
+    return any(cut[1:-1] == "..." and cut in code for cut in cuts.values())
 
 
 def tables_cut(body: Node, clue: str) -> dict[Node, str]:
