@@ -71,8 +71,11 @@ class Survey:
             raise NotRunnableError(f"No test passes in every run of `{command}`. Choose others with --test-command.")
         seconds = min(run.seconds for run in runs)
         self._remark(f"The test command is `{command}`. {_tests(len(passing))} in {seconds:.1f} seconds.")
-        if flaky := first.passed.union(*(run.passed for run in runs)) - passing:
+        unsteady, renamed = first.passed.union(*(run.passed for run in runs)) - passing, _renamed(runs)
+        if flaky := unsteady - renamed:
             self._remark(f"Left out as flaky: {some_of(flaky)}.")
+        if named_anew := renamed & first.passed:
+            self._remark(f"Left out, since their names differ from run to run: {some_of(named_anew)}.")
         if failing := first.failed - flaky:
             self._remark(f"Left out, since they fail before any change: {some_of(failing)}. {first.first_fault}")
         limit = next((one for one in _TIME_LIMITS if one >= _SPARE * seconds), _TIME_LIMITS[-1])
@@ -85,7 +88,7 @@ class Survey:
             passing=passing,
             seconds=seconds,
             coverage=tracing.result(),
-            unreliable=flaky | failing,
+            unreliable=unsteady | failing,
             asked_packages=task.packages,
         )
         return project, environment
@@ -128,6 +131,15 @@ def _no_project(source: Source, files: Files) -> str:
     return (
         f"{source.name} is no Python or JavaScript project: it has no pyproject.toml, setup.py or package.json. {fix}"
     )
+
+
+def _renamed(runs: list[Run]) -> frozenset[str]:
+    """The names that pass wherever they appear, and that some runs lack although they report as many tests."""
+    if len({len(run.report.results) for run in runs}) > 1:
+        return frozenset()
+    passed = [run.passed for run in runs]
+    others = {one.name for run in runs for one in run.report.results if one.status != "passed"}
+    return frozenset.union(*passed) - frozenset.intersection(*passed) - others
 
 
 def _tests(count: int) -> str:

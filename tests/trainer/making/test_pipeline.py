@@ -130,8 +130,9 @@ def test_history_gives_the_commits_whose_tests_go_from_red_to_green(planted, cal
     assert set(data_folder().glob("checkouts/*/tasks/*/task.json")) == checkouts
 
 
-def test_tests_that_end_at_random_are_named_as_flaky(calc, sandbox):
+def test_tests_that_end_at_random_are_told_from_those_that_are_named_at_random(calc, sandbox):
     coins = "[print('not ' * (byte % 2) + f'ok {n} - coin {n}') for n, byte in enumerate(os.urandom(200), 1)]"
+    coins += "; print('ok 201 - at', os.urandom(8).hex()); print('ok 202 - steady')"
     remarks = []
 
     def stop_after_the_survey(made):
@@ -139,10 +140,11 @@ def test_tests_that_end_at_random_are_named_as_flaky(calc, sandbox):
         if made.phase == "trying":
             raise KeyboardInterrupt
 
-    command = f'echo TAP version 13; python -c "import os; {coins}"; echo 1..200'
+    command = f'echo TAP version 13; python -c "import os; {coins}"; echo 1..202'
     with pytest.raises(KeyboardInterrupt):
         make(calc, sandbox, stop_after_the_survey, origin="history", test_command=command)
     assert any(remark.startswith("Left out as flaky: coin") for remark in remarks)
+    assert any("names differ from run to run: at " in remark and "more" not in remark for remark in remarks)
 
 
 def test_a_test_that_proves_flaky_in_a_trial_also_leaves_the_tasks_made_before(sandbox, tmp_path, monkeypatch):
