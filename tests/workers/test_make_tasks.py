@@ -65,3 +65,11 @@ def test_a_task_that_is_withdrawn_leaves_the_file(tmp_path):
     output.take(MadeTasks(tasks=(second, third)))
     output.save()
     assert out.read_text() == dump_tasks((second, third))
+
+
+def test_the_folders_of_the_file_are_made_only_with_its_first_task(tmp_path):
+    output = Output(writable(out := tmp_path / "no" / "such" / "a.jsonl", may_replace=False), count=1)
+    output.save()
+    assert list(tmp_path.iterdir()) == []
+    output.take(MadeTasks(tasks=(Task(id="a", statement="Mend it.", answer="1"),)))
+    assert out.is_file()

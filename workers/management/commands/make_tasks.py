@@ -96,9 +96,10 @@ def writable(out: Path, may_replace: bool) -> Path:
     if out.exists() and out.stat().st_size and not may_replace:
         raise InputError(f"{out} is there already. Choose another --out, or add --overwrite.")
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        _draft_of(out).touch()
-        _draft_of(out).unlink()
+        # Missing folders are made only once there is a task to put there.
+        probe = next(folder for folder in out.parents if folder.exists()) / _draft_of(out).name
+        probe.touch()
+        probe.unlink()
     except OSError as error:
         raise InputError(f"{out} cannot be written: {error.strerror}. Choose another --out.") from None
     return out
@@ -136,6 +137,7 @@ class Output:
             return
         draft = _draft_of(self._path)
         try:
+            draft.parent.mkdir(parents=True, exist_ok=True)
             draft.write_text(dump_tasks(tasks), "utf-8")
             draft.replace(self._path)
         except OSError as error:
