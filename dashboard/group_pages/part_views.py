@@ -8,6 +8,7 @@ from django.shortcuts import get_object_or_404, render
 from dashboard.accounts.gate import signed_in
 from dashboard.group_pages import counterexamples, layout
 from dashboard.jobs.models import Regrade
+from dashboard.pages.formats import code_blocks
 from dashboard.pages.inputs import id_of
 from dashboard.review import blindness
 from dashboard.rollouts import listings
@@ -39,12 +40,14 @@ def part(request: HttpRequest, group_id: int, owner: str, listing: str, start: i
 
 
 def text(request: HttpRequest, group_id: int) -> HttpResponse:
-    """`at` is "statement", or a dotted path such as "rollouts.7.turns.0.text" or "verdict.note"."""
+    """`at` is a dotted path such as "statement.0", "rollouts.7.turns.0.text" or "verdict.note"."""
     group, regrade = _judged(request, group_id)
     root, *steps = request.GET.get("at", "").split(".")
     found: Any = group.statement if root == "statement" else None
     try:
-        if root == "rollouts":
+        if root == "statement" and steps:
+            found = [piece for piece, _ in code_blocks(group.statement.strip())]
+        elif root == "rollouts":
             found = get_object_or_404(group.rollouts, pk=id_of(steps.pop(0)) or 0).record.model_dump()
         elif root == "verdict" and (verdict := (regrade or group).verdict):
             blindness.mark_page_shown(signed_in(request), group, regrade)

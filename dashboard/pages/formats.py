@@ -89,6 +89,12 @@ def code_blocks(text: str) -> list[tuple[str, bool]]:
 
 
 @register.filter
+def without_fences(text: str) -> str:
+    """For the start of a statement that is shown as one line."""
+    return re.sub(r"(?m)^`{3,}\w*$\n?", "", text)
+
+
+@register.filter
 def pairs(mapping: Mapping[str, object]) -> list[tuple[str, object]]:
     """For keys that a model chose: in a template, `mapping.items` would find a key named "items" first."""
     return list(mapping.items())

@@ -94,7 +94,9 @@ def _preview(request: HttpRequest, task_set: TaskSet) -> dict[str, object]:
     if not shown:
         return {}
     changes = list(_changes(shown.record.repo)) if shown.record.repo else []
-    return {"page": page, "rows": rows, "shown": shown, "files": list(_listings(shown.record)), "changes": changes}
+    weak = {one.task for one in task_set.audit.weak} if task_set.audit else set()
+    files = list(_listings(shown.record))
+    return {"page": page, "rows": rows, "weak": weak, "shown": shown, "files": files, "changes": changes}
 
 
 def _versions(task_set: TaskSet) -> dict[str, object]:

@@ -180,3 +180,14 @@ def test_links_notes_and_keys_reach_what_is_not_loaded(long_group):
     for key in ("1", "2", "3", "Enter"):
         page.keyboard.press(key)
     expect(page.get_by_text("does not count as blind")).to_be_visible()
+
+
+def test_a_statement_shows_its_code_apart_and_fetches_a_long_piece_on_demand(person, run):
+    code = "add(1, 2)\n" * 300 + "the_end()"
+    group = store(run, statement=f"It fails:\n\n```python\n{code}\n```\n\nWith:\n\n```text\n<No>\n```")
+    for path in (f"/groups/{group.pk}", f"/groups/{group.pk}/rank"):
+        shown = re.search(r'(?s)<div class="statement.*?<script', person.get(path).text)[0]
+        assert '<div class="inset"><pre>&lt;No&gt;</pre>' in shown.replace("\n", "")
+        assert not any(text in shown for text in ("```", "the_end"))
+        assert [person.get(address).text for address in addresses(shown, "text")] == [code]
+    assert "```" not in person.get(f"/runs/{run.pk}/groups").text

@@ -124,8 +124,19 @@ def test_an_audit_names_the_weak_tasks_and_a_set_is_saved_without_them_once(pers
     page = person.get("/task-sets/fees").text
     assert "a weakness in 1 of 2 tasks" in page
     assert "fee(12)" in page
+    assert f'{NO_BOUNDARY.id} <span class="tag T3">weak</span>' in page
+    assert f'{SOUND.id} <span class="muted">' in page
     assert "mutants, such as <code>" in page
     assert TaskSet.objects.get().report.reference_passed == 2
     assert person.post("/task-sets/fees/check", {"command": "save"})["Location"] == "/task-sets/fees-audited"
     assert api.send(f"task-sets/{fees.pk}/audited").json()["name"] == "fees-audited"
     assert (catalog.tasks_of("fees-audited"), TaskSet.objects.count()) == ([SOUND], 2)
+
+
+def test_the_list_of_tasks_marks_those_that_are_held_out(person):
+    person.post(
+        "/task-sets", form(dump_tasks([NO_BOUNDARY, SOUND.model_copy(update={"held_out": True})]).encode(), "fees")
+    )
+    page = person.get("/task-sets/fees").text
+    assert f'{SOUND.id} <span class="tag">held out</span>' in page
+    assert page.count(">held out<") == 1
