@@ -103,6 +103,17 @@ def _suited_to(name: str, config: RunConfig) -> RunConfig:
     return config.changed(**raised).changed(agent={"mode": "multi_turn"}, update={"activation_checkpointing": True})
 
 
+def _descriptions(task_set: str) -> dict[str, str]:
+    """Of the presets, as `_suited_to` changes them. Each tells its purpose, and after a colon its model."""
+    needs_agent = task_set and TaskSet.objects.filter(name=storable(task_set), has_targets=False).exists()
+    return {
+        name: f"An agent on your tasks:{text.partition(':')[2]}"
+        if needs_agent and config.agent.mode == "single_turn"
+        else text
+        for name, (text, config) in presets().items()
+    }
+
+
 def _context(request: HttpRequest, draft: Draft) -> dict[str, object]:
     topics = schema.topics_of("train", draft.values, draft.errors, graders.options())
     settings = {setting.name: setting for topic in topics for setting in topic.settings}
@@ -115,7 +126,7 @@ def _context(request: HttpRequest, draft: Draft) -> dict[str, object]:
     return {
         "draft": draft,
         "fork": _forked(request),
-        "presets": {name: description for name, (description, _) in presets().items()},
+        "presets": _descriptions(request.GET.get("tasks", "")),
         "preset": None if "clone" in request.GET else request.GET.get("preset", DEFAULT_PRESET),
         "settings": settings.values(),
         "main_settings": [(label, settings[name]) for name, label in IN_PLAIN_VIEW.items()],

@@ -211,3 +211,6 @@ def test_the_run_that_a_set_offers_suits_repository_tasks_under_any_preset(perso
         draft = person.get("/runs/new", {"preset": chosen, "tasks": job.name}).context["draft"]
         assert (draft.errors, draft.config.agent.mode, draft.config.warm_start.steps) == ({}, "multi_turn", 0)
         assert draft.config.agent.max_tokens >= 8192
+    assert "One answer in a code block" in person.get("/runs/new").text
+    page = person.get("/runs/new", {"preset": preset, "tasks": job.name}).text
+    assert "<b>cpu</b>An agent on your tasks: SmolLM2-360M" in page
