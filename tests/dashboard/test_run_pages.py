@@ -88,3 +88,13 @@ def test_only_a_credit_method_that_needs_a_verdict_is_said_to_grade_or_advised_r
     run = queue_run("run", RunConfig(credit={"mode": mode}), admin)
     assert ("grades nothing" in person.get(f"/runs/{run.pk}/grader").text) != grades
     assert ("grading.rubrics" in [advice.setting for advice in Adviser(run).everything_passes()]) == grades
+
+
+def test_the_export_tab_leads_to_the_export_of_the_model_which_belongs_under_runs(person, run):
+    assert f'under <a href="/runs/{run.pk}/checkpoints">' in person.get(f"/runs/{run.pk}/export").text
+    report(run, Saved(kind="checkpoint", step=1, path="/checkpoints/step-000001"))
+    for job in ("export", "evaluate"):
+        page = person.post(f"/checkpoints/{run.checkpoint_set.get().pk}/{job}", follow=True)
+        assert page.context["run"].job == job
+        assert 'aria-current="true">Runs<' in page.text
+        assert 'aria-current="true">Graders<' not in page.text
