@@ -10,6 +10,7 @@ from typing import Any
 from dashboard.graders import catalog as graders
 from dashboard.metrics import storage
 from dashboard.runs.models import Run
+from dashboard.tasksets.models import TaskSet
 from rankwise.records import Verdict
 from trainer.config import RunConfig
 from trainer.credit import method_named
@@ -77,7 +78,7 @@ class Adviser:
             yield from self._ours(
                 "Use the model's own way of calling tools, if it has one.", "agent.tool_syntax", "auto"
             )
-        yield self._warm_start("Teach the format first, from demonstrations.")
+        yield from self._warm_start("Teach the format first, from demonstrations.")
         if is_multi_turn:
             yield from self._ours("Give faulty turns no credit.", "penalties.segments", True)
             yield from self._ours("For tasks of one file, do without tools.", "agent.mode", "single_turn")
@@ -87,7 +88,7 @@ class Adviser:
     def nothing_passes(self) -> Iterator[Advice]:
         yield self._advice("Add easier tasks.", "tasks.train")
         yield self._advice("Take a stronger model.", "model.name")
-        yield self._warm_start("Imitate demonstrations first.")
+        yield from self._warm_start("Imitate demonstrations first.")
         yield from self._larger_groups()
 
     def everything_passes(self) -> Iterator[Advice]:
@@ -150,8 +151,11 @@ class Adviser:
         if (self._value("sampling.group_size") or 0) <= 64:
             yield self._double("Give each task more tries.", "sampling.group_size")
 
-    def _warm_start(self, text: str) -> Advice:
-        return self._advice(text, "warm_start.steps", max(20, 2 * (self._value("warm_start.steps") or 0)))
+    def _warm_start(self, text: str) -> Iterator[Advice]:
+        """Not where it would be refused, since no training set has a demonstration."""
+        train = set(self._config.tasks.train) if self._config else set()
+        if not train or TaskSet.objects.filter(name__in=train, has_demonstrations=False).count() < len(train):
+            yield self._advice(text, "warm_start.steps", max(20, 2 * (self._value("warm_start.steps") or 0)))
 
     def _double(self, text: str, setting: str) -> Advice:
         return self._advice(text, setting, 2 * (self._value(setting) or 0))

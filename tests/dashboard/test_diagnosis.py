@@ -5,6 +5,7 @@ import math
 import re
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 
 from dashboard.diagnosis import tallies
 from dashboard.diagnosis.causes import diagnose
@@ -14,9 +15,10 @@ from rankwise.events import Ended, GroupFinished, Measured
 from rankwise.records import Assessment, Group, Scores, ToolCall, ToolResult, Transcript, Turn, Verdict
 from rankwise.settings import CreditConfig
 from tests.dashboard.cases import mostly_slow
-from tests.dashboard.samples import SLOPPY, TIDY, report, rollout, words
+from tests.dashboard.samples import SLOPPY, TIDY, mbpp_file, report, rollout, words
 from trainer.credit import assign_credit
 from trainer.records.events import Progressed, Started
+from trainer.reporting.diagnosis import explain_empty_batch
 from workers.alerting import look_at
 
 NO_CALL = Turn(text="I would fix it.", feedback="Call a tool.", tokens=5)
@@ -96,6 +98,23 @@ def test_each_cause_is_named_with_its_curve_and_a_setting(person, run, name):
     assert [phrase for phrase in (*phrases, "In steps 1 to 5", "Step 5: ") if phrase not in text] == []
     assert cause.curve.steps == [1, 2, 3, 4, 5]
     assert person.get(cause.example).status_code == 200
+
+
+def test_a_warm_start_is_advised_only_for_tasks_with_demonstrations(person, run):
+    report(run, *steps("ffff", turns=(NO_CALL,) * 3))
+    assert said(person, run).count("warm_start.steps") == 2
+    person.post("/task-sets", {"file": SimpleUploadedFile("sums.jsonl", mbpp_file())})
+    run.config["tasks"] = {"train": ["sums"]}
+    run.save(update_fields=["config"])
+    report(run, *steps("ffff", first=6, turns=(NO_CALL,) * 3))
+    assert "Add easier tasks" in (text := said(person, run))
+    assert "warm_start" not in text
+
+
+@pytest.mark.parametrize("has_demonstrations", [True, False])
+def test_a_run_that_gives_up_names_a_warm_start_only_if_it_can_have_one(has_demonstrations):
+    cause = explain_empty_batch([group(1, "ffff").group], 4, rubrics=False, has_demonstrations=has_demonstrations)
+    assert ("warm start" in cause) == has_demonstrations
 
 
 def test_a_cause_comes_and_goes_with_the_latest_steps_and_its_curve_shows_when_it_began(person, run):

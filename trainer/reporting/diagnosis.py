@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rankwise.records import Group
 
 
-def explain_empty_batch(groups: Sequence[Group], drawn: int, rubrics: bool) -> str:
+def explain_empty_batch(groups: Sequence[Group], drawn: int, rubrics: bool, has_demonstrations: bool) -> str:
     """Why none of the last `drawn` groups could be learned from, judging by the latest of them, and what to try."""
     kinds = Counter(group.kind for group in groups)
     summary = (
@@ -38,7 +38,8 @@ def explain_empty_batch(groups: Sequence[Group], drawn: int, rubrics: bool) -> s
         if reason in limits
         else ""
     )
+    warm_start = "a warm start, " if has_demonstrations else ""
     return (
-        f"{summary} The tasks are too hard for this model. Try easier tasks, a stronger model, a warm start, "
+        f"{summary} The tasks are too hard for this model. Try easier tasks, a stronger model, {warm_start}"
         f"a larger sampling.group_size or more sampling.max_draws.{cut}"
     )

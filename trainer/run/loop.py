@@ -52,7 +52,8 @@ class Loop:
                 raise GraderFailingError(alarm)
             if progress.has_stopped_learning(self.config):
                 yield (await self._evaluate(progress) if progress.step > 1 else progress).with_(fruitless=0)
-                raise NoUsableGroupError(explain_empty_batch(groups, progress.fruitless, self.config.grading.rubrics))
+                rubrics, has_demonstrations = self.config.grading.rubrics, bool(self.warm_start.demonstrations)
+                raise NoUsableGroupError(explain_empty_batch(groups, progress.fruitless, rubrics, has_demonstrations))
 
     async def _step(self, progress: Progress) -> tuple[Progress, list[Group], list[Graded]]:
         config, version = self.config, progress.step
