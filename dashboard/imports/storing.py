@@ -22,9 +22,10 @@ from rankwise.settings import CreditConfig
 from trainer.credit import assign_credit
 from trainer.imports import Spool, Summary
 from trainer.imports.grouping import joined, updated
-from trainer.imports.reports import counted, say_added
+from trainer.imports.reports import say_added
 from trainer.imports.reward_columns import parse_columns
 from trainer.records.events import Body, Progressed
+from trainer.records.wording import counted
 
 BATCH_SECONDS = 0.5
 BATCH_ROLLOUTS = 200

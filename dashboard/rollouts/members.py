@@ -6,6 +6,7 @@ from typing import Any
 
 from dashboard.rollouts.models import Group, Judgement
 from rankwise.records import Assessment, Credit, Finding, Rollout, Share, Verdict
+from trainer.records.wording import ending
 
 MAX_COLUMNS = 4
 OUTCOME_ORDER = ("passed", "failed", "unlabelled", "broken")
@@ -56,7 +57,7 @@ class Member:
     @property
     def last_test_lines(self) -> str:
         """The end of the tests' output, where a failure usually says why."""
-        return "\n".join(self.test_output.strip()[-600:].split("\n")[-4:])
+        return "\n".join(ending(self.test_output.strip(), 600).split("\n")[-4:])
 
     @property
     def unmet_names(self) -> set[str]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from rankwise.errors import InputError
 from rankwise.records import Group, encodable
+from trainer.records.wording import counted
 
 MAX_PROBLEMS = 1000  # The rest are only counted.
 
@@ -87,7 +88,3 @@ def say_added(rollouts: int, points: int) -> str:
     """Empty if there are none of either."""
     added = " and ".join(counted(count, noun) for noun, count in (("rollout", rollouts), ("point", points)) if count)
     return added and f"Added {added}."
-
-
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -13,6 +13,7 @@ from rankwise.errors import InputError, SandboxError
 from rankwise.records import Task
 from trainer.cpus import Offload
 from trainer.environments.task_environment import why_not_runnable
+from trainer.records.wording import counted
 from trainer.tasks.loading import SourcedTask, Split
 from trainer.verification.checking import Checker, TaskCheck
 from trainer.verification.prepared import PreparedTask
@@ -71,7 +72,9 @@ class Screening:
         for reason, ids in by_reason.items():
             if not kept:
                 raise InputError(f"No {name} task can run here. {ids[0]}: {reason}")
-            self._warn(f"Left out, since {len(ids)} {name} tasks cannot run here: {', '.join(ids)}. {reason}")
+            self._warn(
+                f"Left out, since {counted(len(ids), f'{name} task')} cannot run here: {', '.join(ids)}. {reason}"
+            )
         return kept
 
     def _note(self, item: SourcedTask, check: TaskCheck) -> None:

@@ -20,6 +20,7 @@ from trainer.grading.local import check_template
 from trainer.learning.learner import Learner
 from trainer.learning.processes import Processes
 from trainer.model.policy import Policy, load_frozen, load_tokenizer
+from trainer.records.wording import counted
 from trainer.reporting.reporter import Reporter
 from trainer.rollouts.collector import Collector
 from trainer.rollouts.groups import GroupMaker
@@ -63,12 +64,17 @@ class Assembly:
                 f"The warm start needs demonstrations, and no training task of {', '.join(config.tasks.train)} has "
                 "one. Add some, or set warm_start.steps to 0."
             )
-        reporter.info(f"{len(split.train)} training tasks and {len(split.held_out)} held-out tasks.")
+        reporter.info(
+            f"{counted(len(split.train), 'training task')} and {counted(len(split.held_out), 'held-out task')}."
+        )
         if config.grading.rubrics:
-            reporter.info(f"{sum(bool(item.task.rubric) for item in split.train)} training tasks have a rubric.")
+            with_rubric = sum(bool(item.task.rubric) for item in split.train)
+            reporter.info(f"{counted(with_rubric, 'training task')} {'has' if with_rubric == 1 else 'have'} a rubric.")
         if config.warm_start.steps:
             origins = ", ".join(sorted({shown.origin for _, shown in demonstrations}))
-            reporter.info(f"The warm start draws on {len(demonstrations)} demonstrations. Their origin: {origins}.")
+            reporter.info(
+                f"The warm start draws on {counted(len(demonstrations), 'demonstration')}. Their origin: {origins}."
+            )
 
         maker, collector, learner, sampler = await self._start_policy(split, screening)
         grader = open_grader(self._sharing_cpus()) if method_named(config.credit.mode).needs_verdict else None

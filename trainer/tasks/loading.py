@@ -10,6 +10,7 @@ from rankwise.errors import InputError
 from rankwise.records import Rubric, Task
 from rankwise.seeds import derive_seed
 from trainer.config import DEMO_TASKS, TasksConfig
+from trainer.records.wording import counted
 from trainer.tasks import read_tasks
 from trainer.tasks.demo import generate_tasks
 from trainer.tasks.splits import content_of
@@ -57,7 +58,9 @@ def split_sets(config: TasksConfig, sets: Mapping[str, Sequence[Task]], warn: Ca
     tested = {content_of(item.task) for item in held_out}
     unseen = [item for item in train if content_of(item.task) not in tested]
     if len(unseen) < len(train):
-        warn(f"{len(train) - len(unseen)} training tasks are also held out, and are left out of training.")
+        twice = len(train) - len(unseen)
+        verb = "is" if twice == 1 else "are"
+        warn(f"{counted(twice, 'training task')} {verb} also held out, and {verb} left out of training.")
     if not unseen:
         raise InputError(
             f"No task of {', '.join(config.train)} is left for training once the held-out ones are set apart. "
@@ -79,7 +82,8 @@ def _load(name: str, folder: Path | None, warn: Callable[[str], None]) -> list[T
     else:
         task_set = read_tasks(folder / f"{name}.jsonl" if folder else name)
         if problems := task_set.problems:
-            warn(f"{len(problems)} rows of {name} are left out. The first: {problems[0].message}")
+            verb = "is" if len(problems) == 1 else "are"
+            warn(f"{counted(len(problems), 'row')} of {name} {verb} left out. The first: {problems[0].message}")
         tasks = task_set.tasks
     file = folder and rubrics_file(folder, name)
     rubrics = RUBRICS.validate_json(file.read_bytes()) if file and file.exists() else {}

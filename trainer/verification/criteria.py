@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from trainer.environments.sandbox import Limit
+from trainer.records.wording import ending
 from trainer.verification import TestRun
 from trainer.verification.reports import Report, Status, TestResult
 
@@ -117,9 +118,9 @@ def _described(result: TestResult) -> str:
 
 def _runner_fault(report: Report, what: str) -> str:
     """With the end of what the runner printed, on one line."""
-    ending = report.command.output[-20 * _SHOWN_CHARS :]
-    lines = [line.strip() for line in ending.splitlines() if re.search(r"\w", line)]
-    said = " | ".join(lines[-_SHOWN_LINES:])[-_SHOWN_CHARS:]
+    tail = report.command.output[-20 * _SHOWN_CHARS :]
+    lines = [line.strip() for line in tail.splitlines() if re.search(r"\w", line)]
+    said = ending(" | ".join(lines[-_SHOWN_LINES:]), _SHOWN_CHARS)
     if report.command.exit_code:
         what = f"the command ended with status {report.command.exit_code}"
     return f"tests: {what}: {said}" if said else f"tests: {what}"

@@ -12,6 +12,7 @@ from trainer.environments.harbor import HarborEnvironment
 from trainer.environments.harbor.snapshots import changes_of
 from trainer.environments.harbor.task_image import REWARD_FOLDER
 from trainer.environments.harbor.tools import NETWORK_FAULT
+from trainer.records.wording import ending
 from trainer.verification.criteria import LIMIT_MESSAGES, MAX_FAILURE_LINES, PassCriteria
 from trainer.verification.reports import MAX_MESSAGE_LENGTH, Report
 
@@ -107,4 +108,4 @@ def _network_fault(printed: str) -> str:
 
 def _ending(printed: str) -> str:
     lines = [line.strip() for line in printed[-10_000:].splitlines() if re.search(r"\w", line)]
-    return " | ".join(lines[-_SHOWN_LINES:])[-2 * MAX_MESSAGE_LENGTH :]
+    return ending(" | ".join(lines[-_SHOWN_LINES:]), 2 * MAX_MESSAGE_LENGTH)
