@@ -6,7 +6,8 @@ A file that cannot be cut cleanly is left as it is, and the checkout then withho
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
+from functools import lru_cache
 
 from rankwise.diffs import lines_of
 from rankwise.grading.static.trees import Node, Source, is_readable
@@ -115,31 +116,33 @@ def _cuts_in_scripts(files: Files, tests: Collection[str]) -> dict[str, list[ran
         (path, *found)
         for path in scripts
         if is_test_file(path) or lies_among_tests(path)
-        for found in _test_calls(Source(path, {1: files[path]}))
+        for found in _test_calls(path, files[path])
     ]
     cuts = defaultdict(set)
     for name in names:
-        fitting = [(path, node, specificity(pattern)) for path, node, pattern in calls if re.search(pattern, name)]
+        fitting = [(path, span, specificity(title.pattern)) for path, span, title in calls if title.search(name)]
         best = max((fit for *_, fit in fitting), default=0)
-        for path, node, fit in fitting:
+        for path, span, fit in fitting:
             if fit == best:
-                cuts[path].add(node)
-    return {path: [range(one.line, one.last_line + 1) for one in nodes] for path, nodes in cuts.items()}
+                cuts[path].add(span)
+    return {path: list(spans) for path, spans in cuts.items()}
 
 
-def _test_calls(source: Source) -> Iterator[tuple[Node, str]]:
-    """For each test, the smallest statement around it that has its lines to itself, and a pattern for its name."""
-    lines = lines_of(source.text)
+@lru_cache(maxsize=4096)  # Every candidate asks, and reading a large suite takes longer than running it.
+def _test_calls(path: str, text: str) -> list[tuple[range, re.Pattern[str]]]:
+    """For each test, the lines of the smallest statement around it that shares none, and a pattern for its name."""
+    lines, calls = lines_of(text), []
 
     def can_be_cut(statement: Node) -> bool:
         beside = "".join(lines[statement.line - 1 : statement.last_line]).replace(statement.text, "", 1).strip()
         return statement.kind in _CUT_KINDS and (not beside or beside.startswith("//"))
 
-    for call in source.overlapping():
+    for call in Source(path, {1: text}).overlapping():
         if titles := titles_of(call):
             statements = (one for one in call.ancestors() if one.parent and one.parent.kind in _BLOCKS)
             if statement := next(filter(can_be_cut, statements), None):
-                yield statement, pattern_for(titles)
+                calls.append((range(statement.line, statement.last_line + 1), re.compile(pattern_for(titles))))
+    return calls
 
 
 def _without(text: str, spans: Iterable[range]) -> str:

@@ -66,7 +66,8 @@ def test_a_run_mixes_code_and_maths_with_curves_for_each_and_leaves_out_what_can
     names = [*config.tasks.train, str(maths)]
     assert run_attempt(config.changed(tasks={"train": names}), tmp_path).status == "finished"
     assert all(curve(tmp_path, f"{area}/{name}") for name in names for area in ("source_reward", "source_pass_rate"))
-    assert any("far. The repository no/such is missing" in body.message for body in bodies(tmp_path, "logged"))
+    log = "\n".join(body.message for body in bodies(tmp_path, "logged"))
+    assert re.search(r"Task far of \S+ is left out. Not runnable. The repository no/such cannot be cloned", log)
 
 
 @pytest.mark.parametrize("early_seconds", [60, 0], ids=["at the start", "when drawn"])
