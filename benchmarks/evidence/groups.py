@@ -20,7 +20,7 @@ from rankwise.records import Files, Group, Record, Rollout, Task, ToolCall, Tool
 from trainer.cpus import Offload
 from trainer.environments.sandbox import Sandbox
 from trainer.environments.task_environment import open_environment
-from trainer.rollouts.harness import replace_once
+from trainer.rollouts.harnesses.builtin import replace_once
 from trainer.verification.checking import TaskCheck
 from trainer.verification.prepared import PreparedTask
 

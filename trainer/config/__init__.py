@@ -5,13 +5,15 @@ The tree is two levels deep, so that a TOML table, a folded part of the form and
 
 from trainer.config.learning import TeachingConfig, UpdateConfig
 from trainer.config.machine import FIXED_SETTINGS, ModelConfig, SandboxConfig, VllmConfig
-from trainer.config.rollouts import DEMO_TASKS, AgentConfig, TasksConfig
+from trainer.config.rollouts import BUILT_IN, DEMO_TASKS, AgentConfig, HarnessConfig, TasksConfig
 from trainer.config.run import InvalidSettingsError, RunConfig, parse_config
 
 __all__ = [
+    "BUILT_IN",
     "DEMO_TASKS",
     "FIXED_SETTINGS",
     "AgentConfig",
+    "HarnessConfig",
     "InvalidSettingsError",
     "ModelConfig",
     "RunConfig",

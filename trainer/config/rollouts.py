@@ -7,6 +7,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from rankwise.settings import Section
 
 DEMO_TASKS = "demo"
+BUILT_IN = "built-in"
 
 
 class TasksConfig(Section):
@@ -29,6 +30,21 @@ class TasksConfig(Section):
         return mix
 
 
+class HarnessConfig(Section):
+    """An agent that plays the turns of a rollout."""
+
+    name: str = Field(pattern=r"^\w[\w.-]{0,39}$")
+    """A known agent, such as built-in or mini-swe-agent, or else your own name for the command."""
+    command: tuple[str, ...] = ()
+    """A program and its arguments. It runs in the repository, and calls the policy as it would OpenAI or Anthropic."""
+    packages: tuple[str, ...] = ()
+    """Python packages to install for the command, apart from the task's own."""
+    weight: float = Field(1, gt=0, le=1e9)
+    """How often a group draws it, against the others."""
+    held_out: bool = False
+    """Use it only for evaluation."""
+
+
 class AgentConfig(Section):
     """How the policy works on a task, and when a rollout ends."""
 
@@ -48,6 +64,8 @@ class AgentConfig(Section):
     """No new turn or tool call starts after this much wall time."""
     max_output_chars: int = Field(4000, ge=40)
     """The model sees at most this much of a tool's output: its start and its end."""
+    harnesses: tuple[HarnessConfig, ...] = ()
+    """The agents to train through, of which each group draws one. When empty, the built-in agent."""
 
 
 class SamplingConfig(Section):

@@ -8,7 +8,7 @@ from rankwise.agent.tools import ANSWER, tools_for
 from rankwise.records import Demonstration, Reply, Tokens, ToolCall
 from trainer.config import AgentConfig
 from trainer.rollouts.conversation import Recorder, SampledConversation, prompt_for
-from trainer.rollouts.harness import Toolbox, work_on
+from trainer.rollouts.harnesses.builtin import Toolbox, work_on
 from trainer.rollouts.rendering import Chat
 from trainer.sampling import Completion, Request
 from trainer.verification.prepared import PreparedTask

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from rankwise.records import Rollout, Task, Tokens
 from rankwise.seeds import derive_seed
-from trainer.config import RunConfig
+from trainer.config import HarnessConfig, RunConfig
 from trainer.cpus import Offload
 from trainer.plugins import terms_of
 from trainer.rollouts.proxy import PolicyProxy
@@ -19,7 +19,9 @@ class GroupMaker:
     offload: Offload
     config: RunConfig
 
-    async def make(self, item: SourcedTask, size: int, seed: int, version: int) -> FinishedGroup:
+    async def make(
+        self, item: SourcedTask, size: int, seed: int, version: int, harness: HarnessConfig | None = None
+    ) -> FinishedGroup:
         """Each scored rollout gets its token ids from the proxy, and its reward terms from the plug-ins."""
         seeds = [derive_seed(seed, number) for number in range(1, size + 1)]
         with self.proxy.keys(seeds) as recorders:
@@ -28,7 +30,12 @@ class GroupMaker:
                 for number, (key, recorder) in enumerate(recorders.items(), 1)
             )
             request = GroupRequest(
-                task=item.task, source=item.source, policy_version=version, limits=self.config.agent, rollouts=wanted
+                task=item.task,
+                source=item.source,
+                policy_version=version,
+                limits=self.config.agent,
+                harness=harness,
+                rollouts=wanted,
             )
             finished = await self.runner.run(request)
         task = finished.evidence.task if finished.evidence else item.task

@@ -13,9 +13,9 @@ from rankwise.errors import SandboxError
 from rankwise.grading.hacks import hack_attempts
 from rankwise.grading.protocol import Evidence
 from rankwise.records import Group, Outcome, Record, Rollout, Task
-from trainer.config import AgentConfig
+from trainer.config import AgentConfig, HarnessConfig
 from trainer.environments.session import Diff
-from trainer.rollouts.harness import work_on
+from trainer.rollouts.harnesses.builtin import work_on
 from trainer.rollouts.proxy import PolicyProxy
 from trainer.verification.prepared import PreparedTask
 from trainer.verification.scope import is_out_of_scope
@@ -32,6 +32,7 @@ class GroupRequest(Record):
     source: str  # The task set.
     policy_version: int
     limits: AgentConfig
+    harness: HarnessConfig | None = None  # None in a run that names none.
     rollouts: tuple[RolloutRequest, ...]
 
 

@@ -20,7 +20,7 @@ from rankwise.records.tasks import (
     Task,
     TaskSet,
 )
-from rankwise.records.turns import UNPARSED, Message, Reply, StopReason, ToolCall, ToolResult, Turn
+from rankwise.records.turns import UNPARSED, Fork, Message, Reply, StopReason, ToolCall, ToolResult, Turn
 from rankwise.records.verdicts import Assessment, Fault, Flag, Score, Scores, Transcript, Verdict
 
 __all__ = [
@@ -42,6 +42,7 @@ __all__ = [
     "Files",
     "Finding",
     "Flag",
+    "Fork",
     "Graded",
     "Grading",
     "Group",

@@ -152,6 +152,7 @@ class Group(Record):
     source: Text  # The task set.
     statement: Text
     rollouts: tuple[Rollout, ...]
+    harness: Text = ""  # Empty in a run that names none.
 
     @property
     def scorable(self) -> list[Rollout]:

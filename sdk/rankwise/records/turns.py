@@ -61,12 +61,20 @@ class ToolResult(Record):
     ok: bool  # False when the call could not be carried out. Tests that ran and failed are a good call.
 
 
+class Fork(Record):
+    """Where a turn's prompt parts from the turn before it, as after a retry or a compaction, or for a sub-agent."""
+
+    after: int  # The last turn that the prompt still holds, counted from 1, or 0 for none.
+    messages: tuple[Message, ...]  # What it holds from there on.
+
+
 class Turn(Record):
     text: Text  # All that the model wrote, tool calls included.
     prose: Text = ""  # The part of `text` that is not a tool call.
     results: tuple[ToolResult, ...] = ()
     feedback: Text = ""  # The answer to a turn without a usable call.
     tokens: int = 0
+    fork: Fork | None = None
 
     @property
     def is_faulty(self) -> bool:

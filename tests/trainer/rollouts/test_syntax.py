@@ -8,7 +8,7 @@ from rankwise.agent.syntax import REASONING_TAGS, AnswerSyntax, CodeBlockSyntax,
 from rankwise.agent.tools import shorten
 from rankwise.errors import WorkspaceError
 from rankwise.records import UNPARSED, Reply, ToolCall
-from trainer.rollouts.harness import replace_once
+from trainer.rollouts.harnesses.builtin import replace_once
 
 
 def calls(syntax, text, cut_short=False):

@@ -1,0 +1,32 @@
+"""What a runner knows of a harness, and of the proxy behind it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from rankwise.records import StopReason
+
+
+class PolicyAccess(Protocol):
+    """The proxy itself in the trainer's process, and a client of it on another machine."""
+
+    async def socket(self) -> Path:
+        """A Unix socket on this machine at which the proxy answers HTTP."""
+
+    async def begin(self, key: str) -> None:
+        """Starts the rollout's clock."""
+
+    async def exhausted(self, key: str) -> StopReason:
+        """Returns once the rollout has met a limit that ends it."""
+
+    async def limit_met(self, key: str) -> StopReason | None:
+        """The limit for which its latest request was refused or cut short, if any."""
+
+
+@dataclass(frozen=True)
+class AgentProgram:
+    """An outside agent, installed on this machine."""
+
+    argv: tuple[str, ...]
+    variables: dict[str, str]  # Beside those that every command harness gets.
+    folders: tuple[Path, ...] = ()  # Its own files, which the sandbox shows read-only at the same paths.
