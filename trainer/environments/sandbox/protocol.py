@@ -10,6 +10,7 @@ from typing import Literal, Protocol
 from trainer.config import SandboxConfig
 
 Limit = Literal["time", "memory", "processes", "output"]
+BRIDGE_ADDRESS = ("127.0.0.1", 28417)  # Below the ports that the kernel hands out, and no well-known one.
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,11 @@ from pathlib import Path
 from typing import Protocol
 
 from rankwise.records import StopReason
+from trainer.environments.sandbox.protocol import BRIDGE_ADDRESS
+
+# The same in every rollout, since each sandbox has a loopback of its own.
+ANTHROPIC_BASE_URL = "http://{}:{}".format(*BRIDGE_ADDRESS)
+OPENAI_BASE_URL = f"{ANTHROPIC_BASE_URL}/v1"
 
 
 class PolicyAccess(Protocol):
@@ -22,10 +27,16 @@ class PolicyAccess(Protocol):
     async def limit_met(self, key: str) -> StopReason | None:
         """The limit for which its latest request was refused or cut short, if any."""
 
+    async def last_reply(self, key: str) -> str | None:
+        """All that the policy wrote in its latest turn, tool calls included. None before its first."""
+
 
 @dataclass(frozen=True)
 class AgentProgram:
-    """An outside agent, installed on this machine."""
+    """An outside agent, installed on this machine.
+
+    Nothing in it is expanded. For the key or the statement, start it with `sh -c`, and read their variables there.
+    """
 
     argv: tuple[str, ...]
     variables: dict[str, str]  # Beside those that every command harness gets.
