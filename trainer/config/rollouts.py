@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from rankwise.settings import Section
+from trainer.config.harnesses import HarnessConfig, parse_harnesses
 
 DEMO_TASKS = "demo"
-BUILT_IN = "built-in"
 
 
 class TasksConfig(Section):
@@ -28,21 +28,6 @@ class TasksConfig(Section):
         if mix and "train" in info.data and set(mix) != set(info.data["train"]):
             raise ValueError(f"must weigh each training set and no other: {', '.join(info.data['train'])}")
         return mix
-
-
-class HarnessConfig(Section):
-    """An agent that plays the turns of a rollout."""
-
-    name: str = Field(pattern=r"^\w[\w.-]{0,39}$")
-    """A known agent, such as built-in or mini-swe-agent, or else your own name for the command."""
-    command: tuple[str, ...] = ()
-    """A program and its arguments. It runs in the repository, and calls the policy as it would OpenAI or Anthropic."""
-    packages: tuple[str, ...] = ()
-    """Python packages to install for the command, apart from the task's own."""
-    weight: float = Field(1, gt=0, le=1e9)
-    """How often a group draws it, against the others."""
-    held_out: bool = False
-    """Use it only for evaluation."""
 
 
 class AgentConfig(Section):
@@ -66,6 +51,11 @@ class AgentConfig(Section):
     """The model sees at most this much of a tool's output: its start and its end."""
     harnesses: tuple[HarnessConfig, ...] = ()
     """The agents to train through, of which each group draws one. When empty, the built-in agent."""
+
+    @field_validator("harnesses", mode="before")
+    @classmethod
+    def _names_a_faulty_entry(cls, entries: object) -> tuple[HarnessConfig, ...]:
+        return parse_harnesses(entries)
 
 
 class SamplingConfig(Section):

@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 from rankwise.errors import ConfigError
 from rankwise.settings import CreditConfig, GraderConfig, GradingConfig, PenaltiesConfig, Section
 from rankwise.validation import shortened
+from trainer.config.harnesses import BUILT_IN
 from trainer.config.learning import CheckpointsConfig, TeachingConfig, UpdateConfig, WarmStartConfig
 from trainer.config.machine import ModelConfig, ParallelConfig, SandboxConfig, VllmConfig
 from trainer.config.rollouts import AgentConfig, EvaluationConfig, SamplingConfig, TasksConfig
@@ -57,6 +58,9 @@ class RunConfig(Section):
             raise ValueError(f"vllm.tensor_parallel: must divide the number of the servers' GPUs, {server_gpus}.")
         if self.sampling.sampler == "local" and self.vllm.endpoint:
             raise ValueError('vllm.endpoint: the local sampler uses no server. Set sampling.sampler to "vllm".')
+        outside = next((one.name for one in self.agent.harnesses if one.name != BUILT_IN), None)
+        if outside and self.agent.mode == "single_turn":
+            raise ValueError(f'agent.harnesses: "{outside}" takes its own turns. Set agent.mode to "multi_turn".')
         return self
 
     def changed(self, /, **changes: Any) -> "RunConfig":

@@ -49,10 +49,14 @@ def find_config(name: str) -> Path:
 
 
 def _in_lower_case(table: dict[str, Any], origin: str, is_top: bool = True) -> dict[str, Any]:
-    """Lowers the names of sections and settings, but not the names inside a setting's value."""
+    """Lowers the names of sections and settings, a harness's too, but not the names inside a setting's value."""
     if twice := [name for name, count in Counter(map(str.lower, table)).items() if count > 1]:
         raise ConfigError(f'{origin}: two keys named "{twice[0][:100]}" differ only in letter case. Remove one.')
+
+    def lowered(value: Any) -> Any:
+        return _in_lower_case(value, origin, is_top=False) if isinstance(value, dict) else value
+
     return {
-        name.lower(): _in_lower_case(value, origin, is_top=False) if is_top and isinstance(value, dict) else value
+        name.lower(): list(map(lowered, value)) if isinstance(value, list) else lowered(value) if is_top else value
         for name, value in table.items()
     }

@@ -2,23 +2,25 @@
 
 import asyncio
 import heapq
+import random
 import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Container, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import compress, count
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from rankwise.errors import TrainingError
 from rankwise.records import Graded, Group, Task
 from rankwise.seeds import derive_seed
+from trainer.config import HarnessConfig
 from trainer.records.progress import MixState, OnProgress, Progress
 from trainer.rollouts.groups import GroupMaker
 from trainer.rollouts.runner import FinishedGroup
 from trainer.rollouts.screening import Screening
 from trainer.tasks.loading import SourcedTask, Split
-from trainer.tasks.mix import Mix
+from trainer.tasks.mix import Drawn, Mix
 
 
 class Judge(Protocol):
@@ -28,6 +30,20 @@ class Judge(Protocol):
         """Whether the group may join a batch."""
 
     async def grade(self, task: Task, finished: FinishedGroup) -> Graded: ...
+
+
+class Order(NamedTuple):
+    """A group that is yet to be sampled."""
+
+    item: SourcedTask
+    seed: int
+    harness: HarnessConfig | None
+
+
+def draw_harness(harnesses: Sequence[HarnessConfig], seed: int) -> HarnessConfig | None:
+    """By weight, among those that are not held out. The order in which they are listed does not matter."""
+    trained = sorted((one for one in harnesses if not one.held_out), key=lambda one: one.name)
+    return random.Random(seed).choices(trained, [one.weight for one in trained])[0] if trained else None
 
 
 @dataclass
@@ -110,17 +126,21 @@ class Collector:
         return collection
 
     async def evaluate(self, version: int, on_progress: OnProgress) -> list[Group]:
-        """The same tasks with the same seeds each time, so that two evaluations differ by the policy alone."""
+        """Each harness gets the same tasks and seeds each time, so two evaluations differ by the policy alone."""
         self._version, size = version, self._config.evaluation.samples
         items = await self._screening.first(self._split.held_out, self._config.evaluation.tasks)
         if not items:
             raise TrainingError(f"Every held-out task is left out. {self._screening.first_reason}")
-        seeded = [(item, derive_seed(self._config.seed, "evaluation", index)) for index, item in enumerate(items)]
+        orders = [
+            Order(item, derive_seed(self._config.seed, "evaluation", index), harness)
+            for index, item in enumerate(items)
+            for harness in self._config.agent.harnesses or [None]
+        ]
         groups: list[Group] = []
-        on_progress(0, len(items))
-        async for _, finished in self._sample(seeded, size, self._slots_for(size), version):
+        on_progress(0, len(orders))
+        async for _, finished in self._sample(orders, size, self._slots_for(size), version):
             groups.append(finished.group)
-            on_progress(len(groups), len(items))
+            on_progress(len(groups), len(orders))
         return groups
 
     async def aclose(self) -> None:
@@ -142,10 +162,8 @@ class Collector:
             admitted = await asyncio.gather(*(self._screening.admits(one.item) for one in drawn))
             if not any(admitted):
                 self._require_a_task()
-            seeded = [
-                (one.item, derive_seed(self._config.seed, "train", one.number)) for one in compress(drawn, admitted)
-            ]
-            async for task, finished in self._sample(seeded, sampling.group_size, self._slots, collection.step):
+            orders = [self._order(one) for one in compress(drawn, admitted)]
+            async for task, finished in self._sample(orders, sampling.group_size, self._slots, collection.step):
                 group = finished.group
                 mix.observe(group.source, usable := judge.keeps(task, group))
                 if usable and len(batch) < size:
@@ -156,6 +174,11 @@ class Collector:
                     collection.dropped.append(group)
         collection.seconds = time.monotonic() - started
 
+    def _order(self, drawn: Drawn) -> Order:
+        seed, harnesses = self._config.seed, self._config.agent.harnesses
+        harness = draw_harness(harnesses, derive_seed(seed, "harness", drawn.number))
+        return Order(drawn.item, derive_seed(seed, "train", drawn.number), harness)
+
     def _require_a_task(self) -> None:
         blocked = self._blocked()
         if all(self._screening.has_left_out(one) or (one.source, one.task.id) in blocked for one in self._split.train):
@@ -165,13 +188,14 @@ class Collector:
         return Slots(max(1, self._config.sampling.concurrent_rollouts // size))
 
     async def _sample(
-        self, seeded: Sequence[tuple[SourcedTask, int]], size: int, slots: Slots, step: int
+        self, orders: Sequence[Order], size: int, slots: Slots, step: int
     ) -> AsyncIterator[tuple[Task, FinishedGroup]]:
-        async def sample(item: SourcedTask, seed: int) -> tuple[Task, FinishedGroup]:
+        async def sample(order: Order) -> tuple[Task, FinishedGroup]:
             async with slots.taken(step):
-                return item.task, await self._maker.make(item, size, seed, self._version)
+                finished = await self._maker.make(order.item, size, order.seed, self._version, order.harness)
+                return order.item.task, finished
 
-        samplings = deque(asyncio.create_task(sample(item, seed)) for item, seed in seeded)
+        samplings = deque(asyncio.create_task(sample(order)) for order in orders)
         try:
             while samplings:  # Each is let go once it is taken, since its evidence holds the task's whole repository.
                 yield await samplings.popleft()
