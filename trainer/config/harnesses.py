@@ -5,7 +5,7 @@ import json
 import re
 import shlex
 from collections import Counter
-from typing import Self
+from typing import NamedTuple, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
@@ -13,10 +13,17 @@ from pydantic_core import ErrorDetails
 from rankwise.settings import Section
 from rankwise.validation import shortened
 
+
+class KnownHarness(NamedTuple):
+    summary: str  # For the New run form.
+    takes_packages: bool = False
+    least_tokens: int = 0  # Of agent.max_tokens, without which its prompt leaves no room to work.
+
+
 BUILT_IN = "built-in"
-KNOWN_HARNESSES = {  # Each with what the New run form says of it.
-    BUILT_IN: "Rankwise's own agent",
-    "mini-swe-agent": "One shell command a turn",
+KNOWN_HARNESSES = {
+    BUILT_IN: KnownHarness("Rankwise's own agent"),
+    "mini-swe-agent": KnownHarness("Runs shell commands", takes_packages=True),
 }
 MAX_HARNESSES = 32
 
@@ -30,6 +37,8 @@ class HarnessConfig(Section):
     """A program and its arguments. It runs in the repository, and calls the policy as it would OpenAI or Anthropic."""
     packages: tuple[str, ...] = ()
     """Python packages to install for the command, apart from the task's own."""
+    settings: tuple[str, ...] = ()
+    """A known agent's own settings, each KEY=VALUE as its -c option takes them, such as agent.step_limit=10."""
     weight: float = Field(1, gt=0, le=1e9)
     """How often a group draws it, against the others."""
     held_out: bool = False
@@ -42,7 +51,7 @@ class HarnessConfig(Section):
             raise ValueError("must be up to 40 letters, digits, dots and dashes, such as my-agent")
         return name
 
-    @field_validator("command", "packages", mode="before")
+    @field_validator("command", "packages", "settings", mode="before")
     @classmethod
     def _is_a_list(cls, words: object) -> object:
         if not isinstance(words, str):
@@ -53,11 +62,24 @@ class HarnessConfig(Section):
             raise ValueError("has a quote that is never closed") from None
         raise ValueError(f"must be a list of words and not one string, such as {example}")
 
+    @field_validator("command", "settings")
+    @classmethod
+    def _can_be_arguments(cls, words: tuple[str, ...]) -> tuple[str, ...]:
+        if any(re.search("[\0\ud800-\udfff]", word) for word in words):
+            raise ValueError("cannot hold a null character or half of a surrogate pair")
+        return words
+
+    @field_validator("settings")
+    @classmethod
+    def _are_pairs(cls, settings: tuple[str, ...]) -> tuple[str, ...]:
+        for setting in settings:
+            if not re.match(r"\w[^=]*=", setting):
+                raise ValueError(f'{json.dumps(shortened(setting))} is not KEY=VALUE, such as "agent.step_limit=10"')
+        return settings
+
     @field_validator("command")
     @classmethod
-    def _can_be_run(cls, command: tuple[str, ...]) -> tuple[str, ...]:
-        if any(re.search("[\0\ud800-\udfff]", word) for word in command):
-            raise ValueError("cannot hold a null character or half of a surrogate pair")
+    def _names_a_program(cls, command: tuple[str, ...]) -> tuple[str, ...]:
         if command and not command[0].strip():
             raise ValueError("must start with a program")
         return command
@@ -72,13 +94,18 @@ class HarnessConfig(Section):
 
     @model_validator(mode="after")
     def _is_known_or_a_command(self) -> Self:
-        if self.name == BUILT_IN and (self.command or self.packages):
-            raise ValueError("the built-in agent takes no command and no packages. Give your own agent another name.")
-        if not self.command and self.name not in KNOWN_HARNESSES:
+        if self.name == BUILT_IN and (self.command or self.packages or self.settings):
+            raise ValueError("takes no command, packages or settings. Give an agent of your own another name.")
+        if self.command:
+            if self.settings:
+                raise ValueError("settings: only a known agent has them. Put them among the command's arguments.")
+        elif self.name not in KNOWN_HARNESSES:
             guesses = difflib.get_close_matches(self.name.lower(), KNOWN_HARNESSES, n=1)
             hint = f"Did you mean {guesses[0]}? " if guesses else ""
             known = ", ".join(KNOWN_HARNESSES)
             raise ValueError(f"no known agent has this name. {hint}Give it a command, or choose from: {known}.")
+        elif self.packages and not KNOWN_HARNESSES[self.name].takes_packages:
+            raise ValueError("packages: it is no Python program, so it takes none.")
         return self
 
 
