@@ -1,0 +1,158 @@
+"""What the three protocols share: reading JSON that a model may have written, and writing JSON and events."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Annotated, Any, Protocol, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic_core import from_json
+
+from rankwise.records.base import encodable
+from trainer.rollouts.proxy.exchanges import Call, ChatMessage, ChatReply, ChatRequest, InvalidRequestError, ToolSpec
+from trainer.rollouts.proxy.protocols.errors import Refusal
+
+MODEL = "policy"
+
+# Agents offer these unasked, as Codex does web search, and work without them. Anthropic's names end in a date.
+_HOSTED_TOOLS = (
+    "advisor",
+    "code_execution",
+    "code_interpreter",
+    "file_search",
+    "image_generation",
+    "mcp",
+    "tool_search",
+    "web_fetch",
+    "web_search",
+)
+_LINE_ENDS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # Some clients would end an event at these.
+
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+Json = dict[str, Any]
+Name = Annotated[str, Field(max_length=1000)]
+TokenLimit = Annotated[int, Field(ge=1)]
+Several = Annotated[list[T], Field(max_length=10_000, fail_fast=True)]
+Stops = Annotated[
+    list[Name], Field(max_length=16), BeforeValidator(lambda stop: [stop] if isinstance(stop, str) else stop)
+]
+
+
+class Exchange(Protocol):
+    """One request, and each form that its answer can take."""
+
+    request: ChatRequest
+    is_streamed: bool
+
+    def whole(self, reply: ChatReply) -> Json: ...
+
+    def heartbeat(self) -> Iterable[bytes]:
+        """Events that say only that the reply is still being sampled."""
+
+    def events(self, reply: ChatReply) -> Iterable[bytes]: ...
+
+    def failure(self, refusal: Refusal) -> Iterable[bytes]: ...
+
+    def must_stream(self, refusal: Refusal) -> bool:
+        """Whether clients know this refusal only as an event, even while a status could still be sent."""
+
+
+class Body(BaseModel):
+    """Fields that are not declared, such as the temperature, are ignored."""
+
+    model: Name | None = None
+    stream: bool | None = None
+
+
+class Part(BaseModel):
+    type: Name
+    text: str | None = None
+    refusal: str | None = None
+
+
+def as_parts(content: object) -> object:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
+Content = Annotated[Several[Part], BeforeValidator(as_parts)]
+
+
+def parse(shape: type[M], body: bytes) -> M:
+    try:
+        return shape.model_validate(_loads(body))
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        raise InvalidRequestError(f"{'.'.join(map(str, first['loc'])) or 'The body'}: {first['msg']}.") from None
+    except ValueError as error:
+        raise InvalidRequestError(f"The body is not JSON: {error}.") from None
+
+
+def _loads(text: bytes) -> Any:
+    """The parser allows 200 levels, and no lone surrogate. JavaScript makes those when it cuts an output short."""
+    try:
+        return from_json(text, allow_inf_nan=False, cache_strings="keys")
+    except ValueError:
+        try:
+            return from_json(dumps(json.loads(text.decode(errors="replace"))), allow_inf_nan=False)
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+
+
+def dumps(value: object) -> str:
+    return encodable(json.dumps(value, ensure_ascii=False))
+
+
+def event(data: Json) -> bytes:
+    name = f"event: {data['type']}\n" if "type" in data else ""
+    return f"{name}data: {dumps(data).translate(_LINE_ENDS)}\n\n".encode()
+
+
+def text_of(parts: Iterable[Part], has_replied: bool) -> str:
+    """An image in the agent's own prompt is refused. Later the policy may have opened it, and its agent must go on."""
+    texts = []
+    for part in parts:
+        if (text := part.refusal if part.text is None else part.text) is None:
+            if not has_replied:
+                raise InvalidRequestError(f'The policy reads only text, and a message holds a part "{part.type}".')
+            text = f"[{part.type} left out: only text can be shown]"
+        texts.append(text)
+    return "\n".join(texts)
+
+
+def tool_spec(name: str, description: str | None, parameters: Json | None) -> ToolSpec:
+    if not name:
+        raise InvalidRequestError("A tool has no name.")
+    return ToolSpec(name, description or "", parameters or {"type": "object", "properties": {}})
+
+
+def require_hosted(kind: str) -> None:
+    """A hosted tool is left out. To leave out one that the agent runs itself could leave the policy with none."""
+    if not kind.startswith(_HOSTED_TOOLS):
+        raise InvalidRequestError(f'A tool of type "{kind}" cannot be served. Declare it with a JSON schema instead.')
+
+
+def read_arguments(text: str) -> Any:
+    try:
+        return _loads(text.encode())
+    except ValueError:
+        return text
+
+
+def arguments_text(call: Call) -> str:
+    return encodable(call.arguments) if isinstance(call.arguments, str) else dumps(call.arguments)
+
+
+def joined(pieces: Iterable[ChatMessage]) -> Iterator[ChatMessage]:
+    """Makes one message again of a reply that came back as its reasoning, its text and its calls."""
+    last: ChatMessage | None = None
+    for piece in pieces:
+        if last and last.role == piece.role == "assistant" and not (piece.reasoning or (last.text and piece.text)):
+            last = replace(last, text=last.text or piece.text, calls=last.calls + piece.calls)
+            continue
+        if last:
+            yield last
+        last = piece
+    if last is None:
+        raise InvalidRequestError("The request has no messages.")
+    yield last
