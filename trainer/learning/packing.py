@@ -33,14 +33,18 @@ class MicroBatch:
 
 
 def examples_of(graded: Sequence[Graded], version: int, penalties: PenaltiesConfig) -> list[list[Example]]:
-    """For each group that teaches, one example for each segment of each of its scored rollouts."""
+    """For each group that teaches, one example for each segment of each of its scored rollouts.
+
+    An outside agent may never have called the policy, and a group of such rollouts has nothing to teach.
+    """
     teaching = [item for item in graded if item.credit.teaches]
     credited = [(rollout, item.credit.shares[rollout.id]) for item in teaching for rollout in item.group.scorable]
     by_rollout = (
         _segment_examples(rollout.tokens, advantages, version - rollout.policy_version) if rollout.tokens else []
         for (rollout, _), advantages in zip(credited, token_advantages(credited, penalties), strict=True)
     )
-    return [[example for _ in item.group.scorable for example in next(by_rollout)] for item in teaching]
+    groups = ([example for _ in item.group.scorable for example in next(by_rollout)] for item in teaching)
+    return [group for group in groups if group]
 
 
 def minibatches(groups: Sequence[Sequence[Example]], config: UpdateConfig) -> list[list[Example]]:

@@ -1,7 +1,8 @@
-"""The policy's side of a rollout with the built-in agent. Its token ids only ever grow, so they are one segment."""
+"""The policy's side of a rollout: the record of its token ids, and the built-in agent's conversation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from itertools import accumulate, chain, count
+from typing import NamedTuple
 
 from rankwise.agent.loop import Utterance
 from rankwise.agent.syntax import Syntax, fence
@@ -10,7 +11,7 @@ from rankwise.records import Message, Task, Tokens, Turn
 from rankwise.seeds import derive_seed
 from trainer.config import AgentConfig
 from trainer.rollouts.rendering import Chat
-from trainer.sampling import Family, Request, Sampler
+from trainer.sampling import Completion, Family, Request, Sampler
 
 LISTED_FILES = 50
 
@@ -28,24 +29,73 @@ def prompt_for(task: Task, syntax: Syntax) -> tuple[Message, Message]:
     return Message(role="system", content=syntax.instructions), Message(role="user", content="\n".join(parts))
 
 
-@dataclass
+class Place(NamedTuple):
+    """Where a turn's sampled tokens lie in their segment."""
+
+    segment: int
+    start: int
+    end: int
+
+
 class Recorder:
     """Samples the turns of one rollout, and keeps their token ids in segments."""
 
-    sampler: Sampler
-    seed: int = 0
-    family: Family = field(default_factory=Family)
-    tokens: Tokens = field(default_factory=Tokens)
-    is_closed: bool = False
+    def __init__(self, sampler: Sampler, seed: int = 0, family: Family | None = None) -> None:
+        self.seed = seed
+        self.is_closed = False
+        self._sampler = sampler
+        self._family = family or Family()
+        self._draws = count()
+        self._segments: list[tuple[int, ...]] = []
+        self._turns: list[tuple[Place, Completion]] = []
+        self._texts: list[str] = []
 
     async def sample(self, prompt: tuple[int, ...], max_tokens: int, chat: Chat) -> tuple[int, ...]:
+        sampled = await self.draw(prompt, max_tokens, chat)
+        self.record(prompt, sampled, chat)
+        return sampled.ids
+
+    async def draw(self, prompt: tuple[int, ...], max_tokens: int, chat: Chat) -> Completion:
+        """Each draw has a seed of its own, so that a retry or a twin request gives another reply."""
         if self.is_closed:
             raise SandboxError("This rollout has ended, and its key with it.")
-        seed = derive_seed(self.seed, len(self.tokens.spans))
-        sampled = await self.sampler.sample(Request(prompt, max_tokens, chat.stop_ids, seed, self.family))
-        texts = [chat.decode([token]) for token in sampled.ids]
-        self.tokens = self.tokens.with_turn(prompt, sampled.ids, sampled.logprobs, sampled.entropies, texts)
-        return sampled.ids
+        seed = derive_seed(self.seed, next(self._draws))
+        return await self._sampler.sample(Request(prompt, max_tokens, chat.stop_ids, seed, self._family))
+
+    def record(self, prompt: tuple[int, ...], sampled: Completion, chat: Chat) -> Place:
+        """The turn extends the longest segment that its prompt starts with, or else starts a new segment."""
+        segments, texts = self._segments, [chat.token_text(token) for token in sampled.ids]
+        prefixes = [index for index, segment in enumerate(segments) if _starts_with(prompt, segment)]
+        index = max(prefixes, key=lambda index: len(segments[index]), default=len(segments))
+        segments[index : index + 1] = [prompt + sampled.ids]
+        self._turns.append((place := Place(index, len(prompt), len(segments[index])), sampled))
+        self._texts += texts
+        return place
+
+    def through(self, place: Place) -> tuple[int, ...]:
+        """The prompt of a turn, and what it sampled."""
+        return self._segments[place.segment][: place.end]
+
+    @property
+    def stored(self) -> int:
+        return sum(map(len, self._segments))
+
+    @property
+    def tokens(self) -> Tokens:
+        starts = [0, *accumulate(map(len, self._segments))]
+        return Tokens.model_construct(  # Validating every id would make a long rollout slow.
+            ids=tuple(chain.from_iterable(self._segments)),
+            forks=tuple(starts[1:-1]),
+            spans=tuple((starts[at.segment] + at.start, starts[at.segment] + at.end) for at, _ in self._turns),
+            logprobs=tuple(chain.from_iterable(sampled.logprobs for _, sampled in self._turns)),
+            entropies=tuple(chain.from_iterable(sampled.entropies for _, sampled in self._turns)),
+            texts=tuple(self._texts),
+        )
+
+
+def _starts_with(ids: tuple[int, ...], start: tuple[int, ...]) -> bool:
+    """The last few ids rule out most segments, without a copy of the whole."""
+    return ids[max(0, len(start) - 8) : len(start)] == start[-8:] and ids[: len(start)] == start
 
 
 class SampledConversation:

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from rankwise.records import Rollout, Task, Tokens
+from rankwise.grading.hacks import hack_attempts
+from rankwise.records import Rollout, Task
 from rankwise.seeds import derive_seed
 from trainer.config import HarnessConfig, RunConfig
 from trainer.cpus import Offload
 from trainer.plugins import terms_of
 from trainer.rollouts.proxy import PolicyProxy
+from trainer.rollouts.proxy.account import Account
 from trainer.rollouts.runner import FinishedGroup, GroupRequest, RolloutRequest, Runner
 from trainer.tasks.loading import SourcedTask
 
@@ -24,10 +26,10 @@ class GroupMaker:
     ) -> FinishedGroup:
         """Each scored rollout gets its token ids from the proxy, and its reward terms from the plug-ins."""
         seeds = [derive_seed(seed, number) for number in range(1, size + 1)]
-        with self.proxy.keys(seeds) as recorders:
+        with self.proxy.keys(seeds) as accounts:
             wanted = tuple(
-                RolloutRequest(id=f"r{number}", seed=recorder.seed, key=key)
-                for number, (key, recorder) in enumerate(recorders.items(), 1)
+                RolloutRequest(id=f"r{number}", seed=account.recorder.seed, key=key)
+                for number, (key, account) in enumerate(accounts.items(), 1)
             )
             request = GroupRequest(
                 task=item.task,
@@ -40,13 +42,19 @@ class GroupMaker:
             finished = await self.runner.run(request)
         task = finished.evidence.task if finished.evidence else item.task
         rollouts = [
-            await self._completed(rollout, recorder.tokens, task) if rollout.is_scored else rollout
-            for rollout, recorder in zip(finished.group.rollouts, recorders.values(), strict=True)
+            await self._completed(rollout, account, task)
+            for rollout, account in zip(finished.group.rollouts, accounts.values(), strict=True)
         ]
         return replace(finished, group=finished.group.model_copy(update={"rollouts": tuple(rollouts)}))
 
-    async def _completed(self, rollout: Rollout, tokens: Tokens, task: Task) -> Rollout:
-        rollout = rollout.model_copy(update={"tokens": tokens})
+    async def _completed(self, rollout: Rollout, account: Account, task: Task) -> Rollout:
+        if prompt := account.prompt:  # Only the proxy knows what an outside agent said.
+            attempts = tuple(hack_attempts(turns := account.turns, history_is_cut=True))
+            rollout = rollout.model_copy(update={"prompt": prompt, "turns": turns, "hack_attempts": attempts})
+        if not rollout.is_scored:
+            return rollout
+        if rollout.turns:
+            rollout = rollout.model_copy(update={"tokens": account.recorder.tokens})
         if names := self.config.credit.terms:
             return rollout.model_copy(update={"terms": await self.offload(terms_of, names, task, rollout)})
         return rollout

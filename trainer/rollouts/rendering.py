@@ -10,7 +10,7 @@ tried with stand-ins instead, so a model that nobody has listed works too, or is
 import copy
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 from jinja2 import TemplateError
@@ -68,6 +68,7 @@ class Chat:
         self._options: dict[str, Any] = (
             {} if config.thinking == "auto" else {"enable_thinking": config.thinking == "on"}
         )
+        self.token_text = cache(lambda token: self.decode([token]))
         self._eos = {self.decode([eos]) for eos in eos_ids}
         special = self._eos | {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         self._special = re.compile("|".join(map(re.escape, sorted(special - {""}, key=len, reverse=True))) or "(?!)")
@@ -76,7 +77,7 @@ class Chat:
             self._choose_syntax(config, plain=syntaxes[1])
         except (TemplateError, TypeError) as error:
             raise ModelError(f"The model's chat template fails on a plain conversation: {error}. {_FIX}") from None
-        self.stop_ids = eos_ids | {self._encode(self._end_of_reply)[-1]}
+        self.stop_ids = eos_ids | {self.encode(self.end_of_reply)[-1]}
 
     def for_task(self, task: Task) -> Self:
         """A question needs no tools, whatever the run's other tasks use, and a repository has more."""
@@ -94,54 +95,80 @@ class Chat:
 
     def opening(self, prompt: Sequence[Message]) -> list[int]:
         """The ids of a system and a user message, up to where the model starts to write."""
-        system, user = (self._inert(message.content) for message in prompt)
+        system, user = (self.inert(message.content) for message in prompt)
         try:
             text = self._render([{"role": "system", "content": system}, {"role": "user", "content": user}])
         except TemplateError:  # Some templates have no system role.
             text = self._render([{"role": "user", "content": f"{system}\n\n{user}"}])
-        return self._encode(text)
+        return self.encode(text)
 
     def after(self, turn: Turn) -> list[int]:
         """The ids from the end of a turn to the start of the next: what came of its calls, or the reminder."""
         if isinstance(self.syntax, TemplateSyntax) and turn.results:
-            stand_in, end = self._assistant(Reply(calls=(_MARKED_CALL,))), self._end_of_calls
+            stand_in, end = self._assistant(Reply(calls=(_MARKED_CALL,))), self.end_of_calls
             answers = [
                 {
                     "role": "tool",
-                    "name": self._inert(result.call.name),
-                    "tool_call_id": _call_id(index),
-                    "content": self._inert(result.output),
+                    "name": self.inert(result.call.name),
+                    "tool_call_id": call_id(index),
+                    "content": self.inert(result.output),
                 }
                 for index, result in enumerate(turn.results)
             ]
         else:
-            stand_in, end = _MARKED_REPLY, self._end_of_reply
+            stand_in, end = _MARKED_REPLY, self.end_of_reply
             outputs = "\n".join(result.output for result in turn.results)
-            answers = [{"role": "user", "content": self._inert(turn.feedback or outputs)}]
+            answers = [{"role": "user", "content": self.inert(turn.feedback or outputs)}]
         rendered = self._render([_QUESTION, stand_in, *answers])
-        return self._encode(rendered.partition(_MARK)[2].partition(end)[2])
+        return self.encode(rendered.partition(_MARK)[2].partition(end)[2])
 
     def read(self, prompt: Sequence[int], sampled: Sequence[int]) -> Utterance:
         """What a sampled turn says. If the prompt opened the reasoning, the turn's text starts with that tag."""
         cut_short = sampled[-1] not in self.stop_ids
-        opened = _OPEN_REASONING.search(self.decode(prompt[-_OPEN_REASONING_TOKENS:]))
-        text = (opened[0] if opened else "") + self.decode(sampled if cut_short else sampled[:-1])
+        text = self.opened_by(prompt) + self.decode(sampled if cut_short else sampled[:-1])
         reply = self.syntax.parse(text, cut_short)
         return Utterance(text, reply.text, reply.calls, len(sampled), cut_short)
 
+    def opened_by(self, prompt: Sequence[int]) -> str:
+        """The tag with which this prompt opens the model's reasoning, if it does."""
+        opened = _OPEN_REASONING.search(self.decode(prompt[-_OPEN_REASONING_TOKENS:]))
+        return opened[0] if opened else ""
+
     def demonstrated(self, reply: Reply) -> list[int]:
         """The ids that the model would have sampled to give this reply."""
-        start, end = "", self._end_of_reply
+        start, end = "", self.end_of_reply
         if self._prefill:
             reasoning, rest = split_reasoning(reply.text)
-            start, reply = self._after_prefill(reasoning), reply.model_copy(update={"text": rest.lstrip("\n")})
+            start, reply = self.after_prefill(reasoning), reply.model_copy(update={"text": rest.lstrip("\n")})
         if isinstance(self.syntax, CommandSyntax | CodeBlockSyntax | AnswerSyntax):
-            text = self._inert(self.syntax.format(reply))
+            text = self.inert(self.syntax.format(reply))
         else:
-            end = self._end_of_calls if reply.calls else end
+            end = self.end_of_calls if reply.calls else end
             text = self._templated(reply).partition(end)[0]
             text = _EMPTY_REASONING.sub("", text) if self._prefill else text
-        return self._encode(start + text) + self._encode(end)
+        return self.encode(start + text) + self.encode(end)
+
+    def render(
+        self, messages: list[dict[str, Any]], tools: list[Any] | None, add_generation_prompt: bool = True
+    ) -> str:
+        """Every text in the messages and the tools must be inert."""
+        return str(
+            self._tokenizer.apply_chat_template(
+                messages,
+                tools=tools,
+                chat_template=None if self._tokenizer.chat_template else _PLAIN_TEMPLATE,
+                add_generation_prompt=add_generation_prompt,
+                tokenize=False,
+                **self._options,
+            )
+        )
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def inert(self, text: str) -> str:
+        """Break up special tokens with a zero-width space, so that a file or an output cannot forge a turn."""
+        return self._special.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", text)
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
@@ -190,7 +217,7 @@ class Chat:
             )
 
     @cached_property
-    def _end_of_reply(self) -> str:
+    def end_of_reply(self) -> str:
         """The special token with which the template closes a reply. It is not always among the model's eos ids."""
         _, shown, rest = self._render([_QUESTION, _MARKED_REPLY, _QUESTION]).partition(_MARK)
         if not shown:
@@ -200,27 +227,27 @@ class Chat:
         return closing[0]
 
     @cached_property
-    def _end_of_calls(self) -> str:
+    def end_of_calls(self) -> str:
         """The token that closes a reply with calls. GLM has an eos token of its own for that."""
-        answer = {"role": "tool", "name": _MARKED_CALL.name, "tool_call_id": _call_id(0), "content": _MARK}
+        answer = {"role": "tool", "name": _MARKED_CALL.name, "tool_call_id": call_id(0), "content": _MARK}
         rendered = self._render([_QUESTION, self._assistant(Reply(calls=(_MARKED_CALL,))), answer])
-        return self._first_stop(rendered.partition(_MARK)[2].partition(_MARK)[0]) or self._end_of_reply
+        return self._first_stop(rendered.partition(_MARK)[2].partition(_MARK)[0]) or self.end_of_reply
 
     def _first_stop(self, text: str) -> str:
-        return next((token for token in self._special.findall(text) if token in {*self._eos, self._end_of_reply}), "")
+        return next((token for token in self._special.findall(text) if token in {*self._eos, self.end_of_reply}), "")
 
     @cached_property
     def _prefill(self) -> str:
         """The tags with which a prompt ends, if it starts the model's reasoning for it or skips it."""
         return "".join(_PREFILL.findall(self._render([_QUESTION])))
 
-    def _after_prefill(self, reasoning: str) -> str:
+    def after_prefill(self, reasoning: str) -> str:
         """The rest of the block that the prompt opens, closed as the template closes it. "" if the prompt skips it."""
         if not (opened := _OPEN_REASONING.match(self._prefill)):
             return ""
         empty = _EMPTY_REASONING.match(self._templated(Reply(text=_MARK)))
         closing = empty[1] if empty else f"\n{REASONING_TAGS[opened[1]]}\n\n"
-        return self._inert(re.sub(f"{OPENING_TAG}|{CLOSING_TAG}", "", reasoning).strip()) + closing
+        return self.inert(re.sub(f"{OPENING_TAG}|{CLOSING_TAG}", "", reasoning).strip()) + closing
 
     def _templated(self, reply: Reply) -> str:
         """What the template writes for a reply, after what it writes to ask for one. It may not repeat the prefill."""
@@ -233,7 +260,7 @@ class Chat:
         calls = [
             {
                 "type": "function",
-                "id": _call_id(index),
+                "id": call_id(index),
                 "function": {"name": call.name, "arguments": self._typed_arguments(call)},
             }
             for index, call in enumerate(reply.calls)
@@ -244,29 +271,14 @@ class Chat:
         """Numbers are numbers where the tool's schema says so."""
         integers = [name for tool in self.syntax.tools if tool.name == call.name for name in tool.integers]
         return {
-            name: number if name in integers and (number := integer(value)) is not None else self._inert(value)
+            name: number if name in integers and (number := integer(value)) is not None else self.inert(value)
             for name, value in call.arguments.items()
         }
 
     def _render(self, messages: list[dict[str, Any]], add_generation_prompt: bool = True) -> str:
-        return str(
-            self._tokenizer.apply_chat_template(
-                messages,
-                tools=[tool.schema for tool in self.syntax.tools] if isinstance(self.syntax, TemplateSyntax) else None,
-                chat_template=None if self._tokenizer.chat_template else _PLAIN_TEMPLATE,
-                add_generation_prompt=add_generation_prompt,
-                tokenize=False,
-                **self._options,
-            )
-        )
-
-    def _encode(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
-
-    def _inert(self, text: str) -> str:
-        """Break up special tokens with a zero-width space, so that a file or an output cannot forge a turn."""
-        return self._special.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", text)
+        tools = [tool.schema for tool in self.syntax.tools] if isinstance(self.syntax, TemplateSyntax) else None
+        return self.render(messages, tools, add_generation_prompt)
 
 
-def _call_id(index: int) -> str:
+def call_id(index: int) -> str:
     return f"call{index:05d}"  # Mistral's templates insist on nine letters or digits.

@@ -3,8 +3,8 @@
 import copy
 import json
 import re
-from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from collections.abc import Container, Iterator
+from typing import Any, NamedTuple, Protocol
 
 from typing_extensions import Self
 
@@ -65,6 +65,11 @@ _XML_FORMS = (  # Those of Qwen, GLM and MiniMax-M2.
     _XmlForm(r'<invoke name="([^"]+)">', r'<parameter name="([^"]+)">', "</parameter>", "</invoke>"),
 )
 _CALL_STARTS = (r'\{\s*"', *(form.call + form.next_tag for form in _XML_FORMS))
+
+
+class WrittenCall(NamedTuple):
+    name: str
+    arguments: dict[str, Any] | str  # JSON's own values, XML's texts, or a JSON object inside a string.
 
 
 class Syntax(Protocol):
@@ -186,32 +191,23 @@ class TemplateSyntax:
 
     def parse(self, text: str, cut_short: bool) -> Reply:
         reasoning, rest = split_reasoning(text)
-        if not (found := list(self._calls(rest))):
-            return Reply(text=text)
-        prose = _TAGS_BEFORE_CALL.sub("", rest[: found[0][0]])
-        return Reply(text=reasoning + prose, calls=tuple(call for _, call in found))
+        prose, calls = self.split_calls(rest, [tool.name for tool in self.tools])
+        return Reply(text=reasoning + prose, calls=tuple(ToolCall.parse(*call) for call in calls))
 
-    def _calls(self, text: str) -> Iterator[tuple[int, ToolCall]]:
+    def split_calls(self, text: str, tools: Container[str]) -> tuple[str, list[WrittenCall]]:
+        """The prose before the first call, and the calls. Only those of the named `tools` may lack arguments."""
+        if not (found := list(self._calls(text, tools))):
+            return text, []
+        return _TAGS_BEFORE_CALL.sub("", text[: found[0][0]]), [call for _, call in found]
+
+    def _calls(self, text: str, tools: Container[str]) -> Iterator[tuple[int, WrittenCall]]:
         """Each call, with where it starts. What looks like a call inside another's arguments is not one."""
         end = 0
         while found := self._call_start.search(text, end):
-            call, end = (self._json_call if found[0].startswith("{") else _xml_call)(text, found.start())
+            start = found.start()
+            call, end = _json_call(text, start, tools) if found[0].startswith("{") else _xml_call(text, start)
             if call:
-                yield found.start(), call
-
-    def _json_call(self, text: str, start: int) -> tuple[ToolCall | None, int]:
-        """The call at `start`, if it is one, and where to read on."""
-        try:
-            value, end = json.JSONDecoder(strict=False).raw_decode(text, start)
-        except (ValueError, RecursionError):
-            return None, start + 1
-        name = value.get("name")
-        is_tool = any(tool.name == name for tool in self.tools)
-        arguments = value.get("arguments", value.get("parameters", {} if is_tool else None))
-        is_json_string = isinstance(arguments, str) and (is_tool or arguments.startswith("{"))  # As Granite may write.
-        if isinstance(name, str) and (isinstance(arguments, dict) or is_json_string):
-            return ToolCall.parse(name, arguments), end
-        return None, end
+                yield start, call
 
 
 class CodeBlockSyntax:
@@ -279,7 +275,20 @@ def split_reasoning(text: str) -> tuple[str, str]:
     return text[:end], text[end:]
 
 
-def _xml_call(text: str, start: int) -> tuple[ToolCall | None, int]:
+def _json_call(text: str, start: int, tools: Container[str]) -> tuple[WrittenCall | None, int]:
+    """The call at `start`, if it is one, and where to read on."""
+    try:
+        value, end = json.JSONDecoder(strict=False).raw_decode(text, start)
+    except (ValueError, RecursionError):
+        return None, start + 1
+    if not isinstance(name := value.get("name"), str):
+        return None, end
+    arguments = value.get("arguments", value.get("parameters", {} if name in tools else None))
+    is_json_string = isinstance(arguments, str) and (name in tools or arguments.startswith("{"))  # As Granite writes.
+    return WrittenCall(name, arguments) if isinstance(arguments, dict) or is_json_string else None, end
+
+
+def _xml_call(text: str, start: int) -> tuple[WrittenCall | None, int]:
     """The call at `start`, and where to read on. An unfinished call is none, and takes the rest of the text."""
     form, opening = next((form, tag) for form in _XML_FORMS if (tag := re.compile(form.call).match(text, start)))
     # A value may hold its own closing tag, so only one that is followed by the call's next tag ends it.
@@ -288,7 +297,7 @@ def _xml_call(text: str, start: int) -> tuple[ToolCall | None, int]:
     while found := argument.match(text, end):
         arguments[found[1]], end = found[2], found.end()
     if closing := re.compile(rf"\s*{form.call_end}").match(text, end):
-        return ToolCall(name=opening[1], arguments=arguments), closing.end()
+        return WrittenCall(opening[1], arguments), closing.end()
     return None, len(text)
 
 

@@ -73,7 +73,7 @@ def _hack_attempts(rollout: Rollout, history_is_cut: bool) -> list[Finding]:
 def _wasted_turns(turns: Sequence[Turn]) -> Iterator[Finding]:
     previous = None
     for number, turn in enumerate(turns, 1):
-        if turn.feedback and not turn.results:
+        if turn.feedback and turn.lacks_call:
             yield Finding(kind="wasted_turn", message="Calls no tool.", turn=number)
         for result in turn.results:
             if not result.ok:

@@ -10,7 +10,7 @@ from typing_extensions import Self
 
 from rankwise.records.base import Record, Text
 
-StopReason = Literal["submitted", "turn_limit", "token_limit", "time_limit", "prompt_too_long", "error"]
+StopReason = Literal["submitted", "turn_limit", "token_limit", "time_limit", "prompt_too_long", "killed", "error"]
 UNPARSED = "unparsed"
 
 _LENIENT = json.JSONDecoder(strict=False)  # Models write line breaks inside strings.
@@ -75,8 +75,13 @@ class Turn(Record):
     feedback: Text = ""  # The answer to a turn without a usable call.
     tokens: int = 0
     fork: Fork | None = None
+    is_talk: bool = False  # Its agent wanted no call: it reads the text itself, or this is its last word.
+
+    @property
+    def lacks_call(self) -> bool:
+        return not self.results and not self.is_talk
 
     @property
     def is_faulty(self) -> bool:
-        """It has no usable call, or one that could not be carried out."""
-        return not self.results or not all(result.ok for result in self.results)
+        """It lacks a call, or has one that could not be carried out."""
+        return self.lacks_call or not all(result.ok for result in self.results)

@@ -66,11 +66,11 @@ def test_a_task_that_cannot_be_prepared_gives_broken_rollouts_and_no_evidence(sa
 
 def test_a_second_conversation_under_one_key_forks_its_tokens_and_none_outlives_the_key(sandbox):
     proxy = scripted_agent(sandbox, [FIX, SUBMIT, SUBMIT]).maker.proxy
-    with proxy.keys([0]) as recorders:
-        ((key, recorder),) = recorders.items()
+    with proxy.keys([0]) as accounts:
+        ((key, account),) = accounts.items()
         for _ in range(2):
             asyncio.run((conversation := proxy.converse(key, tiny_task())).reply(None))
-    assert (len(recorder.tokens.segments), len(recorder.tokens.spans)) == (2, 2)
+    assert (len(account.recorder.tokens.segments), len(account.recorder.tokens.spans)) == (2, 2)
     with pytest.raises(SandboxError, match="has ended"):
         asyncio.run(conversation.reply(None))
 

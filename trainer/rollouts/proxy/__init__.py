@@ -3,34 +3,93 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
-from rankwise.records import Task
+from rankwise.records import StopReason, Task
 from trainer.config import AgentConfig
 from trainer.rollouts.conversation import Recorder, SampledConversation, prompt_for
+from trainer.rollouts.proxy.account import Account
+from trainer.rollouts.proxy.exchanges import ChatReply, ChatRequest, UnknownKeyError
+from trainer.rollouts.proxy.formatting import AgentChat
+from trainer.rollouts.proxy.server import ProxyServer
 from trainer.rollouts.rendering import Chat
 from trainer.sampling import Family, Sampler
 
 
 class PolicyProxy:
+    """A `Completer` for its own server, and a `PolicyAccess` for runners."""
+
     def __init__(self, chat: Chat, sampler: Sampler, limits: AgentConfig) -> None:
         self.chat = chat
+        self._agent_chat = AgentChat(chat)
         self._sampler = sampler
         self._limits = limits
-        self._recorders: dict[str, Recorder] = {}
+        self._accounts: dict[str, Account] = {}
+        self._server = ProxyServer(self, self._note_fault)
+
+    @property
+    def has_tools(self) -> bool:
+        """Whether an agent's tools go through the model's chat template."""
+        return self._agent_chat.has_tools
 
     @contextmanager
-    def keys(self, seeds: Sequence[int]) -> Iterator[dict[str, Recorder]]:
+    def keys(self, seeds: Sequence[int]) -> Iterator[dict[str, Account]]:
         """A key for each rollout of one group, with what is sampled under it. The keys end with the block."""
         family = Family()
-        recorders = {secrets.token_urlsafe(): Recorder(self._sampler, seed, family) for seed in seeds}
-        self._recorders |= recorders
+        accounts = {
+            secrets.token_urlsafe(): Account(self._agent_chat, Recorder(self._sampler, seed, family), self._limits)
+            for seed in seeds
+        }
+        self._accounts |= accounts
         try:
-            yield recorders
+            yield accounts
         finally:
-            for key in recorders:
-                self._recorders.pop(key).is_closed = True
+            for key in accounts:
+                self._accounts.pop(key).close()
+                self._server.forget(key)
+        for account in accounts.values():
+            account.raise_fault()
 
     def converse(self, key: str, task: Task) -> SampledConversation:
-        """A second conversation under one key forks that rollout's tokens."""
+        """For the built-in agent. A second conversation under one key forks that rollout's tokens."""
         chat = self.chat.for_task(task)
-        return SampledConversation(prompt_for(task, chat.syntax), chat, self._limits, self._recorders[key])
+        return SampledConversation(prompt_for(task, chat.syntax), chat, self._limits, self._accounts[key].recorder)
+
+    def admit(self, key: str, body_bytes: int) -> None:
+        self._account(key).admit(body_bytes)
+
+    async def complete(self, key: str, request: ChatRequest) -> ChatReply:
+        return await self._account(key).complete(request)
+
+    def count_tokens(self, key: str, request: ChatRequest) -> int:
+        return self._account(key).count_tokens(request)
+
+    async def socket(self) -> Path:
+        return await self._server.socket()
+
+    async def begin(self, key: str) -> None:
+        self._account(key).begin()
+
+    async def exhausted(self, key: str) -> StopReason:
+        await (account := self._account(key)).over()
+        account.raise_fault()
+        return account.limit_met or "error"
+
+    async def limit_met(self, key: str) -> StopReason | None:
+        (account := self._account(key)).raise_fault()
+        return account.limit_met
+
+    async def last_reply(self, key: str) -> str | None:
+        return self._account(key).last_reply
+
+    async def aclose(self) -> None:
+        await self._server.close()
+
+    def _account(self, key: str) -> Account:
+        if key not in self._accounts:
+            raise UnknownKeyError("No rollout has this key, or its rollout has ended.")
+        return self._accounts[key]
+
+    def _note_fault(self, key: str, fault: Exception) -> None:
+        if account := self._accounts.get(key):
+            account.fail(fault)

@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 from pydantic import JsonValue
 
 Budget = Literal["context", "turns", "time"]
+MAX_BODY_BYTES = 2**23
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,10 @@ class ChatMessage:
 
 @dataclass(frozen=True)
 class ChatRequest:
-    """It has no temperature and no top-p, since the run's own settings hold for every turn."""
+    """It has no temperature and no top-p, since the run's own settings hold for every turn.
+
+    The reply goes on with a last message of the assistant's, unless that is a whole earlier reply.
+    """
 
     messages: tuple[ChatMessage, ...]
     tools: tuple[ToolSpec, ...] = ()
@@ -72,7 +76,10 @@ class OverBudgetError(ProxyError):
 
 
 class Completer(Protocol):
-    """What the protocols need of the policy. Both raise ProxyError."""
+    """What the protocols need of the policy. Whatever a request can cause is raised as a ProxyError."""
+
+    def admit(self, key: str, body_bytes: int) -> None:
+        """Refuses a request by its key and its size, before its body is read."""
 
     async def complete(self, key: str, request: ChatRequest) -> ChatReply: ...
 

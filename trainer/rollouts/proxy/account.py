@@ -1,0 +1,197 @@
+"""All that one key has asked of the policy, and the budgets that it may spend."""
+
+import asyncio
+import math
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from rankwise.agent.syntax import split_reasoning
+from rankwise.records import Message, StopReason, Turn
+from rankwise.seeds import derive_seed
+from trainer.config import AgentConfig
+from trainer.rollouts.conversation import Recorder
+from trainer.rollouts.proxy.exchanges import (
+    MAX_BODY_BYTES,
+    Budget,
+    ChatReply,
+    ChatRequest,
+    OverBudgetError,
+    ProxyError,
+    UnknownKeyError,
+)
+from trainer.rollouts.proxy.formatting import AgentChat
+from trainer.rollouts.proxy.transcript import messages_of, turns_of
+from trainer.rollouts.proxy.tree import Exchange, Prompt, Question, Tree
+from trainer.sampling import Completion
+
+MAX_CONTEXTS = 32  # The segments of one rollout may hold this many times agent.max_tokens.
+_MAX_CHARS_A_TOKEN = 32  # Far above that of any real text. It spares the event loop from encoding what cannot fit.
+
+
+class Account:
+    def __init__(self, chat: AgentChat, recorder: Recorder, limits: AgentConfig) -> None:
+        self.recorder = recorder
+        self.limit_met: StopReason | None = None  # By the latest request.
+        self._fault: Exception | None = None
+        self._chat = chat
+        self._limits = limits
+        self._tree = Tree(chat, recorder)
+        self._latest: Question | None = None
+        self._deadline = math.inf
+        self._drawing: set[asyncio.Task[ChatReply]] = set()
+        self._refusal: ProxyError | None = None  # What every request gets once the rollout is over.
+        self._is_over = asyncio.Event()
+
+    @property
+    def prompt(self) -> tuple[Message, ...]:
+        """Of the first turn, or else of a request that got no reply."""
+        question = self._tree.exchanges[0].question if self._tree.exchanges else self._latest
+        return messages_of(question) if question else ()
+
+    @property
+    def turns(self) -> tuple[Turn, ...]:
+        return turns_of(self._tree.exchanges)
+
+    @property
+    def last_reply(self) -> str | None:
+        return self._tree.exchanges[-1].text if self._tree.exchanges else None
+
+    def begin(self) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + self._limits.max_seconds)
+
+    def admit(self, body_bytes: int) -> None:
+        self._require_open()
+        if body_bytes > MAX_BODY_BYTES:
+            raise self._full_context(f"more than {MAX_BODY_BYTES} bytes")
+
+    def count_tokens(self, request: ChatRequest) -> int:
+        """An estimate, where the text is far too long for any prompt."""
+        self._require_open()
+        return _characters(request) // 4 if self._is_huge(request) else len(self._tree.prompt(request).ids)
+
+    async def complete(self, request: ChatRequest) -> ChatReply:
+        self._require_open()
+        if self._is_huge(request):
+            raise self._full_context(f"{_characters(request)} characters")
+        prompt = self._tree.prompt(request)
+        self._tree.note_answers(prompt)
+        self._latest = prompt.question
+        while self._drawing and self._spent():  # One of them may be cancelled, or take less than is set aside for it.
+            await asyncio.wait(self._drawing, return_when=asyncio.FIRST_COMPLETED)
+        if spent := self._spent():
+            self._end_by("turns", *spent)
+        self._require_open()
+        if len(prompt.ids) >= self._limits.max_tokens:
+            raise self._full_context(f"{len(prompt.ids)} tokens")
+
+        self._drawing.add(drawing := asyncio.create_task(self._take_turn(request, prompt)))
+        drawing.add_done_callback(self._drawing.discard)
+        try:
+            return await drawing
+        except asyncio.CancelledError:
+            if (caller := asyncio.current_task()) and not caller.cancelling():
+                self._require_open()
+            raise
+
+    async def over(self) -> None:
+        """Returns at the deadline, or once a request has been refused for good."""
+        self.begin()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._is_over.wait(), self._deadline - time.monotonic())
+        self._end_by_time()
+
+    def fail(self, fault: Exception) -> None:
+        """The fault is ours, so the run must hear of it, whatever the agent makes of its refused requests."""
+        self._fault = self._fault or fault
+        self._end(UnknownKeyError("This rollout has ended, because the policy has failed."))
+
+    def raise_fault(self) -> None:
+        if self._fault:
+            raise self._fault
+
+    def close(self) -> None:
+        self.recorder.is_closed = True
+        self._end(UnknownKeyError("This rollout has ended, and its key with it."))
+
+    async def _take_turn(self, request: ChatRequest, prompt: Prompt) -> ChatReply:
+        """Nothing is awaited after the draw, so a turn is recorded whole or not at all."""
+        room = min(self._limits.max_turn_tokens, self._limits.max_tokens - len(prompt.ids))
+        try:
+            sampled = await self.recorder.draw(prompt.ids, min(room, request.max_tokens or room), self._chat.chat)
+            exchange = self._record(request, prompt, sampled)
+        except Exception as fault:
+            self.fail(fault)
+            raise
+        count = exchange.place.end - exchange.place.start
+        if not self._refusal:
+            self.limit_met = "token_limit" if exchange.is_cut_short and count >= room else None
+        return ChatReply(exchange.reply[-1], len(prompt.ids), count, exchange.is_cut_short, exchange.stop)
+
+    def _record(self, request: ChatRequest, prompt: Prompt, sampled: Completion) -> Exchange:
+        """Samplers know only stop tokens. What they drew after a stop text is dropped, as if they had stopped there."""
+        chat, number, begun = self._chat, len(self._tree.exchanges) + 1, prompt.question.begun
+        opened = chat.chat.opened_by(prompt.ids[: len(prompt.ids) - len(prompt.begun)] if begun else prompt.ids)
+        count, stop = chat.until_stop(opened, prompt.begun, sampled.ids, request.stop)
+        sampled = Completion(sampled.ids[:count], sampled.logprobs[:count], sampled.entropies[:count])
+        ids = prompt.begun + sampled.ids
+        given, text = chat.text_of(opened, prompt.begun) if begun else "", chat.text_of(opened, ids)
+        end = text.index(stop, max(len(given), len(split_reasoning(text)[0]))) if stop else len(text)
+        said = chat.read(text[:end], request.tools, f"call_{derive_seed(self.recorder.seed, 'calls', number):08x}")
+        if begun:
+            start = chat.read(given, request.tools, "")
+            new_text, new_reasoning = said.text.removeprefix(start.text), said.reasoning.removeprefix(start.reasoning)
+            said = replace(said, text=new_text, reasoning=new_reasoning)
+        exchange = Exchange(
+            number=number,
+            question=prompt.question,
+            place=self.recorder.record(prompt.ids, sampled, chat.chat),
+            ids=ids,
+            reply=(*begun, said),
+            text=text.removeprefix(given),
+            stop=stop,
+            is_cut_short=not stop and ids[-1] not in chat.chat.stop_ids,
+        )
+        self._tree.add(prompt, exchange)
+        return exchange
+
+    def _spent(self) -> tuple[StopReason, str] | None:
+        """Why there can be no further turn, if those that are being drawn take all that they may."""
+        limits, turns = self._limits, len(self._drawing) + 1
+        if len(self._tree.exchanges) + turns > limits.max_turns:
+            return "turn_limit", f"This rollout has used agent.max_turns ({limits.max_turns})."
+        if self.recorder.stored + turns * limits.max_tokens > MAX_CONTEXTS * limits.max_tokens:
+            return "token_limit", f"This rollout's forks have filled {MAX_CONTEXTS} times agent.max_tokens."
+        return None
+
+    def _is_huge(self, request: ChatRequest) -> bool:
+        return _characters(request) > _MAX_CHARS_A_TOKEN * self._limits.max_tokens
+
+    def _full_context(self, size: str) -> OverBudgetError:
+        self.limit_met = "token_limit" if self._tree.exchanges else "prompt_too_long"
+        message = f"The prompt has {size}, which leaves no room within agent.max_tokens ({self._limits.max_tokens})."
+        return OverBudgetError("context", message)
+
+    def _require_open(self) -> None:
+        if time.monotonic() >= self._deadline:
+            self._end_by_time()
+        if self._refusal:
+            raise self._refusal.with_traceback(None)
+
+    def _end_by_time(self) -> None:
+        self._end_by("time", "time_limit", f"This rollout has used agent.max_seconds ({self._limits.max_seconds:g}).")
+
+    def _end_by(self, budget: Budget, reason: StopReason, message: str) -> None:
+        if not self._refusal:
+            self.limit_met = reason
+        self._end(OverBudgetError(budget, message))
+
+    def _end(self, refusal: ProxyError) -> None:
+        self._refusal = self._refusal or refusal
+        self._is_over.set()
+        for drawing in self._drawing - {asyncio.current_task()} if self._drawing else ():
+            drawing.cancel()
+
+
+def _characters(request: ChatRequest) -> int:
+    return sum(len(message.text) for message in request.messages)

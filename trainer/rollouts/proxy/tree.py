@@ -1,0 +1,203 @@
+"""The exchanges of one rollout, as a tree in which each hangs from the last reply that its prompt holds unchanged.
+
+A request's prompt is the stored ids of the longest path that its messages repeat, and then the rest. Where the rest
+holds replies of this rollout, as after a rewrite of the history, they too appear with the ids that were sampled.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from trainer.rollouts.conversation import Place, Recorder
+from trainer.rollouts.proxy.exchanges import ChatRequest, InvalidRequestError
+from trainer.rollouts.proxy.formatting import AgentChat, Tools
+from trainer.rollouts.proxy.history import (
+    Passage,
+    added_to,
+    calls_in,
+    fingerprint,
+    is_echo,
+    is_reply,
+    is_same,
+    passages_of,
+)
+
+
+@dataclass(frozen=True)
+class Question:
+    """What a request adds to the tree."""
+
+    parent: "Exchange | None"
+    tools: Tools
+    passages: tuple[Passage, ...]  # All after the parent's reply.
+    begun: Passage  # The start of the reply, if the agent gave one.
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What the agent made of a reply."""
+
+    echo: Passage  # The reply as it came back, with the ids that the results name. Empty if the agent threw it out.
+    passage: Passage
+
+
+@dataclass(eq=False)
+class Exchange:
+    number: int  # Counted from 1.
+    question: Question
+    place: Place
+    ids: tuple[int, ...]  # Of the whole reply, with any start that the agent gave it.
+    reply: Passage  # Likewise. Its last message is the one that was sampled.
+    text: str  # All that was sampled.
+    stop: str
+    is_cut_short: bool
+    answer: Answer | None = None
+    is_answer_seen: bool = (
+        False  # By the model, in a later turn. The agent may then shorten it, but it stays on record.
+    )
+
+
+@dataclass(frozen=True)
+class Prompt:
+    question: Question
+    ids: tuple[int, ...]
+    begun: tuple[int, ...]  # Those at the end of `ids` that start the reply.
+    answers: dict[Exchange, Answer]
+    pieces: dict[str, tuple[int, ...]] = field(repr=False)  # The ids between replies, by what they were rendered from.
+
+
+class Tree:
+    def __init__(self, chat: AgentChat, recorder: Recorder) -> None:
+        self.exchanges: list[Exchange] = []
+        self._chat = chat
+        self._recorder = recorder
+        self._children: dict[Exchange | None, list[Exchange]] = defaultdict(list)
+        self._by_fingerprint: dict[str, list[Exchange]] = defaultdict(list)
+        self._pieces: dict[str, tuple[int, ...]] = {}
+
+    def prompt(self, request: ChatRequest) -> Prompt:
+        """Changes nothing."""
+        passages = passages_of(request.messages)
+        begun, begun_ids = self._take_begun(passages)
+        if not passages:
+            raise InvalidRequestError("The request has no message to reply to.")
+        parent, start = self._longest_path(passages, request.tools)
+        question = Question(parent, request.tools, tuple(passages[start:]), begun)
+
+        replies = ([(start - 1, parent)] if parent else []) + self._replies_in(passages, start)
+        ends = [position for position, _ in replies] + [len(passages)]
+        ids: list[int] = []
+        pieces: dict[str, tuple[int, ...]] = {}
+        answers = self._thrown_out(question)
+        if not parent:
+            ids += self._piece(None, (), passages[: ends[0]], request.tools, pieces)
+        for (position, exchange), end in zip(replies, ends[1:], strict=True):
+            echo, following = passages[position], passages[position + 1 : end]
+            ids += exchange.ids if position >= start else ()
+            ids += self._piece(exchange, echo, following, request.tools, pieces)
+            if following:
+                answers[exchange] = Answer(echo, following[0])
+        ids += begun_ids
+        stored = self._recorder.through(parent.place) if parent else ()
+        return Prompt(question, stored + tuple(ids), begun_ids, answers, pieces)
+
+    def note_answers(self, prompt: Prompt, is_seen: bool = False) -> None:
+        """Even a request that is refused tells what came of the last turn."""
+        for exchange, answer in prompt.answers.items():
+            if not exchange.is_answer_seen:
+                exchange.answer, exchange.is_answer_seen = answer, is_seen and bool(answer.echo)
+
+    def add(self, prompt: Prompt, exchange: Exchange) -> None:
+        self.note_answers(prompt, is_seen=True)
+        self.exchanges.append(exchange)
+        self._children[prompt.question.parent].append(exchange)
+        for key in {fingerprint(exchange.reply), fingerprint(exchange.reply, exchange.stop)}:
+            self._by_fingerprint[key].append(exchange)
+        self._pieces |= prompt.pieces
+
+    def _take_begun(self, passages: list[Passage]) -> tuple[Passage, tuple[int, ...]]:
+        """Removes a last reply that the model is to go on with, and gives it with its ids."""
+        if not passages or not is_reply(passages[-1]):
+            return (), ()
+        if calls_in(passages[-1]):
+            raise InvalidRequestError("The last message calls a tool. Send the result of each call after it.")
+        if not any(message.text.strip() or message.reasoning for message in passages[-1]):
+            passages.pop()
+            return (), ()
+        known = self._recognised(passages[-1], before=len(self.exchanges) + 1)
+        if known and not known.is_cut_short:
+            return (), ()
+        begun = passages.pop()
+        return (known.reply, known.ids) if known else (begun, self._chat.begun(begun))
+
+    def _longest_path(self, passages: Sequence[Passage], tools: Tools) -> tuple[Exchange | None, int]:
+        """Its last exchange, and how many passages it covers. Retries may give equal replies, so all are tried."""
+        matches: list[tuple[int, Exchange]] = []
+        waiting = [(0, root) for root in self._children.get(None, ()) if root.question.tools == tools]
+        while waiting:
+            start, exchange = waiting.pop()
+            asked = exchange.question.passages
+            if (
+                (end := start + len(asked)) < len(passages)
+                and all(map(is_same, asked, passages[start:end]))
+                and is_echo(exchange.reply, passages[end], exchange.stop)
+            ):
+                matches.append((end + 1, exchange))
+                waiting += [(end + 1, child) for child in self._children.get(exchange, ())]
+        covered = max((count for count, _ in matches), default=0)
+        longest = [exchange for count, exchange in matches if count == covered]
+        return _likeliest(longest, passages[covered - 1]), covered
+
+    def _replies_in(self, passages: Sequence[Passage], start: int) -> list[tuple[int, Exchange]]:
+        """The rollout's own replies from `start` on, with their positions. A history's first passage is never one."""
+        found: list[tuple[int, Exchange]] = []
+        for position in reversed(range(max(start, 1), len(passages))):
+            before = found[-1][1].number if found else len(self.exchanges) + 1
+            if is_reply(passages[position]) and (exchange := self._recognised(passages[position], before)):
+                found.append((position, exchange))
+        return found[::-1]
+
+    def _recognised(self, echo: Passage, before: int) -> Exchange | None:
+        """Of equal replies, the latest before that turn."""
+        alike = self._by_fingerprint.get(fingerprint(echo), [])
+        earlier = [one for one in alike if one.number < before] or alike
+        ids = [call.id for call in calls_in(echo)]
+        named = [one for one in alike if ids and [call.id for call in one.reply[-1].calls] == ids]
+        return next((one for one in (*named, *reversed(earlier)) if is_echo(one.reply, echo, one.stop)), None)
+
+    def _thrown_out(self, question: Question) -> dict[Exchange, Answer]:
+        """An agent that cannot use a reply may leave it out, and add a complaint to the messages that led to it."""
+        for sibling in reversed(self._children.get(question.parent, ())):
+            ours, theirs = question.passages, sibling.question.passages
+            is_alike = ours and len(ours) == len(theirs) and all(map(is_same, theirs[:-1], ours[:-1]))
+            if is_alike and not sibling.answer and (complaint := added_to(theirs[-1], ours[-1])):
+                return {sibling: Answer((), complaint)}
+        return {}
+
+    def _piece(
+        self,
+        after: Exchange | None,
+        echo: Passage,
+        passages: Sequence[Passage],
+        tools: Tools,
+        pieces: dict[str, tuple[int, ...]],
+    ) -> tuple[int, ...]:
+        """An agent that rewrites its history in every turn still has each piece encoded only once."""
+        if not after:
+            return self._chat.opening(passages, tools)
+        is_open = after.ids[-1] not in self._chat.chat.stop_ids
+        key = repr(
+            (is_open, [(call.id, call.name) for call in calls_in(echo)], passages, self._chat.repeats_tools and tools)
+        )
+        pieces[key] = self._pieces.get(key) or self._chat.after(echo, is_open, passages, tools)
+        return pieces[key]
+
+
+def _likeliest(exchanges: Sequence[Exchange], echo: Passage) -> Exchange | None:
+    """Of equal replies: the one whose call ids came back, else one that has had no answer, else the latest."""
+    ids = [call.id for call in calls_in(echo)]
+    return max(
+        exchanges,
+        key=lambda one: ([call.id for call in calls_in(one.reply)] == ids, not one.is_answer_seen, one.number),
+        default=None,
+    )
