@@ -11,7 +11,7 @@ from benchmarks.study import RESULTS
 from benchmarks.study.tables import tables
 from rankwise.grading.deductions import DEDUCTIONS
 from rankwise.settings import Section
-from trainer.config import RunConfig
+from trainer.config import KNOWN_HARNESSES, HarnessConfig, RunConfig
 from trainer.files.configs import PRESET_FOLDER, load_config, parse_toml, presets
 from trainer.run.sweeps import parse_axes, variants
 from trainer.tasks import read_tasks
@@ -49,17 +49,20 @@ def table(section):
             field = schema[name]
             values = [f"`{choice}`" for choice in field.get("enum", ())]
             values += [f"{sign} {field[key]}" for key, sign in BOUNDS.items() if key in field]
-            default = tomlkit.item(value).as_string()
-            rows.append(f"| `{name}` | `{default}` | {', '.join(values)} | {field['description']} |")
+            default = f"`{tomlkit.item(value).as_string()}`" if "default" in field else ""
+            rows.append(f"| `{name}` | {default} | {', '.join(values)} | {field['description']} |")
     return "\n".join(rows)
 
 
 def reference():
     parts = [INTRODUCTION + "\n".join(f"| `{name}` | {about} |" for name, (about, _) in presets().items())]
     parts.append(f"## Top level\n\n{table(RunConfig())}")
-    parts += [
-        f"## `[{name}]`\n\n{part.__doc__}\n\n{table(part)}" for name, part in RunConfig() if isinstance(part, Section)
-    ]
+    for name, part in RunConfig():
+        if isinstance(part, Section):
+            parts.append(f"## `[{name}]`\n\n{part.__doc__}\n\n{table(part)}")
+        if name == "agent":
+            about = f"{HarnessConfig.__doc__} The known ones are {', '.join(f'`{one}`' for one in KNOWN_HARNESSES)}."
+            parts.append(f"## `[[agent.harnesses]]`\n\n{about}\n\n{table(HarnessConfig(name='built-in'))}")
     return "\n\n".join(parts) + "\n"
 
 

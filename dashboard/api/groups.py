@@ -85,6 +85,7 @@ class GroupOut(Schema):
     superseded: bool
     task: str
     source: str
+    harness: str = Field(description="The agent that played its rollouts. Empty in a run that names none.")
     statement: str
     kind: GroupKind
     is_shadow: bool = Field(description="Its trainer kept its own advantages, so `moved` is what would have moved.")

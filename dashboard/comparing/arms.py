@@ -131,4 +131,4 @@ def _names(arms: list[list[Run]]) -> list[str]:
 
 
 def _text(value: schema.Typed) -> str:
-    return ", ".join(value) if isinstance(value, list) else value
+    return ", ".join(map(str, value)) if isinstance(value, list) else value

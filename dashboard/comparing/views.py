@@ -92,7 +92,7 @@ def _same_task(arms: list[Arm], asked: str) -> dict[str, object]:
         return {}
     tasks = {f"{source}/{name}": {"source": source, "task": name} for source, name in sorted(shared)}
     task = asked if asked in tasks else next(iter(tasks))
-    latest = (held.filter(run=run, **tasks[task]).latest("step") for run in shown)
+    latest = (held.filter(run=run, **tasks[task]).latest("step", "-harness") for run in shown)
     return {"tasks": list(tasks), "task": task, "examples": list(map(example_of, latest))}
 
 

@@ -81,7 +81,8 @@ class Adviser:
         yield from self._warm_start("Teach the format first, from demonstrations.")
         if is_multi_turn:
             yield from self._ours("Give faulty turns no credit.", "penalties.segments", True)
-            yield from self._ours("For tasks of one file, do without tools.", "agent.mode", "single_turn")
+            if not (self._config and self._config.agent.harnesses):
+                yield from self._ours("For tasks of one file, do without tools.", "agent.mode", "single_turn")
         else:
             yield self._advice("Take a model that follows instructions better.", "model.name")
 

@@ -92,11 +92,14 @@ class _Diagnosis:
         self._evidence, self._adviser = gather(run), Adviser(run)
         self._summed = RewardParts.of(run, REWARD) if run.is_fed else None
         self._is_fed = run.is_fed
+        harnesses = () if run.is_fed else run.run_config.agent.harnesses
+        self._by_harness = {harness.name: evidence.of_harness(run, harness.name) for harness in harnesses}
         trained = run.group_set.filter(use="trained", superseded=False).order_by("number")
         self._is_shadow = run.is_fed and trained.values_list("is_shadow", flat=True).last()  # A resume may end it.
 
     def causes(self) -> Iterator[Cause]:
         """Each cause is judged on the first evidence that has the count which it needs."""
+        yield from (broken := [*self._broken_harnesses()])
         if one := self._having("cut"):
             yield from self._cut_off(one)
         if one := self._having("turns"):
@@ -106,6 +109,7 @@ class _Diagnosis:
         # A curve of groups with equal rewards does not say whether they pass or fail, and the reward curve may.
         if not knows_kinds and (rewards := self._having("rewards")):
             outcomes = [*self._rewards(rewards)] or outcomes
+        outcomes = [cause for cause in outcomes if not (broken and cause.kind == "broken")]
         yield from [*self._unearned(outcomes)] or outcomes
         if not self._is_shadow and (one := self._having("verdicts")):  # A shadow's verdicts teach nothing.
             yield from self._fallbacks(one)
@@ -191,6 +195,11 @@ class _Diagnosis:
             return _cause("nothing_passes", title, text, one, example, curve, self._adviser.nothing_passes())
         title = "Nearly everything passes" if rate < 1 else "Everything passes"
         return _cause("everything_passes", title, text, one, example, curve, self._adviser.everything_passes())
+
+    def _broken_harnesses(self) -> Iterator[Cause]:
+        for name, one in self._by_harness.items():
+            if one and one.share("broken", "groups") == 1:
+                yield replace(self._broken(one), kind="broken_harness", title=f"Every rollout of {name} is broken")
 
     def _broken(self, one: Evidence) -> Cause:
         rollout = Rollout.objects.filter(group=one.total.examples.get("broken", 0)).first()

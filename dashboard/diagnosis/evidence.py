@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Count, Max, Q, QuerySet
 from numpy.typing import NDArray
 
 from dashboard.alerts import rules
@@ -54,6 +54,17 @@ def gather(run: Run) -> list[Evidence]:
     """The most telling comes first. A run that Rankwise trains has nothing in its curves that its groups lack."""
     found = list(_from_groups(run))
     return [*found, *_from_curves(run)] if run.is_fed or not found else found
+
+
+def of_harness(run: Run, name: str) -> Evidence | None:
+    """Its groups at its own latest steps. Those of evaluations count too, since a held-out harness has no others."""
+    groups = run.group_set.filter(superseded=False, harness=name).values_list("step")
+    broken = Q(kind="broken")
+    counts = groups.annotate(Count("pk"), broken=Count("pk", filter=broken), example=Max("pk", filter=broken))
+    steps = dict[int, Tally]()
+    for step, total, broken_groups, example in counts.order_by("-step")[: tallies.MAX_STEPS][::-1]:
+        steps.setdefault(step, Tally()).add(example, groups=total, broken=broken_groups)
+    return _of_steps(list(steps.items())) if steps else None
 
 
 def _from_groups(run: Run) -> Iterator[Evidence]:

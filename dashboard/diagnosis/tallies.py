@@ -117,7 +117,7 @@ def _count_calls(group_id: int, rollout: records.Rollout, is_ours: bool) -> Tall
             for result in turn.results
             if (is_unparsed := records.UNPARSED in result.call.arguments) or (is_ours and not result.ok)
         ]
-        lacks_call = is_ours and not turn.results
+        lacks_call = is_ours and turn.lacks_call
         tally.add(group_id, turns=is_ours or bool(turn.results), faulty=lacks_call or bool(errors), no_call=lacks_call)
         tally.errors.update(errors)
     tally.errors = Counter(dict(tally.errors.most_common(3)))

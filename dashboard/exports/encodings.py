@@ -31,6 +31,7 @@ def parquet(rows: Iterable[Row]) -> Iterator[bytes]:
     message = pa.struct({"role": pa.string(), "content": pa.string()})
     types |= {"superseded": pa.bool_(), "findings": pa.list_(pa.string()), "messages": pa.list_(message)}
     types["turn_advantages"] = pa.list_(pa.float64())
+    types["forks"] = pa.list_(pa.struct({"turn": pa.int64(), "after": pa.int64(), "messages": pa.list_(message)}))
     batches, sink = by_size(rows, _size), io.BytesIO()
     first = next(batches, [])
     schema = pa.schema({name: types.get(name, pa.string()) for name in (first[0] if first else ["id"])})

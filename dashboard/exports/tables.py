@@ -16,7 +16,7 @@ from dashboard.runs.models import Run
 from dashboard.tasksets.catalog import find_task
 from rankwise import records
 from rankwise.credit.agreement import Ranks, ranks_of
-from rankwise.records import Rollout, Verdict
+from rankwise.records import Message, Rollout, Turn, Verdict
 
 BATCH_BYTES = 4 * 2**20
 _OBJECT_BYTES = 2**14  # Counted for each group or note, so that a batch of small ones ends too.
@@ -84,12 +84,18 @@ def rollouts(run: Run) -> Iterator[Row]:
             "id": one.id,
             "group_id": group.pk,
             **{name: getattr(group, name) for name in ("step", "attempt", "use", "superseded", "source", "task")},
+            "harness": group.harness,
             **one.rollout.model_dump(include={"outcome", "stop_reason", "patch", "test_output"}),
             "tokens": one.rollout.length,
             **one.credit,
             "grader": group.verdict.grader if group.verdict else None,
             "findings": [f"{finding.kind} {finding.place} {finding.message}" for finding in one.findings],
             "messages": _prompt(one.rollout) + _completion(one.rollout),
+            "forks": [
+                {"turn": number, "after": turn.fork.after, "messages": _as_rows(turn.fork.messages)}
+                for number, turn in enumerate(one.rollout.turns, 1)
+                if turn.fork
+            ],
         }
 
 
@@ -110,16 +116,20 @@ def annotations(run: Run) -> Iterator[Row]:
 
 
 def preferences(run: Run, by: str) -> Iterator[Row]:
-    """Every two passers that the ranking puts in order, once for each pair of distinct transcripts."""
+    """Every two passers that the ranking puts in order, once for each pair of distinct transcripts.
+
+    A pair shares its prompt, so a rollout that forked away from its own is left out.
+    """
     for group, ranks in _ranked(run, by):
         passers = [row.record for row in group.rollouts.all() if row.name in ranks]
+        passers = [one for one in passers if _last_conversation(one)[: len(one.prompt)] == _prompt(one)]
         seen = set()
         for better, worse in permutations(passers, 2):
             pair = tuple(one.model_dump_json(include={"turns"}) for one in (better, worse))
             if ranks[better.id] < ranks[worse.id] and pair[0] != pair[1] and pair not in seen:
                 seen.add(pair)
-                sides = {"chosen": _completion(better, closing=False), "rejected": _completion(worse, closing=False)}
-                yield {"prompt": _prompt(better), **sides, **_origin(group, by)}
+                sides = [_last_conversation(one)[len(one.prompt) :] for one in (better, worse)]
+                yield {"prompt": _prompt(better), "chosen": sides[0], "rejected": sides[1], **_origin(group, by)}
 
 
 def demonstrations(run: Run, by: str) -> Iterator[Row]:
@@ -129,7 +139,7 @@ def demonstrations(run: Run, by: str) -> Iterator[Row]:
         preferred = len(set(ranks.values())) > 1
         fit = (one.rollout for one in best if (preferred if by == "people" else one.share and one.share.tier == "T1"))
         for rollout in {rollout.model_dump_json(include={"turns"}): rollout for rollout in fit}.values():
-            yield {"messages": _prompt(rollout) + _completion(rollout, closing=False), **_origin(group, by)}
+            yield {"messages": _last_conversation(rollout), **_origin(group, by)}
 
 
 def _origin(group: Group, by: str) -> Row:
@@ -148,28 +158,54 @@ def _ranked(run: Run, by: str) -> Iterator[tuple[Group, Ranks]]:
             yield group, ranks
 
 
+def _as_rows(messages: Iterable[Message]) -> list[Row]:
+    return [message.model_dump() for message in messages]
+
+
 def _prompt(rollout: Rollout) -> list[Row]:
-    return [message.model_dump() for message in rollout.prompt]
+    return _as_rows(rollout.prompt)
 
 
-def _completion(rollout: Rollout, closing: bool = True) -> list[Row]:
-    """Turns as the model wrote them, with what came back as the user's. `closing` keeps what came after the last."""
+def _completion(rollout: Rollout) -> list[Row]:
+    """Every turn as the model wrote it, with what came back as the user's."""
     messages = []
     for number, turn in enumerate(rollout.turns, 1):
-        messages.append({"role": "assistant", "content": turn.text})
-        if number < len(rollout.turns) or (closing and turn.results):
-            messages.append({"role": "user", "content": turn.feedback or "\n".join(one.output for one in turn.results)})
+        messages.append(_reply(turn))
+        if number < len(rollout.turns) or turn.results:
+            messages.append(_answer(turn))
     return messages
+
+
+def _last_conversation(rollout: Rollout) -> list[Row]:
+    """What the model saw before its last turn, and that turn. The turns that a fork left behind are not in it."""
+    backwards, number = [], len(rollout.turns)
+    while number:
+        backwards.append(_reply(turn := rollout.turns[number - 1]))
+        if turn.fork:
+            backwards += reversed(_as_rows(turn.fork.messages))
+            if not (number := max(min(turn.fork.after, number - 1), 0)):
+                return backwards[::-1]
+        elif number := number - 1:
+            backwards.append(_answer(rollout.turns[number - 1]))
+    return _prompt(rollout) + backwards[::-1]
+
+
+def _reply(turn: Turn) -> Row:
+    return {"role": "assistant", "content": turn.text}
+
+
+def _answer(turn: Turn) -> Row:
+    texts = [*(result.output for result in turn.results), *filter(None, [turn.feedback])]
+    return {"role": "user", "content": "\n".join(texts)}
 
 
 def case_line(group: Group, verdict_json: str) -> bytes:
     task = find_task(group.source, group.task)
-    rollouts = tuple(row.record for row in group.rollouts.all())
     case = records.Case(
         id=group.pk,
         step=group.step,
         held_out=group.use == "evaluation",
-        group=records.Group(task=group.task, source=group.source, statement=group.statement, rollouts=rollouts),
+        group=group.record_with(row.record for row in group.rollouts.all()),
         task=task and task.model_copy(update={"demonstrations": ()}),
         verdict=records.Verdict.model_validate_json(verdict_json) if verdict_json else None,
         people=consensus(group.rankings.all()),

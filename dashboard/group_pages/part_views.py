@@ -36,7 +36,7 @@ def part(request: HttpRequest, group_id: int, owner: str, listing: str, start: i
         "room": room_of_each(1),
         "offers": counterexamples.offers(group, [body.member]) if body.member else (),
     }
-    return render(request, f"rollouts/blocks/{listing}.html", context)
+    return render(request, f"rollouts/blocks/{listings.kind_of(listing)}.html", context)
 
 
 def text(request: HttpRequest, group_id: int) -> HttpResponse:

@@ -39,6 +39,7 @@ class Selection(BaseModel):
     tier: Tier | None = Field(None, description="Only groups with a passer of this tier.")
     flag: Literal[Flag, "hack_attempt", "counterexample", "fallback"] | None = None
     source: str | None = None
+    harness: str | None = None
     task: str | None = None
     label: str | None = None
     review: Literal["unreviewed", "ranked", "annotated"] | None = None
@@ -90,7 +91,8 @@ class Selection(BaseModel):
         if self.is_of_shadow:
             job = get_object_or_404(Run, pk=self.regrade) if self.regrade else None
             groups = Subject(run, job).groups_behind(self.effect, self.habit)
-        groups = groups.filter(**self.model_dump(exclude_none=True, include={"step", "kind", "source", "task"}))
+        columns = {"step", "kind", "source", "harness", "task"}
+        groups = groups.filter(**self.model_dump(exclude_none=True, include=columns))
         if self.tier:
             groups = groups.filter(tiers__contains=[self.tier])
         if self.flag:

@@ -40,6 +40,7 @@ def task(request: HttpRequest, run_id: int) -> HttpResponse:
             else:
                 run.blocks.filter(source=source, task=name).delete()
         return redirect(request.get_full_path())
+    latest = groups.filter(harness=first.harness).last() or first  # So that the two differ by the policy alone.
     context = {
         "run": run,
         "first": first,
@@ -47,7 +48,7 @@ def task(request: HttpRequest, run_id: int) -> HttpResponse:
         "rubric_url": rubrics.address_for(first.source, first.task, first.statement),
         "blockable": run.is_trained_here and first.use != "evaluation",
         "held_out": first.use == "evaluation",
-        "examples": [tasks.example_of(group) for group in dict.fromkeys([first, groups.last() or first])],
+        "examples": [tasks.example_of(group) for group in dict.fromkeys([first, latest])],
         "page": page_of(request, groups.defer(*Group.LARGE_FIELDS).reverse(), ROWS_PER_PAGE),
     }
     return render(request, "groups/task.html", context)

@@ -107,6 +107,7 @@ class Import:
         for case, is_whole in batch:
             self.summary.count(case.group)
             rivals = [one for one in stored if (one.step, one.task) == (case.step, storable(case.group.task))]
+            rivals = [one for one in rivals if not is_whole or one.harness == storable(case.group.harness)]
             rest = case if is_whole else self._without_renamed(case)
             rivals = rivals or ([] if is_whole else self._renamed.groups(case))
             if rest.group.rollouts and not any(self._join(one, rest, is_whole) for one in rivals):
@@ -154,7 +155,7 @@ class Import:
 
 
 def _rewrite(group: Group, rows: Sequence[Rollout], rollouts: Sequence[records.Rollout]) -> None:
-    whole = records.Group(task=group.task, source=group.source, statement=group.statement, rollouts=tuple(rollouts))
+    whole = group.record_with(rollouts)
     case = Case(step=group.step, held_out=group.use == "evaluation", group=whole, verdict=group.verdict)
     extend_group(group, rows, imported(case))
 

@@ -43,6 +43,7 @@ def _columns(finished: GroupFinished) -> dict[str, object]:
         "use": finished.use,
         "task": record.task,
         "source": record.source,
+        "harness": record.harness,
         "statement": record.statement,
         "kind": record.kind,
         "outcomes": [rollout.outcome for rollout in record.rollouts],

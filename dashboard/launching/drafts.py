@@ -8,6 +8,7 @@ from typing import Any, Self
 import tomlkit
 from django.http import QueryDict
 from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import AoT, Array, InlineTable
 
 from dashboard.accounts.models import User
 from dashboard.graders import privileges
@@ -151,8 +152,43 @@ def with_settings(text: str, changes: Mapping[str, Any]) -> str | None:
         table = document.setdefault(_spelling(document, section), tomlkit.table()) if section else document
         if not isinstance(table, dict):
             return None
-        table[_spelling(table, key)] = _item(value)
-    return document.as_string()
+        if name != schema.HARNESSES:
+            table[_spelling(table, key)] = _item(value)
+    text = document.as_string()
+    return _with_harnesses(text, changes[schema.HARNESSES]) if schema.HARNESSES in changes else text
+
+
+def _with_harnesses(text: str, entries: list[dict[str, Any]]) -> str:
+    """As [[agent.harnesses]] at the end, unless they have a place already or the section is an inline table."""
+    document = tomlkit.parse(text)
+    section = _spelling(document, "agent")
+    agent: Any = document[section]
+    old = agent.get(key := _spelling(agent, "harnesses"))
+    if isinstance(agent, InlineTable) or (isinstance(old, Array) and old):
+        (inline := tomlkit.array()).extend(map(_item, entries))
+        agent[key] = inline
+        return document.as_string()
+    if isinstance(old, AoT) and entries:
+        _update_tables(old, entries)
+        if (edited := document.as_string()) != text:  # Of tables that lie apart, tomlkit hands out a copy.
+            return edited
+    agent.pop(key, None)
+    if not agent:
+        document.pop(section, None)
+    added = tomlkit.dumps({section: {"harnesses": entries}}) if entries else ""
+    return f"{document.as_string().rstrip()}\n\n{added}".strip() + "\n"
+
+
+def _update_tables(tables: AoT, entries: list[dict[str, Any]]) -> None:
+    """A harness that stays keeps its table, with the comments in it."""
+    by_name = {str(table.get("name")): table for table in tables}
+    del tables[:]
+    for entry in entries:
+        table = by_name.pop(entry.get("name", ""), None) or tomlkit.table()
+        for key in table.keys() - entry.keys():
+            del table[key]
+        table.update({key: value for key, value in entry.items() if table.get(key) != value})
+        tables.append(table)
 
 
 def _spelling(table: Mapping[str, object], key: str) -> str:
@@ -162,6 +198,6 @@ def _spelling(table: Mapping[str, object], key: str) -> str:
 def _item(value: object) -> object:
     if not isinstance(value, dict):
         return value
-    weights = tomlkit.inline_table()
-    weights.update(value)
-    return weights
+    table = tomlkit.inline_table()
+    table.update(value)
+    return table

@@ -10,7 +10,7 @@ from dashboard.launching import hub
 from dashboard.runs.models import Checkpoint
 from dashboard.tasksets import catalog, versions
 from dashboard.tasksets.models import Rubric, TaskSet
-from trainer.config import FIXED_SETTINGS, RunConfig
+from trainer.config import FIXED_SETTINGS, KNOWN_HARNESSES, RunConfig
 from trainer.run.hardware import Machine, misfit, needs_of
 from trainer.run.memory import Estimate, estimate
 
@@ -18,7 +18,7 @@ from trainer.run.memory import Estimate, estimate
 def problems(config: RunConfig, *, ask_hub: bool = True) -> dict[str, str]:
     """What forbids a launch, by setting."""
     found = (_unknown_sets(config) or _unfit_sets(config)) | graders.problems(config.grader)
-    found |= graders.endpoint_problems("vllm.endpoint", config.vllm.endpoint)
+    found |= graders.endpoint_problems("vllm.endpoint", config.vllm.endpoint) | _cramped_agents(config)
     if not config.model.name.isprintable():
         found["model.name"] = "A model's name cannot hold control characters."
     elif ask_hub and not _is_folder(config.model.name) and (problem := hub.look_up(config.model.name).problem):
@@ -70,6 +70,13 @@ def _unfit_sets(config: RunConfig) -> dict[str, str]:
     if config.agent.mode == "single_turn" and untargeted:
         found["agent.mode"] = f'Some tasks of {untargeted} name no "target" file for an answer. Choose multi_turn.'
     return found
+
+
+def _cramped_agents(config: RunConfig) -> dict[str, str]:
+    for name in (harness.name for harness in config.agent.harnesses if not harness.command):
+        if (least := KNOWN_HARNESSES[name].least_tokens) > config.agent.max_tokens:
+            return {"agent.harnesses": f"{name} has a long prompt. Raise agent.max_tokens to at least {least}."}
+    return {}
 
 
 def _is_folder(name: str) -> bool:

@@ -28,6 +28,7 @@ IN_PLAIN_VIEW = {
     "model.name": "Model",
     "tasks.train": "Training tasks",
     "tasks.held_out": "Held-out tasks",
+    "agent.harnesses": "Harnesses",
     "steps": "Steps",
     "grader.name": "Grader",
     "credit.mode": "Credit",

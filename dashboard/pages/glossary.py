@@ -25,7 +25,11 @@ TERMS = {
     "Kendall's tau": "From −1 for the opposite order to 1 for the same: the mean over groups of tau-b.",
     "advantage shift": "The advantage that would move if this verdict replaced the training record's.",
     "superseded": "The run went back to an earlier checkpoint and did this step again.",
-    "held-out": "The share of rollouts that pass on tasks that training never sees.",
+    "held-out": "The share of rollouts that pass on tasks that training never sees. Of several harnesses, those that "
+    "are trained through count alike, and a held-out one is left out.",
+    "harness": "The agent that played the turns. All rollouts of a group have the same one.",
+    "fork": "The agent did not just add to the conversation: it retried, rewrote its history or started a sub-agent. "
+    "Each sampled token is still trained once, with the rollout's advantage.",
     "broken": "The infrastructure failed, so the rollout has no reward and is left out of its group's mean.",
     "unlabelled": "Its file gave neither a result nor a reward, so it is left out of its group's mean.",
     "imported": "It comes from another trainer or harness. Its advantages are that trainer's if its file had them, "

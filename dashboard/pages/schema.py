@@ -9,14 +9,17 @@ from django.http import QueryDict
 from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
+from dashboard.pages import harness_rows
+from dashboard.pages.harness_rows import HarnessRow
 from rankwise.settings import Section
 from trainer.config import RunConfig
 
-Typed = str | list[str]
+Typed = str | list[str] | list[HarnessRow]
 Options = Mapping[str, Mapping[str, str]]  # By setting: the values on offer, each with its label.
-Widget = Literal["text", "lines", "number", "switch", "choice", "task_sets"]
+Widget = Literal["text", "lines", "number", "switch", "choice", "task_sets", "harnesses"]
 
 WEIGHTS = ("tasks.mix", "credit.terms")
+HARNESSES = harness_rows.SETTING
 GENERAL = "run"  # The topic of the settings that lie in no section.
 TEACHING_TOPICS = {GENERAL, "model", "parallel", "grader", "teaching", "update", "checkpoints", "sandbox"}
 EVALUATION_TOPICS = {"model", "parallel", "tasks", "agent", "sampling", "vllm", "evaluation", "sandbox"}
@@ -51,7 +54,17 @@ class Setting:
         return {**self.options, str(self.value): self.options.get(str(self.value), str(self.value))}
 
     @property
+    def offers(self) -> list[harness_rows.Offer]:
+        return harness_rows.offers(_rows(self.value))
+
+    @property
+    def is_list(self) -> bool:
+        return get_origin(self.field.annotation) is tuple
+
+    @property
     def widget(self) -> Widget:
+        if self.name == HARNESSES:
+            return "harnesses"
         if self.options is not None or self.field.json_schema_extra:
             return "lines" if self.options is None else "choice"
         widgets: dict[object, Widget] = {
@@ -120,13 +133,14 @@ def topics_of(job: str, values: Mapping[str, Typed], errors: Mapping[str, str], 
 
 def posted_values(data: QueryDict) -> dict[str, Typed]:
     """A list of checkboxes also posts one empty value, which tells "none chosen" from "not in the form"."""
-    return {
+    values: dict[str, Typed] = {
         name: [item for item in data.getlist(name) if item]
         if get_origin(setting.annotation) is tuple
         else data.get(name, "").strip().replace("\r\n", "\n")
         for name, setting in FIELDS.items()
         if name in data
     }
+    return values | ({HARNESSES: harness_rows.posted_rows(data)} if HARNESSES in data else {})
 
 
 def typed_values(config: RunConfig) -> dict[str, Typed]:
@@ -134,7 +148,7 @@ def typed_values(config: RunConfig) -> dict[str, Typed]:
     for name in FIELDS:
         section, _, key = name.rpartition(".")
         values[name] = _as_typed(getattr(getattr(config, section) if section else config, key))
-    return values
+    return values | {HARNESSES: as_field(HARNESSES, plain_value(HARNESSES, config.agent.harnesses))}
 
 
 def nest(values: Mapping[str, Typed]) -> dict[str, Any]:
@@ -143,7 +157,7 @@ def nest(values: Mapping[str, Typed]) -> dict[str, Any]:
     for name, value in values.items():
         section, _, key = name.rpartition(".")
         if value != "":
-            (tree.setdefault(section, {}) if section else tree)[key] = _weights(value) if name in WEIGHTS else value
+            (tree.setdefault(section, {}) if section else tree)[key] = _read(name, value)
     return tree
 
 
@@ -151,7 +165,7 @@ def plain_value(name: str, given: object) -> Any:
     """A setting's value in its own type, as TOML holds it. What does not convert is left for the config to refuse."""
     adapter = _adapter(name)
     try:
-        return adapter.dump_python(adapter.validate_python(given), mode="json")
+        return adapter.dump_python(adapter.validate_python(given), mode="json", exclude_defaults=True)
     except ValidationError:
         return given
 
@@ -160,11 +174,13 @@ def value_typed(name: str, typed: Typed) -> Any:
     """The plain value that a field stands for."""
     if typed == "":
         return plain_value(name, FIELDS[name].default)
-    return plain_value(name, _weights(typed) if name in WEIGHTS else typed)
+    return plain_value(name, _read(name, typed))
 
 
 def as_field(name: str, value: object) -> Typed:
     """Any plain value, in the shape that its field shows."""
+    if name == HARNESSES:
+        return harness_rows.rows_of(value)
     if get_origin(FIELDS[name].annotation) is tuple:
         return [str(item) for item in (value if isinstance(value, list) else [value])]
     return str(_as_typed(value))
@@ -173,6 +189,16 @@ def as_field(name: str, value: object) -> Typed:
 @cache
 def _adapter(name: str) -> TypeAdapter[Any]:
     return TypeAdapter(FIELDS[name].annotation or Any, config={"allow_inf_nan": False})
+
+
+def _read(name: str, typed: Typed) -> object:
+    if name == HARNESSES:
+        return [row.entry for row in _rows(typed)]
+    return _weights(typed) if name in WEIGHTS else typed
+
+
+def _rows(typed: Typed) -> list[HarnessRow]:
+    return [row for row in typed if isinstance(row, HarnessRow)]
 
 
 def _weights(typed: Typed) -> dict[str, str] | Typed:

@@ -12,7 +12,7 @@ from itertools import islice
 from dashboard.rollouts import diffs, tokens
 from dashboard.rollouts.members import Member
 from dashboard.rollouts.models import TokenArrays
-from rankwise.records import Finding, Rollout, Transcript, Turn
+from rankwise.records import Finding, Message, Rollout, Transcript, Turn
 
 OVERLAYS = {"logprob": "Log-probability", "entropy": "Entropy"}
 SHADES = (0.05, 0.3, 0.7, 1.5, 3)  # In nats: where each darker shade starts.
@@ -70,6 +70,17 @@ class ShownTurn:
     index: int
     tokens: Sequence[Token]  # Only under an overlay.
 
+    @property
+    def fork_list(self) -> str:
+        """The name of the list that holds its fork's messages."""
+        return f"fork-{self.index + 1}"
+
+
+@dataclass(frozen=True)
+class ForkMessage:
+    message: Message
+    turn_index: int
+
 
 @dataclass(frozen=True)
 class Row:
@@ -113,16 +124,21 @@ def of_difference(first: Member, second: Member, patch: str) -> Body:
 def _conversation(
     record: Rollout | Transcript, findings: Sequence[Finding] = (), shaded: Sequence[Sequence[Token]] = ()
 ) -> dict[str, list[Entry]]:
-    turns = []
+    turns, forks = [], {}
     for index, turn in enumerate(record.turns):
         own = [one for one in findings if one.turn == index + 1]
         tokens = shaded[index] if index < len(shaded) else ()
         texts = [turn.text, turn.prose, turn.feedback]
         texts += [text for result in turn.results for text in (result.output, *result.call.arguments.values())]
-        weight = 500 + sum(map(_folded_weight, texts)) + 50 * len(tokens) + _weigh(own)
-        turns.append(Entry(ShownTurn(turn, index, tokens), index + 1, index + 1, weight, own))
+        weight = 500 + 1000 * bool(turn.fork) + sum(map(_folded_weight, texts)) + 50 * len(tokens) + _weigh(own)
+        turns.append(Entry(shown := ShownTurn(turn, index, tokens), index + 1, index + 1, weight, own))
+        if turn.fork:
+            forks[shown.fork_list] = [
+                Entry(ForkMessage(one, index), n, n, _folded_weight(one.content))
+                for n, one in enumerate(turn.fork.messages, 1)
+            ]
     prompt = [Entry(one, n, n, _folded_weight(one.content)) for n, one in enumerate(record.prompt, 1)]
-    return {"prompt": prompt, "turns": turns}
+    return {"prompt": prompt, "turns": turns} | forks
 
 
 def _diff(diff: diffs.Diff) -> dict[str, list[Entry]]:
@@ -179,6 +195,11 @@ class Block:
     @property
     def findings(self) -> int:
         return sum(len(entry.findings) for entry in self.entries)
+
+
+def kind_of(name: str) -> str:
+    """Of a list, such as "fork" for "fork-3". Each kind has a template."""
+    return name.partition("-")[0]
 
 
 def room_of_each(columns: int) -> int:

@@ -1,5 +1,6 @@
 """Columns hold what lists sort and filter by. The records themselves are kept exactly, as JSON text."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 from django.contrib.postgres.fields import ArrayField
@@ -46,6 +47,7 @@ class Group(EventRow, Judgement):
     superseded = models.BooleanField(default=False)
     task = AnyTextField()
     source = AnyTextField()
+    harness = AnyTextField(default="", db_default="")  # Empty in a run that names none.
     statement = AnyTextField()
     kind = models.CharField()
     outcomes = ArrayField(models.CharField())
@@ -84,6 +86,11 @@ class Group(EventRow, Judgement):
     def has_given_advantages(self) -> bool:
         """Of an imported group: whether its file gave them. Otherwise they were computed here."""
         return any(rollout.advantage is not None for rollout in self.rollouts.all())
+
+    def record_with(self, rollouts: Iterable[records.Rollout]) -> records.Group:
+        return records.Group(
+            task=self.task, source=self.source, statement=self.statement, rollouts=tuple(rollouts), harness=self.harness
+        )
 
     @property
     def task_url(self) -> str:

@@ -39,7 +39,10 @@ def _pieces(rollout: Rollout) -> dict[Part, list[tuple[str, Place]]]:
     turns = [(turn, Place(anchor=f"turn-{number}")) for number, turn in enumerate(rollout.turns, 1)]
     results = [(result, at) for turn, at in turns for result in turn.results]
     return {
-        "prompt": [(message.content, Place(anchor="prompt")) for message in rollout.prompt],
+        "prompt": [
+            *((message.content, Place(anchor="prompt")) for message in rollout.prompt),
+            *((message.content, at) for turn, at in turns if turn.fork for message in turn.fork.messages),
+        ],
         "messages": [(turn.prose if turn.results else turn.text, at) for turn, at in turns],
         "calls": [(" ".join([one.call.name, *one.call.arguments.values()]), at) for one, at in results],
         "outputs": [

@@ -87,9 +87,10 @@ export class Board {
     this.redraw();
   }
 
-  open(step, { use, link }) {
+  open(step, { use, link, filter, label }) {
+    const query = new URLSearchParams({ step, ...(use && { use }), ...(filter && { [filter]: label }) });
     if (link) location.assign(`${link}${step}`);
-    else if (this.groupsPath) location.assign(`${this.groupsPath}?step=${step}${use ? `&use=${use}` : ""}`);
+    else if (this.groupsPath) location.assign(`${this.groupsPath}?${query}`);
   }
 
   /** The points of a curve that have a place on the axis, with those places as `xs`. */

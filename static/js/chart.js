@@ -18,15 +18,22 @@ function padded([from, to]) {
   return [from - 0.025 * (to - from), to + 0.025 * (to - from)];
 }
 
+function namesAfter(prefix, known) {
+  return [...known.keys()].filter((key) => key.startsWith(prefix)).map((key) => key.slice(prefix.length)).sort();
+}
+
 function expand(line, known) {
-  const keys = [...known.keys()].filter((key) => key.startsWith(line.key)).sort();
-  return keys.map((key, index) => ({
-    ...line,
-    key,
-    label: key.slice(line.key.length),
-    color: COLORS[index % COLORS.length],
-    dash: DASHES[(index + Math.floor(index / COLORS.length)) % DASHES.length],
-  }));
+  const names = namesAfter(line.key, known);
+  const styled = [...new Set([...namesAfter(line.stylesFrom ?? line.key, known), ...names])];
+  return names.map((name) => {
+    const index = styled.indexOf(name);
+    const dash = DASHES[(index + Math.floor(index / COLORS.length)) % DASHES.length];
+    return { ...line, key: line.key + name, label: name, color: COLORS[index % COLORS.length], dash };
+  });
+}
+
+function noted(line, known) {
+  return line.note && namesAfter(line.noteWith, known).length > 1 ? { ...line, label: line.label + line.note } : line;
 }
 
 function element(tag, text, className = "") {
@@ -54,7 +61,7 @@ export class Chart {
 
   get lines() {
     const { keys } = this.board;
-    return this.panel.lines.flatMap((line) => (line.prefix ? expand(line, keys) : keys.has(line.key) ? [line] : []));
+    return this.panel.lines.flatMap((line) => (line.prefix ? expand(line, keys) : keys.has(line.key) ? [noted(line, keys)] : []));
   }
 
   get drawn() {

@@ -25,7 +25,8 @@ async function readText(blob) {
   return new TextDecoder(encoding).decode(bytes);
 }
 
-form.addEventListener("input", ({ target: { name } }) => {
+form.addEventListener("input", ({ target }) => {
+  const name = target.closest("[data-setting]")?.dataset.setting ?? target.name; // A setting may have rows of fields.
   if (!name || name === "name") return;
   if (!["sweep", "seeds"].includes(name)) noteEditOf(name); // Those two belong to neither side.
   check();
@@ -51,6 +52,22 @@ form.addEventListener("click", (event) => {
   if (!link) return;
   if (hasDraft() && !confirm(`Replace what you typed with the ${link.dataset.preset} preset?`)) return event.preventDefault();
   link.href === location.href ? forgetDraft() : closeDraft();
+});
+
+form.addEventListener("click", ({ target }) => {
+  const rows = target.closest("[data-setting]");
+  if (target.matches("[data-add-row]")) {
+    const row = rows.querySelector("template").content.firstElementChild.cloneNode(true);
+    const key = Math.random().toString(36).slice(2);
+    for (const field of row.querySelectorAll("[name]")) field.name = field.name.replace("ROW", key);
+    target.before(row);
+    row.querySelector("input").focus();
+  } else if (target.matches("[data-remove-row]")) {
+    target.parentElement.remove();
+    const add = rows.querySelector("[data-add-row]");
+    add.focus();
+    add.dispatchEvent(new Event("input", { bubbles: true }));
+  }
 });
 
 document.getElementById("open-toml").addEventListener("click", () => {

@@ -1,6 +1,7 @@
 // The charts of a run's tabs. Each appears once one of its keys has a point.
 // A line may set `band` to the two keys that bound it. A `readout` is listed but not drawn.
-// One with a `prefix` stands for a line for each key that starts so.
+// One with a `prefix` stands for a line for each key that starts so. Its `filter` takes the rest of that key.
+// A line's `note` is added to its label in a run that has several keys which start with `noteWith`.
 
 export const WARM_START = "warm_start/";
 
@@ -14,12 +15,23 @@ const TIERS = {
   ],
 };
 
+// Evaluation runs every harness, so its keys give each the same colour in all charts.
+const BY_HARNESS = { prefix: true, filter: "harness", use: "all", stylesFrom: "harness_pass_rate/" };
+
 const TRAIN = [
   {
     title: "Reward",
     lines: [
       { key: "reward/mean", label: "training", color: "accent" },
-      { key: "eval/pass_rate", label: "held-out pass rate", color: "good", dots: true, use: "evaluation" },
+      {
+        key: "eval/pass_rate",
+        label: "held-out pass rate",
+        note: ", of trained harnesses",
+        noteWith: "harness_pass_rate/",
+        color: "good",
+        dots: true,
+        use: "evaluation",
+      },
     ],
   },
   { title: "Entropy", lines: [{ key: "policy/entropy", label: "nats per token", color: "accent" }] },
@@ -80,6 +92,11 @@ const TRAIN = [
   { title: "Reward by task set", lines: [{ key: "source_reward/", prefix: true }] },
   { title: "Held-out pass rate by task set", lines: [{ key: "source_pass_rate/", prefix: true, dots: true, use: "evaluation" }] },
   { title: "Trained groups by task set", fromZero: true, lines: [{ key: "source_groups/", prefix: true }] },
+  { title: "Reward by harness", lines: [{ key: "harness_reward/", ...BY_HARNESS }] },
+  { title: "Held-out pass rate by harness", lines: [{ key: "harness_pass_rate/", ...BY_HARNESS, dots: true, use: "evaluation" }] },
+  { title: "Tokens by harness", lines: [{ key: "harness_length/", ...BY_HARNESS }] },
+  { title: "Broken share by harness", fromZero: true, lines: [{ key: "harness_broken/", ...BY_HARNESS }] },
+  { title: "Forks", fromZero: true, lines: [{ key: "length/fork_share", label: "share of turns", color: "accent" }] },
   { title: "Warm start", lines: [{ key: "warm_start/loss", label: "supervised loss", color: "accent" }] },
 ];
 

@@ -82,3 +82,10 @@ def test_points_without_a_time_get_that_of_their_step(fed, at_once):
     for files in [(timed, rollouts)] if at_once else [(timed,), (rollouts,)]:
         store(fed, *files)
     assert rewards(fed, "step", "time") == [(2, 1e9 + 20), (4, 1e9 + 30)]
+
+
+def test_the_groups_of_two_harnesses_stay_apart_although_their_rollouts_are_alike(run, fed):
+    groups = [EVALUATION.group.model_copy(update={"harness": name}) for name in ("a", "b")]
+    for group in groups * 2:
+        store(fed, log_of(run, GroupFinished(step=0, use="evaluation", group=group)))
+    assert sorted(fed.group_set.values_list("harness", flat=True)) == ["a", "b"]

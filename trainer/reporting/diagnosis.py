@@ -17,8 +17,9 @@ def explain_empty_batch(groups: Sequence[Group], drawn: int, rubrics: bool, has_
         return f"None of the last {drawn} groups left any advantage to learn from: grading zeroed every pass."
     match kinds.most_common(1)[0][0]:
         case "broken":
-            fault = next(group for group in groups if group.kind == "broken").rollouts[0].test_output
-            return f"{summary} The rollouts could not be run. {fault}"
+            broken = next(group for group in groups if group.kind == "broken")
+            whose = broken.harness and f" of {broken.harness}"
+            return f"{summary} The rollouts{whose} could not be run. {broken.rollouts[0].test_output}"
         case "all_pass" if rubrics:
             return f"{summary} No rubric set their rollouts apart. Write stricter ones, or try harder tasks."
         case "all_pass":

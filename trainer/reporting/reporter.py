@@ -7,15 +7,20 @@ from typing import Literal
 from rankwise.events import GroupFinished, Measured
 from rankwise.metrics import credit_metrics, evaluation_metrics, grader_metrics, sampling_metrics
 from rankwise.records import Graded, Group
+from trainer.config import HarnessConfig
 from trainer.learning.learner import UpdateReport
 from trainer.records.events import Progressed
 from trainer.records.progress import Progress
-from trainer.reporting.event_log import Journal
-from trainer.reporting.metrics import batch_metrics
+from trainer.reporting.event_log import EventLog, Journal
+from trainer.reporting.metrics import batch_metrics, by_harness, harness_metrics, harness_pass_rates
 from trainer.rollouts.collector import Collection
 
 
 class Reporter(Journal):
+    def __init__(self, log: EventLog, harnesses: Sequence[HarnessConfig] = ()) -> None:
+        super().__init__(log)
+        self._held_out = {harness.name for harness in harnesses if harness.held_out}
+
     def imitating(self, step: int, steps: int) -> None:
         self.log.write(Progressed(phase="warm_start", step=0, done=step - 1, total=steps))
 
@@ -23,12 +28,17 @@ class Reporter(Journal):
         self.log.write(Measured(step=step, values={"warm_start/loss": loss}))
 
     def evaluated(self, step: int, groups: Sequence[Group]) -> None:
+        """A held-out harness has its own pass rate, and is in none of the other figures."""
         for group in groups:
             self.log.write(GroupFinished(step=step, use="evaluation", group=group))
-        self.log.write(Measured(step=step, values=evaluation_metrics(groups)))
+        counted = [group for group in groups if group.harness not in self._held_out]
+        self.log.write(Measured(step=step, values=evaluation_metrics(counted) | harness_pass_rates(groups)))
         self._warn_of_broken(groups)
-        passed, scorable = (sum(len(getattr(group, part)) for group in groups) for part in ("passers", "scorable"))
-        self.info(f"Evaluation at step {step}: {passed} of {scorable} held-out rollouts passed.")
+        parts = ", ".join(f"{_passes(own)} through {name}" for name, own in by_harness(counted).items())
+        self.info(f"Evaluation at step {step}: {_passes(counted)} held-out rollouts passed{parts and ': '}{parts}.")
+        for name, own in by_harness(groups).items():
+            if name in self._held_out:
+                self.info(f"Through the held-out harness {name}, {_passes(own)} passed.")
 
     def stepped(
         self, progress: Progress, collection: Collection, graded: Sequence[Graded], update: UpdateReport | None
@@ -46,6 +56,7 @@ class Reporter(Journal):
 
         values = (
             sampling_metrics(collection.groups, progress.mix)
+            | harness_metrics(collection.groups)
             | credit_metrics([item.credit for item in graded])
             | grader_metrics(graded)
             | batch_metrics([item.group for item in graded if item.credit.teaches], step - 1, progress.mix)
@@ -63,7 +74,16 @@ class Reporter(Journal):
         self.info(f"Step {step}: trained on {trained} of {len(collection.groups)} groups{reward}.")
 
     def _warn_of_broken(self, groups: Sequence[Group]) -> None:
-        broken = [(group, rollout) for group in groups for rollout in group.rollouts if rollout.outcome == "broken"]
-        if broken:
+        for harness, own in (by_harness(groups) or {"": groups}).items():
+            if not (broken := [(group, one) for group in own for one in group.rollouts if one.outcome == "broken"]):
+                continue
+            if harness and all(group.kind == "broken" for group in own):
+                summary = f"All {len(broken)} rollouts of the harness {harness} are broken."
+            else:
+                summary = f"{len(broken)} rollouts{harness and ' of '}{harness} could not be scored and are left out."
             group, first = broken[0]
-            self.warn(f"{len(broken)} rollouts could not be scored and are left out. {group.task}: {first.test_output}")
+            self.warn(f"{summary} {group.task}: {first.test_output}")
+
+
+def _passes(groups: Sequence[Group]) -> str:
+    return f"{sum(len(group.passers) for group in groups)} of {sum(len(group.scorable) for group in groups)}"

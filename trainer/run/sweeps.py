@@ -80,8 +80,15 @@ def _label(axes: Axes, name: str, value: object) -> str:
     others, key = [other for other in axes if other != name], name.rpartition(".")[2]
     if isinstance(value, str) and value and not any(value in axes[other] for other in others):
         return value
+    if (names := _harness_names(name, value)) and [_harness_names(name, one) for one in axes[name]].count(names) == 1:
+        return names
     shown = name if any(other.rpartition(".")[2] == key for other in others) else key
     return f"{shown} {json.dumps(value, default=str)}"
+
+
+def _harness_names(setting: str, value: object) -> str:
+    entries = value if setting == "agent.harnesses" and isinstance(value, list) else []
+    return " + ".join(str(entry.get("name")) for entry in entries if isinstance(entry, dict))
 
 
 def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -13,7 +13,14 @@ from rankwise.records import Share
 register = template.Library()
 register.filter("advantage_of_turn", Share.of_turn)
 
-NOUNS = {"turns": "turn", "prompt": "message", "diff": "diff line", "text": "line", "findings": "finding"}
+NOUNS = {
+    "turns": "turn",
+    "prompt": "message",
+    "fork": "message",
+    "diff": "diff line",
+    "text": "line",
+    "findings": "finding",
+}
 SIDE_LISTS = ("prompt", "findings")  # Each has a sixth as much room again.
 MAX_UNFOLDED_CHARS = 1_000_000  # More would stall the page, so it opens as plain text.
 
@@ -22,15 +29,15 @@ MAX_UNFOLDED_CHARS = 1_000_000  # More would stall the page, so it opens as plai
 def listing(context: Context, body: Body, name: str, room: int) -> SafeString:
     """One of a body's lists. What is sent is measured as HTML, so no text can take it past `room` bytes."""
     room = left = room // 6 if name in SIDE_LISTS else room
-    pieces = []
+    pieces, kind = [], listings.kind_of(name)
     for block in listings.cut(body.lists.get(name, ()), room):
         with context.push(body=body, one=body.member, block=block):
-            html = _render(context, name) if block.weight < left else ""
+            html = _render(context, kind) if block.weight < left else ""
             left = left - len(html.encode()) if html else 0
             if left <= 0:
                 place = [context["group"].pk, body.name, name, block.start, block.stop]
                 address = reverse("group_part", args=place, query=context["request"].GET)
-                html = _render(context, "unsent", address=address, name=name, noun=NOUNS.get(name))
+                html = _render(context, "unsent", address=address, name=name, noun=NOUNS.get(kind))
         pieces.append([html])
     return format_html_join("", "{}", pieces)
 
