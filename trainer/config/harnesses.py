@@ -24,6 +24,7 @@ BUILT_IN = "built-in"
 KNOWN_HARNESSES = {
     BUILT_IN: KnownHarness("Rankwise's own agent"),
     "mini-swe-agent": KnownHarness("Runs shell commands", takes_packages=True),
+    "codex": KnownHarness("OpenAI's Codex CLI, for models with tool calls", least_tokens=8192),
 }
 MAX_HARNESSES = 32
 

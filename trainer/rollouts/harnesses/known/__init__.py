@@ -1,6 +1,7 @@
 """Outside agents, installed for the user: those that are known by name, and the packages of any other command.
 
-To add an agent, write a file with a function that follows `KnownAgent`, and list it in `AGENTS`.
+To add an agent, write a file with a function that follows `KnownAgent`, and list it in `AGENTS`, and in the
+config's `KNOWN_HARNESSES`.
 """
 
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from collections.abc import Callable
 from rankwise.errors import NotRunnableError
 from trainer.config import AgentConfig, HarnessConfig
 from trainer.environments.sandbox import Sandbox
-from trainer.rollouts.harnesses.known import mini_swe_agent
+from trainer.rollouts.harnesses.known import codex, mini_swe_agent
 from trainer.rollouts.harnesses.known.conditions import Conditions
 from trainer.rollouts.harnesses.known.python import command_with
 from trainer.rollouts.harnesses.protocol import AgentProgram
@@ -17,6 +18,7 @@ KnownAgent = Callable[[HarnessConfig, Conditions], AgentProgram]
 
 AGENTS: dict[str, KnownAgent] = {
     "mini-swe-agent": mini_swe_agent.program,
+    "codex": codex.program,
 }
 
 
