@@ -59,6 +59,15 @@ class Offload:
         return await asyncio.wrap_future(self._pool.submit(work, *args, **kwargs))
 
 
+async def in_own_thread(work: Callable[[], T]) -> T:
+    """For work that mostly waits, of which there may be far more than there are CPUs."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        return await asyncio.wrap_future(pool.submit(work))
+    finally:
+        pool.shutdown(wait=False)
+
+
 async def to_completion(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """In a thread, for work that must not be left half done. It ignores a cancellation, so the caller goes on."""
     working = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))

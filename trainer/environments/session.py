@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -11,8 +11,8 @@ from typing import Self, TypeVar
 from rankwise.diffs import make_patch
 from rankwise.errors import SandboxError
 from rankwise.records import Files
-from trainer.cpus import Offload
-from trainer.environments.sandbox import CommandResult
+from trainer.cpus import Offload, in_own_thread
+from trainer.environments.sandbox import Bridge, CommandResult
 from trainer.environments.task_environment import TaskEnvironment
 from trainer.environments.workspace import Workspace
 
@@ -27,6 +27,10 @@ class Diff:
     files: Files  # All text files of the repository, as they stand.
     patch: str  # From the files that the session began with.
 
+    @classmethod
+    def between(cls, start: Files, files: Files) -> Self:
+        return cls(files, make_patch(start, files))
+
 
 class Session:
     """Use it with `async with`. `read` and `write` raise WorkspaceError for a path that the model got wrong.
@@ -36,9 +40,12 @@ class Session:
     command was stopped at a limit, and its files count as memory. It is lost only if the container must be replaced.
     """
 
-    def __init__(self, environment: TaskEnvironment, files: Files, offload: Offload) -> None:
+    def __init__(
+        self, environment: TaskEnvironment, files: Files, offload: Offload, bridge: Bridge | None = None
+    ) -> None:
         self._start = files
-        self._workspace = environment.workspace(files)
+        self._workspace = environment.workspace(files, bridge)
+        self._dismissed = threading.Event()
         self._command_seconds = environment.sandbox.config.command_seconds
         self._offload = offload
         is_small_or_seeded = not (environment.checkout or environment.harbor) or offload.deterministic
@@ -67,6 +74,14 @@ class Session:
         """For work that takes several steps. It must set its own time limits."""
         return await self._use(self._offload, partial(commands, self._workspace))
 
+    async def run_agent(self, argv: Sequence[str]) -> CommandResult:
+        """Run an outside agent until it exits or is dismissed. It takes none of the threads that run tests."""
+        return await self._use(in_own_thread, partial(self._workspace.run_agent, argv, self._dismissed))
+
+    def dismiss_agent(self) -> None:
+        """Ends it with all its processes. Its files stay."""
+        self._dismissed.set()
+
     def relative(self, path: str) -> str:
         """A path as commands print it, from the repository's root."""
         return "." if path == self._workspace.root else path.removeprefix(f"{self._workspace.root}/")
@@ -83,15 +98,15 @@ class Session:
 
     async def diff(self) -> Diff:
         files = await self.files()
-        return Diff(files, await self._use(self._for_files, partial(make_patch, self._start, files)))
+        return await self._use(self._for_files, partial(Diff.between, self._start, files))
 
     async def close(self) -> None:
         """Ends a command that is still running, and removes the files and the container."""
-        self._workspace.interrupted.set()
+        self._interrupt()
         async with self._my_turn():
             await self._for_files(self._close)
 
-    async def _use(self, offload: Offload, work: Callable[[], T]) -> T:
+    async def _use(self, offload: Callable[[Callable[[], T]], Awaitable[T]], work: Callable[[], T]) -> T:
         def locked() -> T:
             with self._lock:
                 self._check_open()
@@ -115,11 +130,15 @@ class Session:
         if self._workspace.interrupted.is_set():
             raise SandboxError("The session is closed.")
 
+    def _interrupt(self) -> None:
+        self._workspace.interrupted.set()
+        self.dismiss_agent()
+
     def _close(self) -> None:
         with self._lock:
             self._workspace.__exit__()
 
     def _close_in_background(self) -> None:
         """No cancellation reaches this thread, and Python waits for it before exiting."""
-        self._workspace.interrupted.set()
+        self._interrupt()
         threading.Thread(target=self._close).start()

@@ -18,7 +18,7 @@ from trainer.environments.harbor import HarborEnvironment, open_harbor, require_
 from trainer.environments.harbor.building import pull_for
 from trainer.environments.harbor.workspace import ContainerWorkspace
 from trainer.environments.packages import environment_with, repository_requirements, requirements_of
-from trainer.environments.sandbox import Sandbox
+from trainer.environments.sandbox import Bridge, Sandbox
 from trainer.environments.sandbox.containers import Engine, ImageSandbox, find_engine
 from trainer.environments.workspace import Workspace
 from trainer.files.disk import data_folder
@@ -47,10 +47,10 @@ class TaskEnvironment:
             path: text for path, text in (self.task.repository | self.task.reference).items() if path not in removed
         }
 
-    def workspace(self, files: Files) -> Workspace:
+    def workspace(self, files: Files, bridge: Bridge | None = None) -> Workspace:
         if self.harbor:
-            return ContainerWorkspace(files, self.sandbox, self.harbor.image)
-        return Workspace(files, self.sandbox, self.checkout)
+            return ContainerWorkspace(files, self.sandbox, self.harbor.image.with_bridge(bridge))
+        return Workspace(files, self.sandbox.with_bridge(bridge) if bridge else self.sandbox, self.checkout)
 
 
 def open_environment(task: Task, sandbox: Sandbox) -> TaskEnvironment:

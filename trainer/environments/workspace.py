@@ -5,6 +5,7 @@ files. They cannot race with that code, since none of it outlives its command.
 """
 
 import errno
+import math
 import os
 import shutil
 import stat
@@ -29,6 +30,7 @@ MAX_NEW_FILES = 200
 MAX_NEW_BYTES = 2**20
 
 _MAX_COMMAND_BYTES = 100_000  # The kernel refuses an argument of 128 KiB.
+_AGENT_OUTPUT_BYTES = 4000
 _MAX_ENTRIES = 20_000
 _CACHES = {"__pycache__", ".git", ".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules", ".nyc_output", ".tap"}
 _REASONS = {
@@ -143,7 +145,14 @@ class Workspace:
         `output_bytes` replaces the sandbox's own limit.
         """
         output_bytes = output_bytes or self._sandbox.config.max_output_bytes
-        return self._opened.run(Command(argv, seconds, stdin, output_bytes, self.interrupted))
+        return self._carry_out(Command(argv, seconds, stdin, output_bytes, self.interrupted))
+
+    def run_agent(self, argv: Sequence[str], dismissed: Event) -> CommandResult:
+        """Run an outside agent until it exits, or until `dismissed` is set. Only the end of its output is kept."""
+        result = self._carry_out(Command(argv, math.inf, b"", _AGENT_OUTPUT_BYTES, dismissed, is_agent=True))
+        if self._is_locked():
+            unlock(self._root)
+        return result
 
     def files(self) -> Files:
         """The text files as they stand. The task's own come first, so that no litter can crowd them out."""
@@ -162,6 +171,9 @@ class Workspace:
                     files[path] = self._start[path] if text == self._start.get(path) else text  # One copy serves all.
                     room -= stamp.size
         return dict(sorted(files.items()))
+
+    def _carry_out(self, command: Command) -> CommandResult:
+        return self._opened.run(command)
 
     def _copy(self, checkout: Checkout) -> None:
         try:

@@ -5,17 +5,20 @@ A request is plain data, and the group that comes back holds no token ids, which
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Protocol
 
 from rankwise.agent.loop import Episode
 from rankwise.errors import SandboxError
 from rankwise.grading.hacks import hack_attempts
 from rankwise.grading.protocol import Evidence
-from rankwise.records import Group, Outcome, Record, Rollout, Task
-from trainer.config import AgentConfig, HarnessConfig
+from rankwise.records import Group, Message, Outcome, Record, Rollout, Task
+from trainer.config import BUILT_IN, AgentConfig, HarnessConfig
 from trainer.environments.session import Diff
 from trainer.rollouts.harnesses.builtin import work_on
+from trainer.rollouts.harnesses.command import CommandHarness
 from trainer.rollouts.proxy import PolicyProxy
 from trainer.verification.prepared import PreparedTask
 from trainer.verification.scope import is_out_of_scope
@@ -35,6 +38,10 @@ class GroupRequest(Record):
     harness: HarnessConfig | None = None  # None in a run that names none.
     rollouts: tuple[RolloutRequest, ...]
 
+    @property
+    def outside_agent(self) -> HarnessConfig | None:
+        return self.harness if self.harness and self.harness.name != BUILT_IN else None
+
 
 @dataclass(frozen=True)
 class FinishedGroup:
@@ -52,6 +59,11 @@ class LocalRunner:
     proxy: PolicyProxy
     prepare: Callable[[Task], Awaitable[PreparedTask]]
     evidence_of: Callable[[PreparedTask], Evidence]
+    _alone: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
+
+    @cached_property
+    def _commands(self) -> CommandHarness:
+        return CommandHarness(self.proxy)
 
     async def run(self, request: GroupRequest) -> FinishedGroup:
         task, evidence = request.task, None
@@ -60,27 +72,45 @@ class LocalRunner:
         except (SandboxError, OSError) as fault:
             rollouts = [Rollout.unrun(one.id, request.policy_version, str(fault)) for one in request.rollouts]
         else:
-            evidence = self.evidence_of(prepared)
-            rollouts = await asyncio.gather(*(self._rollout(one, request, prepared) for one in request.rollouts))
-        group = Group(task=task.id, source=request.source, statement=task.statement, rollouts=tuple(rollouts))
+            evidence, rollouts = self.evidence_of(prepared), await self._rollouts(request, prepared)
+            if request.outside_agent and not any(rollout.is_scored for rollout in rollouts):
+                await self._commands.note_broken_group(request.outside_agent.name, rollouts[0].test_output)
+        harness = request.harness.name if request.harness else ""
+        group = Group(
+            task=task.id, source=request.source, statement=task.statement, rollouts=tuple(rollouts), harness=harness
+        )
         return FinishedGroup(group, evidence)
 
+    async def _rollouts(self, request: GroupRequest, prepared: PreparedTask) -> list[Rollout]:
+        """Outside agents keep their own time, so a seeded run repeats only if nothing is sampled beside one."""
+        is_mixed = any(harness.name != BUILT_IN for harness in request.limits.harnesses)
+        async with self._alone if is_mixed and prepared.offload.deterministic else nullcontext():
+            if request.outside_agent and prepared.offload.deterministic:
+                return [await self._rollout(one, request, prepared) for one in request.rollouts]
+            return await asyncio.gather(*(self._rollout(one, request, prepared) for one in request.rollouts))
+
     async def _rollout(self, wanted: RolloutRequest, request: GroupRequest, prepared: PreparedTask) -> Rollout:
-        """Whatever ended the episode, the patch is verified as it stands. Only our own faults break a rollout."""
-        conversation = self.proxy.converse(wanted.key, prepared.task)
+        """Whatever ended the episode, the patch is verified as it stands. Only a fault of ours breaks a rollout."""
+        prompt: tuple[Message, ...] = ()
         episode, diff = Episode((), "error"), Diff(prepared.task.repository, patch="")
         outcome: Outcome = "broken"
-        hack, limits = "", request.limits
+        hack, output, limits = "", "", request.limits
         if (harbor := prepared.task.harbor) and harbor.agent_seconds:
             limits = limits.model_copy(update={"max_seconds": min(limits.max_seconds, harbor.agent_seconds)})
         try:
-            episode, diff = await work_on(prepared, conversation, limits)
-            if episode.stop_reason == "prompt_too_long":
-                output = (
-                    f"The prompt has {conversation.context_tokens} tokens, which leaves no room within "
-                    f"agent.max_tokens ({request.limits.max_tokens})."
-                )
+            if request.outside_agent:
+                ending, diff = await self._commands.work_on(prepared, request.outside_agent, wanted.key, limits)
+                episode, output = Episode((), ending.stop_reason), ending.fault
             else:
+                conversation = self.proxy.converse(wanted.key, prepared.task)
+                prompt = conversation.prompt
+                episode, diff = await work_on(prepared, conversation, limits)
+                if episode.stop_reason == "prompt_too_long":
+                    output = (
+                        f"The prompt has {conversation.context_tokens} tokens, which leaves no room within "
+                        f"agent.max_tokens ({request.limits.max_tokens})."
+                    )
+            if not output:
                 tests = await prepared.verify(diff.files)
                 outcome, output, hack = "passed" if tests.passed else "failed", tests.output, tests.hack
         except (SandboxError, OSError) as fault:
@@ -89,7 +119,7 @@ class LocalRunner:
             id=wanted.id,
             seed=wanted.seed,
             policy_version=request.policy_version,
-            prompt=conversation.prompt,
+            prompt=prompt,
             turns=episode.turns,
             stop_reason=episode.stop_reason,
             patch=diff.patch,

@@ -1,5 +1,6 @@
 """Builds a run's parts from its config. The cheap checks come first, so that a mistake shows before the model loads."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -10,10 +11,10 @@ from typing import Any
 from rankwise.errors import ConfigError, InputError
 from rankwise.records import Task
 from trainer import plugins
-from trainer.config import RunConfig
+from trainer.config import BUILT_IN, RunConfig
 from trainer.cpus import Offload, available_cpus
 from trainer.credit import method_named
-from trainer.environments.sandbox import open_sandbox
+from trainer.environments.sandbox import Sandbox, check_bridge, open_sandbox
 from trainer.grading.evidence import SandboxEvidence
 from trainer.grading.graders import open_grader
 from trainer.grading.local import check_template
@@ -24,7 +25,9 @@ from trainer.records.wording import counted
 from trainer.reporting.reporter import Reporter
 from trainer.rollouts.collector import Collector
 from trainer.rollouts.groups import GroupMaker
+from trainer.rollouts.harnesses.known import installed
 from trainer.rollouts.proxy import PolicyProxy
+from trainer.rollouts.proxy.formatting import AgentChat
 from trainer.rollouts.rendering import Chat
 from trainer.rollouts.runner import LocalRunner
 from trainer.rollouts.screening import Screening
@@ -128,6 +131,7 @@ class Assembly:
         config = self._sharing_cpus()
         _check_targets(config, split)
         chat = Chat(*load_tokenizer(config.model.name), config.agent)  # It refuses a model before any weights load.
+        await self._set_up_harnesses(screening.checker.sandbox, chat)
         vllm = await self._connect()  # Before the learner, since vLLM sizes its cache by the GPU's free memory.
         learner = Learner.lead(self.processes, config, self.checkpoint)
         sampler = vllm or LocalSampler(load_frozen(config.model.name, config.model), config.sampling.temperature)
@@ -140,10 +144,18 @@ class Assembly:
             f"{self._describe(policy)} It samples {'with vLLM' if vllm else 'locally'}. {chat.syntax.summary}"
         )
         proxy = PolicyProxy(chat, sampler, config.agent)
+        self.closing.push_async_callback(proxy.aclose)
         maker = GroupMaker(LocalRunner(proxy, screening.prepare, SandboxEvidence), proxy, screening.offload, config)
         collector = Collector(maker, split, screening, partial(blocked_tasks, self.folder, self.reporter.log.attempt))
         self.closing.push_async_callback(collector.aclose)
         return maker, collector, learner, sampler
+
+    async def _set_up_harnesses(self, sandbox: Sandbox, chat: Chat) -> None:
+        if outside := [harness for harness in self.config.agent.harnesses if harness.name != BUILT_IN]:
+            check_bridge(sandbox)
+        for harness in outside:
+            self.reporter.info(f"Setting up the harness {harness.name}.")
+            await asyncio.to_thread(installed, harness, sandbox, self.config.agent, AgentChat(chat).has_tools)
 
     async def _connect(self) -> VllmSampler | None:
         """With auto, whoever launched the trainer has chosen, by naming servers or not."""
@@ -177,7 +189,8 @@ class Assembly:
 
 def _check_targets(config: RunConfig, split: Split) -> None:
     without_target = [item for item in (*split.train, *split.held_out) if not item.task.fits_one_turn]
-    if config.agent.mode == "single_turn" and without_target:
+    has_built_in = not config.agent.harnesses or any(one.name == BUILT_IN for one in config.agent.harnesses)
+    if config.agent.mode == "single_turn" and has_built_in and without_target:
         raise InputError(
             f'{without_target[0].source}: task {without_target[0].task.id} has no "target" file for a single-turn '
             'answer to replace. Give it one, or set agent.mode to "multi_turn".'

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
 from threading import Event
 
 from rankwise.records.harbor import SOLVE_SCRIPT, TEST_SCRIPT, Folder, HarborTask
@@ -12,9 +13,10 @@ from trainer.environments.harbor import tools
 from trainer.environments.harbor.changes import OPEN_FOLDER, Changes, Entry, lies_in, placed
 from trainer.environments.harbor.container import WritableContainer, open_container
 from trainer.environments.harbor.contents import Account, Contents
-from trainer.environments.sandbox import Command, CommandResult
-from trainer.environments.sandbox.containers import Engine
+from trainer.environments.sandbox import Bridge, Command, CommandResult
+from trainer.environments.sandbox.containers import Engine, mounts_for, shown_in_images
 from trainer.environments.sandbox.view import VARIABLES
+from trainer.files.disk import scratch_folder
 from trainer.files.limits import MIB
 
 REWARD_FOLDER = "/logs/verifier"
@@ -22,6 +24,7 @@ MAX_CHANGED_BYTES, MAX_TOOL_BYTES = 256 * MIB, 1024 * MIB
 
 _LOGS = dict.fromkeys(("/logs", "/logs/agent", "/logs/artifacts", REWARD_FOLDER), OPEN_FOLDER)
 _RESERVED = ("/tests", "/solution", REWARD_FOLDER, tools.FOLDER)
+_AGENT_SCRATCH = "/.rankwise-scratch"  # All else that an outside agent writes is among the rollout's changes.
 _CACHE = re.compile(r"/(__pycache__|\.(pytest|mypy|ruff)_cache)(/|$)")
 _SCRIPT_PROCESSES, _SCRIPT_OUTPUT_BYTES = 1024, 16 * MIB  # Installers and compilers start a thread for each core.
 _SOLVE_SECONDS = 3600  # Where the task sets no limit.
@@ -34,13 +37,24 @@ class TaskImage:
     image: str
     contents: Contents
     config: SandboxConfig
+    bridge: Bridge | None = None  # Only the agent's container gets it.
+
+    def with_bridge(self, bridge: Bridge | None) -> "TaskImage":
+        return replace(self, config=bridge.widened(self.config), bridge=bridge) if bridge else self
 
     @contextmanager
     def working(self, changes: Changes, extra: Folder | None = None) -> Iterator[WritableContainer]:
         """The agent's container. Given the solution as `extra`, it is the reference's."""
         config = self._script_config if extra else self.config
-        with open_container(self.engine, self.image, config) as container:
+        with ExitStack() as stack:
+            options = []
+            if self.bridge:
+                options = mounts_for(self.bridge, stack.enter_context(scratch_folder()))
+                options += [f"--tmpfs={_AGENT_SCRATCH}:exec,mode=1777", f"--env=RANKWISE_SCRATCH={_AGENT_SCRATCH}"]
+            container = stack.enter_context(open_container(self.engine, self.image, config, options))
             container.apply(self._beside(changes, placed(extra, "/solution", SOLVE_SCRIPT) if extra else {}))
+            if self.bridge:
+                stack.enter_context(container.bridged(self.bridge))
             yield container
 
     @contextmanager
@@ -75,7 +89,11 @@ class TaskImage:
             container.commit(tag)
 
     def changes_in(self, container: WritableContainer) -> Changes:
-        changes = container.changes(lambda path: _is_carried(path) and not _CACHE.search(path), MAX_CHANGED_BYTES)
+        mounts = [_AGENT_SCRATCH, *shown_in_images(self.bridge)] if self.bridge else []
+        mount_points = {str(path) for mount in map(Path, mounts) for path in (mount, *mount.parents)}
+        changes = container.changes(
+            lambda path: _is_carried(path) and not _CACHE.search(path) and path not in mount_points, MAX_CHANGED_BYTES
+        )
         entries = {path: entry for path, entry in changes.entries.items() if entry != self._folders.get(path)}
         return Changes(removed=changes.removed, entries=entries)
 

@@ -44,14 +44,16 @@ class ContainerWorkspace(Workspace):
     ) -> CommandResult:
         """As in Harbor, the shell is bash where the image has it."""
         argv = [self._image.contents.shell, *argv[1:]] if argv[0] == "sh" else argv
-        command = Command(argv, seconds, stdin, output_bytes or self._image.config.max_output_bytes, self.interrupted)
-        return self._container.run(command, self._image.options(self._image.contents.agent, {}), limits_files=True)
+        return super().execute(argv, seconds, stdin=stdin, output_bytes=output_bytes)
 
     def files(self) -> Files:
         try:
             return files_of(self._image.changes_in(self._container), self._image.contents)
         except WorkspaceError as error:
             return lost_files(error, self._image.contents)
+
+    def _carry_out(self, command: Command) -> CommandResult:
+        return self._container.run(command, self._image.options(self._image.contents.agent, {}), limits_files=True)
 
     def _is_locked(self) -> bool:
         return False  # Root reads the changes, whatever their modes.

@@ -4,6 +4,7 @@ To add a kind, write a class that follows `protocol.Sandbox`, and list it in `KI
 """
 
 import os
+import socket
 from collections.abc import Sequence
 from pathlib import Path
 from threading import Event
@@ -12,12 +13,31 @@ from typing import Protocol
 from rankwise.errors import SandboxError
 from trainer.config import SandboxConfig
 from trainer.environments.sandbox import bubblewrap, landlock
-from trainer.environments.sandbox.protocol import Command, CommandResult, Limit, OpenSandbox, Sandbox
+from trainer.environments.sandbox.protocol import (
+    BRIDGE_ADDRESS,
+    Bridge,
+    Command,
+    CommandResult,
+    Limit,
+    OpenSandbox,
+    Sandbox,
+)
 from trainer.environments.sandbox.view import View
 from trainer.environments.sandbox.watchdog import START_SECONDS
 from trainer.files.disk import scratch_folder
 
-__all__ = ["KINDS", "Command", "CommandResult", "Limit", "OpenSandbox", "Sandbox", "View", "open_sandbox"]
+__all__ = [
+    "KINDS",
+    "Bridge",
+    "Command",
+    "CommandResult",
+    "Limit",
+    "OpenSandbox",
+    "Sandbox",
+    "View",
+    "check_bridge",
+    "open_sandbox",
+]
 
 CHOICE_VARIABLE = "RANKWISE_SANDBOX"
 
@@ -54,6 +74,24 @@ def open_sandbox(config: SandboxConfig, private: Sequence[Path] = ()) -> Sandbox
         except SandboxError as error:
             faults.append(f"{error} {kind.advice}")
     raise SandboxError(f"No sandbox: {' '.join(faults)}")
+
+
+def check_bridge(sandbox: Sandbox) -> None:
+    """Raises SandboxError unless a trial command reaches a socket of ours through a bridge."""
+    with scratch_folder() as folder, socket.socket(socket.AF_UNIX) as server:
+        code = f"import socket; socket.create_connection({BRIDGE_ADDRESS}).send(b'.')"
+        try:
+            server.bind(str(folder / "trial"))
+            server.listen()
+            bridge = Bridge(folder / "trial")
+            trial = _run_trial(sandbox.with_bridge(bridge), "python", "-c", code)
+            if trial.exit_code or not bridge.used.wait(START_SECONDS):
+                raise SandboxError(trial.shown)
+        except (SandboxError, OSError) as error:
+            raise SandboxError(
+                f"An outside agent cannot reach the policy from inside {sandbox.name}: {error} "
+                f"Use the built-in agent, or bubblewrap. {bubblewrap.Bubblewrap.advice}"
+            ) from None
 
 
 def _tested(kind: SandboxKind, config: SandboxConfig, view: View) -> Sandbox:

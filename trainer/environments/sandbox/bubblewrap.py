@@ -4,17 +4,19 @@ import json
 import os
 import shutil
 import signal
+import socket
 import tempfile
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from rankwise.errors import SandboxError
 from trainer.config import SandboxConfig
-from trainer.environments.sandbox.protocol import Command, CommandResult, Limit, NodeEnvironment, OpenSandbox
+from trainer.environments.sandbox.forwarder import forwarding_from, listener_command
+from trainer.environments.sandbox.protocol import Bridge, Command, CommandResult, Limit, NodeEnvironment, OpenSandbox
 from trainer.environments.sandbox.view import OWN_PYTHON, SYSTEM, View
-from trainer.environments.sandbox.watchdog import exceeded_limit, shell_with_limits, started, watch
+from trainer.environments.sandbox.watchdog import AGENT_NICENESS, exceeded_limit, shell_with_limits, started, watch
 
 WORKING_FOLDER = "/repo"
 PYTHON_FOLDER = Path("/python")
@@ -31,10 +33,10 @@ class Bubblewrap:
         "(user.max_user_namespaces above 0, kernel.apparmor_restrict_unprivileged_userns=0)."
     )
 
-    def __init__(self, config: SandboxConfig, view: View) -> None:
+    def __init__(self, config: SandboxConfig, view: View, bridge: Bridge | None = None) -> None:
         if not (program := shutil.which("bwrap")):
             raise SandboxError("bwrap is not on PATH. Install the bubblewrap package, or let `rankwise up` install it.")
-        self.config, self._view = config, view
+        self.config, self._view, self._bridge = config, view, bridge
         self._options = [program, *_ISOLATION, "--new-session", *_mounts(view)]
 
     def open(self, folder: Path) -> AbstractContextManager[OpenSandbox]:
@@ -49,13 +51,23 @@ class Bubblewrap:
     def with_node(self, node: NodeEnvironment) -> "Bubblewrap":
         return Bubblewrap(self.config, replace(self._view, node=node))
 
+    def with_bridge(self, bridge: Bridge) -> "Bubblewrap":
+        return Bubblewrap(bridge.widened(self.config), replace(self._view, shown=bridge.folders), bridge)
+
     def _run(self, folder: Path, command: Command) -> CommandResult:
         """The shell is process 1, so the kernel ends every other process before bwrap returns."""
         variables = self._view.variables(PYTHON_FOLDER, WORKING_FOLDER, SCRATCH_FOLDERS[0])
         bwrap = [*self._options, "--bind", str(folder), WORKING_FOLDER, "--chdir", WORKING_FOLDER]
-        with tempfile.TemporaryFile() as info:
-            argv = [*bwrap, "--info-fd", str(info.fileno()), *shell_with_limits(self.config), *command.argv]
-            with started(self.name, argv, command.stdin, variables, [info.fileno()]) as process:
+        with tempfile.TemporaryFile() as info, ExitStack() as stack:
+            bwrap, descriptors = [*bwrap, "--info-fd", str(info.fileno())], [info.fileno()]
+            if self._bridge:
+                ours, theirs = map(stack.enter_context, socket.socketpair())
+                bwrap += [*AGENT_NICENESS, *listener_command(theirs.fileno())]
+                descriptors.append(theirs.fileno())
+            argv = [*bwrap, *shell_with_limits(self.config), *command.argv]
+            with started(self.name, argv, command.stdin, variables, descriptors) as process:
+                if self._bridge:
+                    stack.enter_context(forwarding_from(ours, self._bridge))
                 first_pid = json.loads(os.pread(info.fileno(), 4096, 0))["child-pid"]
                 return watch(process, command, partial(self._exceeded_limit, first_pid), partial(_kill, first_pid))
 

@@ -4,19 +4,22 @@ import os
 import secrets
 import shlex
 import shutil
+import socket
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from subprocess import PIPE, STDOUT
 
 from rankwise.errors import SandboxError
 from trainer.config import SandboxConfig
-from trainer.environments.sandbox.protocol import Command, CommandResult, NodeEnvironment, OpenSandbox
-from trainer.environments.sandbox.view import VARIABLES
+from trainer.environments.sandbox.forwarder import forwarding_from, listener_command
+from trainer.environments.sandbox.protocol import Bridge, Command, CommandResult, NodeEnvironment, OpenSandbox
+from trainer.environments.sandbox.view import SYSTEM, VARIABLES, View
 from trainer.environments.sandbox.watchdog import START_SECONDS, await_ready, shell_with_limits, started, watch
+from trainer.files.disk import scratch_folder
 
 ENGINE_VARIABLE, ARGUMENTS_VARIABLE = "RANKWISE_CONTAINER_ENGINE", "RANKWISE_CONTAINER_ARGS"
 
@@ -60,6 +63,11 @@ class Engine:
         """The options that keep a container from the network, and from the proxy's password."""
         return ("--network=none", *(["--http-proxy=false"] if self.name == "podman" else []))
 
+    @property
+    def owner(self) -> tuple[int, int]:
+        """The user and group that own the trainer's files, as a container sees them."""
+        return (0, 0) if self.name == "podman" else (os.getuid(), os.getgid())
+
     def image_id(self, image: str) -> str:
         """Empty if the image is not here."""
         return self.ask("image", "inspect", "--format={{.Id}}", image).stdout.strip()
@@ -91,6 +99,7 @@ class ImageSandbox:
     image: str
     cwd: str  # The working folder hides what the image has there, its history included.
     config: SandboxConfig
+    bridge: Bridge | None = None
 
     @property
     def name(self) -> str:
@@ -107,6 +116,24 @@ class ImageSandbox:
 
     def with_node(self, node: NodeEnvironment) -> "ImageSandbox":
         return self
+
+    def with_bridge(self, bridge: Bridge) -> "ImageSandbox":
+        return replace(self, config=bridge.widened(self.config), bridge=bridge)
+
+
+def shown_in_images(bridge: Bridge) -> list[Path]:
+    """An agent's folders, and the Python of any virtual environment among them. An image keeps its own system."""
+    environments = [folder for folder in bridge.folders if (folder / "pyvenv.cfg").exists()]
+    paths = {path for one in environments for path in View(environment=one).visible if path not in SYSTEM}
+    return sorted({*bridge.folders, *paths})
+
+
+def mounts_for(bridge: Bridge, scratch: Path) -> list[str]:
+    """As on the host, the packages of the trainer's own Python stay out of sight."""
+    shown = shown_in_images(bridge)
+    hidden = [folder for folder in View().hidden if not set(shown).isdisjoint(folder.parents)]
+    (empty := scratch / "empty").mkdir(exist_ok=True)
+    return [*(f"--volume={path}:{path}:ro" for path in shown), *(f"--volume={empty}:{path}:ro" for path in hidden)]
 
 
 class Container:
@@ -157,6 +184,27 @@ class Container:
             raise SandboxError(f"{engine.name} cannot be started: {error}.") from None
         await_ready(engine.name, self._init)
 
+    @contextmanager
+    def bridged(self, bridge: Bridge) -> Iterator[None]:
+        """An image may have no Python, so the host's opens the socket, in a second container that ends at once."""
+        engine, libraries = self._engine, [path for path in SYSTEM if path.name.startswith("lib") and path.exists()]
+        with scratch_folder() as folder, socket.socket(socket.AF_UNIX) as waiting:
+            waiting.bind(str(folder / "handover"))
+            waiting.listen()
+            python, *arguments = listener_command(folder / "handover")
+            done = engine.ask(
+                *("run", "--rm", *_ISOLATION, "--read-only", f"--network=container:{self._name}", "--workdir=/"),
+                *("--user={}:{}".format(*engine.owner), f"--volume={folder}:{folder}", f"--entrypoint={python}"),
+                *(f"--volume={path}:{path}:ro" for path in {*View().visible, *libraries} if path.parts[1] != "etc"),
+                *(*shlex.split(os.environ.get(ARGUMENTS_VARIABLE, "")), self._image, *arguments),
+            )
+            if done.returncode:
+                raise SandboxError(f"{engine.name} cannot bridge a container to the policy: {done.stderr[-300:]}")
+            waiting.setblocking(False)
+            handover = waiting.accept()[0]
+        with handover, forwarding_from(handover, bridge):
+            yield
+
     def _kill_processes(self) -> None:
         """Unless process 1 confirms that it is alone, the container goes."""
         if not (init := self._init) or not init.stdin:
@@ -176,13 +224,14 @@ class _FolderContainer(Container):
 
     def __init__(self, sandbox: ImageSandbox, folder: Path) -> None:
         """Process 1 is in a group of its own, so the kernel lets no command trace it or open its pipes."""
-        user, group = (0, 0) if sandbox.name == "podman" else (os.getuid(), os.getgid())
-        cwd, self._as_user = sandbox.cwd, [f"--user={user}:{group}"]
+        user, group = sandbox.engine.owner
+        cwd, self._as_user, self._bridge = sandbox.cwd, [f"--user={user}:{group}"], sandbox.bridge
         variables = VARIABLES | {"HOME": "/tmp", "PYTHONPATH": f"{cwd}:{cwd}/src"}
         options = [
             *(*sandbox.engine.offline, "--read-only", "--tmpfs=/tmp:exec", f"--volume={folder}:{cwd}"),
             *(f"--workdir={cwd}", f"--user={user}:{group + 1}"),
             *(f"--env={key}={value}" for key, value in variables.items()),
+            *(mounts_for(sandbox.bridge, folder.parent) if sandbox.bridge else ()),
         ]
         super().__init__(sandbox.engine, sandbox.image, sandbox.config, options, folder.parent)
 
@@ -197,9 +246,11 @@ class _FolderContainer(Container):
     def _begin(self, command: Command, stack: ExitStack) -> subprocess.Popen[bytes]:
         """Earlier commands may have spoilt the container, as by filling its memory with files. Then it is replaced."""
         attempt = partial(self._exec, command, self._as_user, f'PATH="{_TESTBED}:$PATH"; ')
-        if self._init:
+        if self._init and not self._bridge:
             with suppress(SandboxError):
                 return stack.enter_context(attempt())
-            self.close()
+        self.close()
         self.start()
+        if self._bridge:
+            stack.enter_context(self.bridged(self._bridge))
         return stack.enter_context(attempt())

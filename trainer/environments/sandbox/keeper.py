@@ -1,7 +1,8 @@
-"""`keeper.py RULESET FILTER FOLDER COMMAND...` confines a command, and ends all of its processes when it ends.
+"""`keeper.py RULESET FILTER BRIDGE FOLDER COMMAND...` confines a command, and ends all of its processes when it ends.
 
 The keeper itself stays outside. SIGTERM ends the command, and the trainer's death sends one. It starts for every
-command, so it imports little.
+command, so it imports little. BRIDGE is empty, or holds the number of the seccomp call and a socket's descriptor, to
+which the filter's notices are handed over.
 """
 
 import ctypes
@@ -12,18 +13,19 @@ import sys
 
 PR_SET_PDEATHSIG, PR_SET_SECCOMP, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 22, 36, 38
 SECCOMP_MODE_FILTER, LANDLOCK_RESTRICT_SELF, CAPABILITY_VERSION = 2, 446, 0x20080522
+SECCOMP_SET_MODE_FILTER, NEW_LISTENER, WAIT_KILLABLE_RECV = 1, 8, 32
 
 libc = ctypes.CDLL(None, use_errno=True)
 
 
-def main(ruleset: str, program: str, folder: str, *command: str) -> int:
+def main(ruleset: str, program: str, bridge: str, folder: str, *command: str) -> int:
     awaited = {signal.SIGTERM, signal.SIGCHLD}
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     _prctl(PR_SET_CHILD_SUBREAPER, 1)
     _prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
     if (child := os.fork()) == 0:
         try:
-            _confine(int(ruleset), bytes.fromhex(program), folder)
+            _confine(int(ruleset), bytes.fromhex(program), bridge, folder)
             os.execv(command[0], command)
         except OSError as error:
             print(error, flush=True)
@@ -38,7 +40,7 @@ def main(ruleset: str, program: str, folder: str, *command: str) -> int:
     return code if code >= 0 else 128 - code
 
 
-def _confine(ruleset: int, program: bytes, folder: str) -> None:
+def _confine(ruleset: int, program: bytes, bridge: str, folder: str) -> None:
     os.setsid()
     os.chdir(folder)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -50,7 +52,16 @@ def _confine(ruleset: int, program: bytes, folder: str) -> None:
     os.close(ruleset)
     instructions = ctypes.create_string_buffer(program)
     header = ctypes.create_string_buffer(struct.pack("HP", len(program) // 8, ctypes.addressof(instructions)))
-    _prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, ctypes.addressof(header))
+    if not bridge:
+        _prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, ctypes.addressof(header))
+        return
+    import socket
+
+    seccomp, handover = map(int, bridge.split())
+    _check(notices := libc.syscall(seccomp, SECCOMP_SET_MODE_FILTER, NEW_LISTENER | WAIT_KILLABLE_RECV, header))
+    with socket.socket(fileno=handover) as trainer:
+        socket.send_fds(trainer, [b"."], [notices])
+    os.close(notices)
 
 
 def _end_all(group: int) -> None:
@@ -68,7 +79,7 @@ def _prctl(option: int, first: int, second: int = 0) -> None:
 
 
 def _check(result: int) -> None:
-    if result:
+    if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 

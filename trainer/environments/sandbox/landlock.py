@@ -1,12 +1,14 @@
 """A sandbox that needs no namespaces: Landlock confines its files, and seccomp does the rest."""
 
+import copy
 import errno
 import os
 import shutil
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -16,9 +18,11 @@ from landlockpy import AccessFS, Ruleset, Scope, supported
 
 from rankwise.errors import SandboxError
 from trainer.config import SandboxConfig
-from trainer.environments.sandbox.protocol import Command, CommandResult, Limit, NodeEnvironment, OpenSandbox
+from trainer.environments.sandbox.forwarder import forwarding, handed_over
+from trainer.environments.sandbox.protocol import Bridge, Command, CommandResult, Limit, NodeEnvironment, OpenSandbox
+from trainer.environments.sandbox.stand_ins import requested_sockets
 from trainer.environments.sandbox.view import View, make_bare_environment
-from trainer.environments.sandbox.watchdog import exceeded_limit, shell_with_limits, started, watch
+from trainer.environments.sandbox.watchdog import AGENT_NICENESS, exceeded_limit, shell_with_limits, started, watch
 from trainer.files.disk import scratch_folder
 
 _KEEPER = Path(__file__).with_name("keeper.py")
@@ -27,9 +31,9 @@ _DEVICES = tuple(Path("/dev", name) for name in ("null", "zero", "full", "random
 _RUN = AccessFS.READ_FILE | AccessFS.EXECUTE
 _MAX_SCRATCH_FILES = 20_000
 
-# System calls that Landlock does not govern: sockets, other processes, shared kernel objects, and ways around seccomp.
+# System calls that Landlock does not govern: other processes, shared kernel objects, and ways around seccomp.
 _REFUSED = """
-socket ptrace process_vm_readv process_vm_writev pidfd_getfd process_madvise kcmp migrate_pages move_pages
+ptrace process_vm_readv process_vm_writev pidfd_getfd process_madvise kcmp migrate_pages move_pages
 io_uring_setup bpf perf_event_open userfaultfd fanotify_init memfd_create keyctl add_key request_key syslog
 shmget shmat shmctl msgget msgsnd msgrcv msgctl semget semop semtimedop semctl mq_open mq_unlink
 unshare setns mount umount2 pivot_root chroot fsopen open_tree open_by_handle_at truncate
@@ -46,6 +50,7 @@ _NEWER_CALLS = range(452, 512)  # From fchmodat2 on, the same on every architect
 _FILE_FLAG_REQUESTS = (0x40086602, 0x401C5820)  # FS_IOC_SETFLAGS and FS_IOC_FSSETXATTR.
 _SET_OWNER, _SET_OWNER_REQUESTS = (8, 15), (0x8901, 0x8902)  # F_SETOWN, F_SETOWN_EX; FIOSETOWN, SIOCSPGRP.
 _CLONE_NEWUSER, _SOCK_DGRAM = 0x10000000, 2
+_NOTIFY, _NEW_LISTENER = 0x7FC00000, 8
 
 
 class Landlock:
@@ -58,8 +63,10 @@ class Landlock:
         with Ruleset(scoped=Scope.SIGNAL) as trial:
             if AccessFS.TRUNCATE not in trial.handled_fs:
                 raise SandboxError("The kernel's Landlock is too old to keep files from being emptied.")
-            self._filter = _seccomp_filter(confines_signals=bool(trial.scoped))
+            self._confines_signals = bool(trial.scoped)
+        self._filter = _seccomp_filter(self._confines_signals, has_bridge=False)
         self.config, self._view = config, view
+        self._bridge: Bridge | None = None
         # As a virtual environment, Python looks for no packages of the trainer's, which it could list but not read.
         self._python = tempfile.TemporaryDirectory(prefix="rankwise-python-")
         make_bare_environment(Path(self._python.name))
@@ -79,14 +86,29 @@ class Landlock:
     def with_node(self, node: NodeEnvironment) -> "Landlock":
         return Landlock(self.config, replace(self._view, node=node))
 
+    def with_bridge(self, bridge: Bridge) -> "Landlock":
+        other = copy.copy(self)
+        other.config, other._bridge = bridge.widened(self.config), bridge
+        other._filter = _seccomp_filter(self._confines_signals, has_bridge=True)
+        other._rules = self._rules + [rule for path in bridge.folders for rule in _readable(path, self._view.hidden)]
+        return other
+
     def _run(self, folder: Path, command: Command) -> CommandResult:
-        with scratch_folder() as scratch, self._ruleset(folder, scratch) as ruleset:
+        with scratch_folder() as scratch, self._ruleset(folder, scratch) as ruleset, ExitStack() as stack:
             variables = self._view.variables(Path(self._python.name, "bin"), str(folder), str(scratch))
             if self._view.node:
                 variables["NODE_OPTIONS"] = f'--require "{self._localhost}"'
-            keeper = [sys.executable, "-I", "-S", str(_KEEPER), str(ruleset.fileno()), self._filter.hex(), str(folder)]
-            argv = [*keeper, *shell_with_limits(self.config), *command.argv]
-            with started(self.name, argv, command.stdin, variables, [ruleset.fileno()]) as process:
+            keeper = [sys.executable, "-I", "-S", str(_KEEPER), str(ruleset.fileno()), self._filter.hex()]
+            descriptors, handover = [ruleset.fileno()], ""
+            if self._bridge:
+                ours, theirs = map(stack.enter_context, socket.socketpair())
+                keeper, handover = [*AGENT_NICENESS, *keeper], f"{_number_of('seccomp')} {theirs.fileno()}"
+                descriptors.append(theirs.fileno())
+            argv = [*keeper, handover, str(folder), *shell_with_limits(self.config), *command.argv]
+            with started(self.name, argv, command.stdin, variables, descriptors) as process:
+                if self._bridge:
+                    clients = requested_sockets(handed_over(ours), _number_of("connect"))
+                    stack.enter_context(forwarding(clients, self._bridge))
                 return watch(process, command, partial(self._exceeded_limit, process.pid, scratch), process.terminate)
 
     def _ruleset(self, *writable: Path) -> Ruleset:
@@ -134,8 +156,14 @@ def _used_bytes(scratch: Path) -> int:
     return total
 
 
+def _number_of(call: str) -> int:
+    import pyseccomp as seccomp
+
+    return int(seccomp.resolve_syscall(seccomp.Arch.NATIVE, call))
+
+
 @cache
-def _seccomp_filter(confines_signals: bool) -> bytes:
+def _seccomp_filter(confines_signals: bool, has_bridge: bool) -> bytes:
     """A BPF program. Where Landlock cannot keep signals inside, none can be sent at all."""
     try:
         import pyseccomp as seccomp
@@ -146,6 +174,15 @@ def _seccomp_filter(confines_signals: bool) -> bytes:
     refuse, unknown = seccomp.ERRNO(errno.EPERM), seccomp.ERRNO(errno.ENOSYS)
     for name in (*_REFUSED, *(() if confines_signals else _SIGNALS)):
         rules.add_rule(refuse, name)
+    if has_bridge:
+        for name in ("socket", "connect"):
+            rules.add_rule(_NOTIFY, name)
+        for level in (socket.IPPROTO_IP, socket.IPPROTO_TCP):  # What stands in for a TCP socket has no such options.
+            rules.add_rule(seccomp.ERRNO(0), "setsockopt", seccomp.Arg(1, seccomp.EQ, level))
+        # A filter of the command's own could otherwise answer in the trainer's place, once that has gone.
+        rules.add_rule(refuse, "seccomp", seccomp.Arg(1, seccomp.MASKED_EQ, _NEW_LISTENER, _NEW_LISTENER))
+    else:
+        rules.add_rule(refuse, "socket")
     for name in _IGNORED:
         rules.add_rule(seccomp.ERRNO(0), name)
     for name in _FOR_ITSELF_ONLY:

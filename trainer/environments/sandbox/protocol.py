@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 from typing import Literal, Protocol
@@ -11,6 +11,7 @@ from trainer.config import SandboxConfig
 
 Limit = Literal["time", "memory", "processes", "output"]
 BRIDGE_ADDRESS = ("127.0.0.1", 28417)  # Below the ports that the kernel hands out, and no well-known one.
+AGENT_MEMORY_MB, AGENT_PROCESSES = 1024, 256  # For the agent itself. A container counts each thread as a process.
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,21 @@ class Command:
     stdin: bytes  # In a sandbox on the host, it arrives as a writable file.
     output_bytes: int
     interrupted: Event  # Once another thread sets this, the command ends as if its time were up.
+    is_agent: bool = False  # It mostly waits, so it is looked at less often. The end of its output is what is kept.
+
+
+@dataclass(frozen=True)
+class Bridge:
+    """What a sandbox gains for an outside agent. A connection to BRIDGE_ADDRESS is its one way out."""
+
+    socket: Path  # Where that leads. The sandbox never sees it.
+    folders: tuple[Path, ...] = ()  # Shown read-only, at the same paths.
+    used: Event = field(default_factory=Event)  # Set by the first byte that crosses.
+
+    @staticmethod
+    def widened(config: SandboxConfig) -> SandboxConfig:
+        memory_mb, max_processes = config.memory_mb + AGENT_MEMORY_MB, config.max_processes + AGENT_PROCESSES
+        return config.model_copy(update={"memory_mb": memory_mb, "max_processes": max_processes})
 
 
 @dataclass(frozen=True)
@@ -68,3 +84,6 @@ class Sandbox(Hashable, Protocol):
 
     def with_node(self, node: NodeEnvironment) -> "Sandbox":
         """One like it with this Node, and with the folder's node_modules/.bin on the path."""
+
+    def with_bridge(self, bridge: Bridge) -> "Sandbox":
+        """One like it for an outside agent: its commands reach the bridge, and have room for the agent too."""

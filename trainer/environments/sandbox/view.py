@@ -46,6 +46,7 @@ class View:
     environment: Path | None = None  # A virtual or conda environment, in place of the bare trainer's Python.
     imports_repository: bool = False
     node: NodeEnvironment | None = None
+    shown: tuple[Path, ...] = ()  # An outside agent's files.
 
     @cached_property
     def visible(self) -> list[Path]:
@@ -63,7 +64,7 @@ class View:
 
     @cached_property
     def visible_in_hidden(self) -> list[Path]:
-        """Python's and Node's files inside the hidden folders."""
+        """Python's, Node's and an agent's files inside the hidden folders."""
         return _outermost(path for path in self._own_files if not set(self.hidden).isdisjoint(path.parents))
 
     def variables(self, python_folder: Path, root: str, scratch: str) -> dict[str, str]:
@@ -85,7 +86,7 @@ class View:
 
     @property
     def _own_files(self) -> set[Path]:
-        return self._python_files | ({self.node.programs, *self.node.visible} if self.node else set())
+        return {*self._python_files, *self.shown, *((self.node.programs, *self.node.visible) if self.node else ())}
 
     @cached_property
     def _python_files(self) -> set[Path]:

@@ -15,6 +15,10 @@ OPENAI_BASE_URL = f"{ANTHROPIC_BASE_URL}/v1"
 class PolicyAccess(Protocol):
     """The proxy itself in the trainer's process, and a client of it on another machine."""
 
+    @property
+    def has_tools(self) -> bool:
+        """Whether an agent's tools go through the model's chat template."""
+
     async def socket(self) -> Path:
         """A Unix socket on this machine at which the proxy answers HTTP."""
 

@@ -1,0 +1,128 @@
+"""The command harness: an outside agent runs in the rollout's session, and its one way out is the policy proxy."""
+
+import asyncio
+import resource
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+
+import psutil
+
+from rankwise.agent.syntax import split_reasoning
+from rankwise.errors import TrainingError
+from rankwise.records import ANSWER_FILE, StopReason
+from trainer.config import AgentConfig, HarnessConfig
+from trainer.cpus import available_cpus
+from trainer.environments.sandbox import Bridge, CommandResult
+from trainer.environments.session import Diff, Session
+from trainer.rollouts.harnesses.briefing import briefing_for
+from trainer.rollouts.harnesses.endings import Ending, ending_of
+from trainer.rollouts.harnesses.known import installed
+from trainer.rollouts.harnesses.protocol import AgentProgram, PolicyAccess
+from trainer.verification.prepared import PreparedTask
+
+GRACE_SECONDS = 5  # For an agent that has been refused a turn, to finish what it was doing.
+MAX_SILENT_GROUPS = 8  # More than one, since a task's image or its long statement may be the cause.
+SPARE_MEMORY_SHARE = 0.1
+
+_START_SECONDS, _LOOK_SECONDS = 20, 0.05
+_OPEN_FILES = 65536
+
+
+class CommandHarness:
+    """Plays any number of rollouts at once.
+
+    An agent needs a CPU mainly as it starts, so only that is done a few at a time, and only while memory is to spare.
+    """
+
+    def __init__(self, policy: PolicyAccess) -> None:
+        self._policy = policy
+        self._programs: dict[HarnessConfig, AgentProgram] = {}
+        self._installing = asyncio.Lock()
+        self._starting = asyncio.Semaphore(available_cpus())
+        self._running: dict[str, str] = {}  # The harness's name, by key.
+        self._answered: set[str] = set()
+        self._broken_groups = Counter[str]()
+
+    async def work_on(
+        self, prepared: PreparedTask, harness: HarnessConfig, key: str, limits: AgentConfig
+    ) -> tuple[Ending, Diff]:
+        program, task = await self._program(harness, prepared, limits), prepared.task
+        async with AsyncExitStack() as stack:
+            async with self._starting:
+                await _until(lambda: not self._running or _has_spare_memory())
+                self._running[key] = harness.name
+                stack.callback(self._running.pop, key)
+                briefing = stack.enter_context(briefing_for(program, task, key))
+                bridge = Bridge(await self._policy.socket(), (briefing.folder, *program.folders))
+                session = await stack.enter_async_context(
+                    Session(prepared.environment, task.repository, prepared.offload, bridge)
+                )
+                running = asyncio.create_task(self._run(session, briefing.argv, key, limits.max_seconds))
+                stack.callback(running.cancel)
+                patience = time.monotonic() + _START_SECONDS
+                await _until(lambda: bridge.used.is_set() or running.done() or time.monotonic() > patience)
+            result, limit = await running
+            if (last_reply := await self._policy.last_reply(key)) is not None:
+                self._answered.add(harness.name)
+            diff = await session.diff()
+        if task.answer is not None and last_reply and not diff.files.get(ANSWER_FILE, "").strip():
+            diff = Diff.between(task.repository, {ANSWER_FILE: split_reasoning(last_reply)[1]})
+        return ending_of(harness.name, result, limit, last_reply), diff
+
+    async def note_broken_group(self, name: str, fault: str) -> None:
+        """Raises TrainingError once it is plain that the harness does not start, or that its prompts never fit."""
+        self._broken_groups[name] += 1
+        if name in self._answered or self._broken_groups[name] < MAX_SILENT_GROUPS:
+            return
+        for key in list(self._running):
+            if self._running.get(key) == name and await self._policy.last_reply(key) is not None:
+                return
+        raise TrainingError(
+            f'The harness "{name}" has had no reply from the policy in {MAX_SILENT_GROUPS} groups. Mend it, or take it '
+            f"out of agent.harnesses. {fault}"
+        )
+
+    async def _run(
+        self, session: Session, argv: Sequence[str], key: str, seconds: float
+    ) -> tuple[CommandResult, StopReason | None]:
+        """How the command ended, and the rollout's limit if it met one."""
+        await self._policy.begin(key)
+        agent = asyncio.create_task(session.run_agent(argv))
+        exhausted = asyncio.create_task(self._policy.exhausted(key))
+        try:
+            await asyncio.wait([agent, exhausted], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            limit = exhausted.result() if exhausted.done() else "time_limit"
+            if limit != "time_limit":
+                await asyncio.wait([agent], timeout=GRACE_SECONDS)
+            session.dismiss_agent()
+            result = await agent
+            return result, limit if result.limit == "time" else await self._policy.limit_met(key)
+        finally:
+            agent.cancel()
+            exhausted.cancel()
+
+    async def _program(self, harness: HarnessConfig, prepared: PreparedTask, limits: AgentConfig) -> AgentProgram:
+        async with self._installing:
+            if harness not in self._programs:
+                _allow_many_open_files()
+                sandbox, has_tools = prepared.environment.sandbox, self._policy.has_tools
+                self._programs[harness] = await asyncio.to_thread(installed, harness, sandbox, limits, has_tools)
+        return self._programs[harness]
+
+
+async def _until(condition: Callable[[], bool]) -> None:
+    while not condition():
+        await asyncio.sleep(_LOOK_SECONDS)
+
+
+def _has_spare_memory() -> bool:
+    memory = psutil.virtual_memory()
+    return bool(memory.available > SPARE_MEMORY_SHARE * memory.total)
+
+
+def _allow_many_open_files() -> None:
+    """Each agent costs the trainer about ten, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
