@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import tarfile
+from threading import Event
 
 import pytest
 import uv
@@ -17,6 +18,7 @@ from rankwise.records import TaskSet, ToolCall
 from tests.harbor import CHECKS_GREETING, write_task
 from tests.scripted import scripted_agent
 from tests.tiny import SUBMIT
+from tests.trainer.environments.bridges import shell_agent, shouting_bridge
 from trainer.environments.harbor.building import bases_of
 from trainer.environments.sandbox.containers import Engine
 from trainer.environments.task_environment import open_environment
@@ -245,3 +247,12 @@ set +e
         seen = workspace.run(f"echo $ROLE $HOME $PWD; cat /bin/checker {limits}; echo > /bin/new", 60).output
     for part in ("player /home/worker /app", "checker: No such file", str(300 * 2**20), "Permission denied"):
         assert part in seen
+
+
+@pytest.mark.slow
+def test_an_outside_agent_reaches_the_bridge_and_its_own_files_stay_out_of_the_patch(greeting, tmp_path):
+    _, _, environment = greeting
+    argv = shell_agent(tmp_path, "echo log > $RANKWISE_SCRATCH/log; echo new > new.txt")
+    with shouting_bridge(tmp_path) as bridge, environment.workspace(environment.task.repository, bridge) as workspace:
+        assert workspace.run_agent(argv, Event()).shown == "HELLO\nExit code 0."
+        assert workspace.files() == after(environment, "echo new > new.txt")
