@@ -19,9 +19,10 @@ from dashboard.rollouts import listings
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
 from rankwise.events import GroupFinished, Measured
-from rankwise.records import Fork, Message, Tokens, Turn
+from rankwise.records import Fork, Message, Turn
 from tests.dashboard.browsing import browser_page
 from tests.dashboard.samples import downloaded, graded_group, ids_of, report, words
+from tests.tokens import tokens_of
 from trainer.config import KNOWN_HARNESSES, RunConfig, parse_config
 from trainer.config.harnesses import KnownHarness
 
@@ -62,13 +63,13 @@ def forked_group():
     retry, helper, back = (Message(role="user", content=text) for text in ("Again.", SUMMARY, "The helper is done."))
     forks = [None, None, Fork(after=1, messages=[retry]), Fork(after=0, messages=[helper])]
     forks.append(Fork(after=3, messages=[back]))
-    turns, tokens = [], Tokens()
+    turns, sampled = [], []
     for number, (prompt, fork) in enumerate(zip(prompts, forks, strict=True), 1):
         turns.append(Turn(text=f"reply {number}", feedback=f"answer {number}", tokens=1, fork=fork))
-        tokens = tokens.with_turn(prompt, [10 * number], [-number], [0.5], [f"reply {number}"])
+        sampled.append((prompt, [10 * number], [-number], [0.5], [f"reply {number}"]))
     finished = through("mine")
     rollouts = list(finished.group.rollouts)
-    rollouts[2] = rollouts[2].model_copy(update={"turns": tuple(turns), "tokens": tokens})
+    rollouts[2] = rollouts[2].model_copy(update={"turns": tuple(turns), "tokens": tokens_of(*sampled)})
     return finished.model_copy(update={"group": finished.group.model_copy(update={"rollouts": tuple(rollouts)})})
 
 

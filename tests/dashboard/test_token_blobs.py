@@ -5,9 +5,10 @@ import pytest
 
 from dashboard.rollouts.tokens import VERSION, pack, unpack
 from rankwise.errors import StorageError
-from rankwise.records import Tokens
+from tests.tokens import tokens_of
 
-ONE_SEGMENT = Tokens().with_turn((5, 6), (7, 8), (-0.5, -1), (0.25, 2), ("a", "é"))
+TURN = ((5, 6), (7, 8), (-0.5, -1), (0.25, 2), ("a", "é"))
+ONE_SEGMENT = tokens_of(TURN)
 
 
 def test_a_blob_of_the_first_format_opens_as_one_segment():
@@ -18,7 +19,7 @@ def test_a_blob_of_the_first_format_opens_as_one_segment():
 
 
 def test_forks_are_stored():
-    forked = ONE_SEGMENT.with_turn((5, 6), (9,), (-2,), (1,), ("b",)).with_turn((5, 6, 7, 8), (3,), (-3,), (1,), ("c",))
+    forked = tokens_of(TURN, ((5, 6), (9,), (-2,), (1,), ("b",)), ((5, 6, 7, 8), (3,), (-3,), (1,), ("c",)))
     assert len(forked.segments) == 2
     assert unpack(pack(forked)) == forked
 

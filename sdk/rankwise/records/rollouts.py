@@ -1,13 +1,12 @@
 """A rollout, which is one attempt by an agent at a task, and groups of rollouts."""
 
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal
 
 from pydantic import FiniteFloat
 from typing_extensions import Self
 
-from rankwise.records.base import Record, Text, encodable
+from rankwise.records.base import Record, Text
 from rankwise.records.tasks import IoCase
 from rankwise.records.turns import Message, StopReason, Turn
 
@@ -72,35 +71,6 @@ class Tokens(Record):
     @property
     def sampled_positions(self) -> list[int]:
         return [position for start, end in self.spans for position in range(start, end)]
-
-    def with_turn(
-        self,
-        prompt: Sequence[int],
-        sampled: Sequence[int],
-        logprobs: Sequence[float],
-        entropies: Sequence[float] = (),
-        texts: Sequence[str] = (),
-    ) -> "Tokens":
-        """The turn extends the longest segment that its prompt starts with, or else starts a new segment."""
-        prompt = tuple(prompt)
-        prefixes = [(start, end) for start, end in self.segments if self.ids[start:end] == prompt[: end - start]]
-        if prefixes:
-            start, end = max(prefixes, key=lambda segment: segment[1] - segment[0])
-        else:
-            start = end = len(self.ids)
-
-        new_end = start + len(prompt) + len(sampled)
-        growth = new_end - end  # Whatever lies after the segment moves by this much.
-        forks = tuple(fork + growth if fork >= end else fork for fork in self.forks)
-        spans = [(first + growth, last + growth) if first >= end else (first, last) for first, last in self.spans]
-        return Tokens.model_construct(  # Validating the whole history again would make a long rollout slow.
-            ids=(*self.ids[:start], *prompt, *sampled, *self.ids[end:]),
-            forks=forks if prefixes else (*forks, start),
-            spans=(*spans, (new_end - len(sampled), new_end)),
-            logprobs=(*self.logprobs, *logprobs),
-            entropies=(*self.entropies, *entropies),
-            texts=(*self.texts, *map(encodable, texts)),
-        )
 
 
 class Rollout(Record):

@@ -4,9 +4,7 @@ import asyncio
 import math
 import time
 from contextlib import suppress
-from dataclasses import replace
 
-from rankwise.agent.syntax import split_reasoning
 from rankwise.records import Message, StopReason, Turn
 from rankwise.seeds import derive_seed
 from trainer.config import AgentConfig
@@ -20,13 +18,14 @@ from trainer.rollouts.proxy.exchanges import (
     ProxyError,
     UnknownKeyError,
 )
-from trainer.rollouts.proxy.formatting import AgentChat
+from trainer.rollouts.proxy.formatting import AgentChat, Said
 from trainer.rollouts.proxy.transcript import messages_of, turns_of
 from trainer.rollouts.proxy.tree import Exchange, Prompt, Question, Tree
 from trainer.sampling import Completion
 
 MAX_CONTEXTS = 32  # The segments of one rollout may hold this many times agent.max_tokens.
-_MAX_CHARS_A_TOKEN = 32  # Far above that of any real text. It spares the event loop from encoding what cannot fit.
+_MAX_BYTES_A_TOKEN = 64  # Far more than any real request takes.
+_SPARE_BYTES = 2**16  # For the fields of a request that never reach the prompt.
 
 
 class Account:
@@ -55,25 +54,23 @@ class Account:
 
     @property
     def last_reply(self) -> str | None:
-        return self._tree.exchanges[-1].text if self._tree.exchanges else None
+        return self._tree.exchanges[-1].said.text if self._tree.exchanges else None
 
     def begin(self) -> None:
         self._deadline = min(self._deadline, time.monotonic() + self._limits.max_seconds)
 
     def admit(self, body_bytes: int) -> None:
+        """Encoding blocks the event loop, so what cannot possibly fit is refused by its size."""
         self._require_open()
-        if body_bytes > MAX_BODY_BYTES:
-            raise self._full_context(f"more than {MAX_BODY_BYTES} bytes")
+        if body_bytes > (most := min(MAX_BODY_BYTES, _SPARE_BYTES + _MAX_BYTES_A_TOKEN * self._limits.max_tokens)):
+            raise self._full_context(f"more than {most} bytes")
 
     def count_tokens(self, request: ChatRequest) -> int:
-        """An estimate, where the text is far too long for any prompt."""
         self._require_open()
-        return _characters(request) // 4 if self._is_huge(request) else len(self._tree.prompt(request).ids)
+        return len(self._tree.prompt(request).ids)
 
     async def complete(self, request: ChatRequest) -> ChatReply:
         self._require_open()
-        if self._is_huge(request):
-            raise self._full_context(f"{_characters(request)} characters")
         prompt = self._tree.prompt(request)
         self._tree.note_answers(prompt)
         self._latest = prompt.question
@@ -119,41 +116,23 @@ class Account:
         room = min(self._limits.max_turn_tokens, self._limits.max_tokens - len(prompt.ids))
         try:
             sampled = await self.recorder.draw(prompt.ids, min(room, request.max_tokens or room), self._chat.chat)
-            exchange = self._record(request, prompt, sampled)
+            said = self._record(request, prompt, sampled)
         except Exception as fault:
             self.fail(fault)
             raise
-        count = exchange.place.end - exchange.place.start
         if not self._refusal:
-            self.limit_met = "token_limit" if exchange.is_cut_short and count >= room else None
-        return ChatReply(exchange.reply[-1], len(prompt.ids), count, exchange.is_cut_short, exchange.stop)
+            self.limit_met = "token_limit" if said.is_cut_short and said.tokens >= room else None
+        return ChatReply(said.message, len(prompt.ids), said.tokens, said.is_cut_short, said.stop)
 
-    def _record(self, request: ChatRequest, prompt: Prompt, sampled: Completion) -> Exchange:
+    def _record(self, request: ChatRequest, prompt: Prompt, sampled: Completion) -> Said:
         """Samplers know only stop tokens. What they drew after a stop text is dropped, as if they had stopped there."""
-        chat, number, begun = self._chat, len(self._tree.exchanges) + 1, prompt.question.begun
-        opened = chat.chat.opened_by(prompt.ids[: len(prompt.ids) - len(prompt.begun)] if begun else prompt.ids)
-        count, stop = chat.until_stop(opened, prompt.begun, sampled.ids, request.stop)
-        sampled = Completion(sampled.ids[:count], sampled.logprobs[:count], sampled.entropies[:count])
-        ids = prompt.begun + sampled.ids
-        given, text = chat.text_of(opened, prompt.begun) if begun else "", chat.text_of(opened, ids)
-        end = text.index(stop, max(len(given), len(split_reasoning(text)[0]))) if stop else len(text)
-        said = chat.read(text[:end], request.tools, f"call_{derive_seed(self.recorder.seed, 'calls', number):08x}")
-        if begun:
-            start = chat.read(given, request.tools, "")
-            new_text, new_reasoning = said.text.removeprefix(start.text), said.reasoning.removeprefix(start.reasoning)
-            said = replace(said, text=new_text, reasoning=new_reasoning)
-        exchange = Exchange(
-            number=number,
-            question=prompt.question,
-            place=self.recorder.record(prompt.ids, sampled, chat.chat),
-            ids=ids,
-            reply=(*begun, said),
-            text=text.removeprefix(given),
-            stop=stop,
-            is_cut_short=not stop and ids[-1] not in chat.chat.stop_ids,
-        )
-        self._tree.add(prompt, exchange)
-        return exchange
+        number = len(self._tree.exchanges) + 1
+        id_prefix = f"call_{derive_seed(self.recorder.seed, 'calls', number):08x}"
+        said = self._chat.read(prompt.ids, len(prompt.begun), sampled.ids, request, id_prefix)
+        kept = Completion(sampled.ids[: said.tokens], sampled.logprobs[: said.tokens], sampled.entropies[: said.tokens])
+        place = self.recorder.record(prompt.ids, kept, self._chat.chat)
+        self._tree.add(prompt, Exchange(number, prompt.question, said, prompt.begun + kept.ids, place))
+        return said
 
     def _spent(self) -> tuple[StopReason, str] | None:
         """Why there can be no further turn, if those that are being drawn take all that they may."""
@@ -163,9 +142,6 @@ class Account:
         if self.recorder.stored + turns * limits.max_tokens > MAX_CONTEXTS * limits.max_tokens:
             return "token_limit", f"This rollout's forks have filled {MAX_CONTEXTS} times agent.max_tokens."
         return None
-
-    def _is_huge(self, request: ChatRequest) -> bool:
-        return _characters(request) > _MAX_CHARS_A_TOKEN * self._limits.max_tokens
 
     def _full_context(self, size: str) -> OverBudgetError:
         self.limit_met = "token_limit" if self._tree.exchanges else "prompt_too_long"
@@ -189,9 +165,5 @@ class Account:
     def _end(self, refusal: ProxyError) -> None:
         self._refusal = self._refusal or refusal
         self._is_over.set()
-        for drawing in self._drawing - {asyncio.current_task()} if self._drawing else ():
+        for drawing in self._drawing:
             drawing.cancel()
-
-
-def _characters(request: ChatRequest) -> int:
-    return sum(len(message.text) for message in request.messages)

@@ -4,16 +4,16 @@ may quote a number. A value that cannot be converted stays as it is, for the age
 import ast
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 from pydantic import JsonValue
 
 from rankwise.records.base import encodable
 
-_MAX_DEPTH = 64  # Deeper values become text, since every client must be able to send them back.
-_MAX_SCHEMA_HOPS = 4
+_MAX_DEPTH = 64  # Deeper values are left out, since the agent must be able to send the call back.
 _TYPE_NAMES: dict[type, str] = {
     str: "string",
     bool: "boolean",
@@ -34,7 +34,7 @@ def typed_arguments(written: dict[str, Any] | str, schema: Schema) -> JsonValue:
 
 
 def _typed(value: Any, schemas: list[Any], root: Schema, depth: int) -> JsonValue:
-    choices = [choice for schema in schemas for choice in _choices(schema, root)]
+    choices = _choices(schemas, root)
     value = _converted(value, {name for choice in choices for name in _types(choice)})
     if isinstance(value, dict | list) and depth >= _MAX_DEPTH:
         return "..."
@@ -79,19 +79,21 @@ def _parsed(text: str) -> Any:
     return text
 
 
-def _choices(schema: Any, root: Schema, hops: int = 0) -> Iterator[Schema]:
-    """The schema, and those that it refers to. It comes from the agent, so any part of it may be malformed."""
-    if not isinstance(schema, Mapping) or hops > _MAX_SCHEMA_HOPS:
-        return
-    yield schema
-    if isinstance(reference := schema.get("$ref"), str):
-        target: Any = root
-        for key in reference.split("/")[1:]:
-            target = target.get(key) if isinstance(target, Mapping) else None
-        yield from _choices(target, root, hops + 1)
-    for keyword in ("anyOf", "oneOf", "allOf"):
-        for choice in _listed(schema.get(keyword)):
-            yield from _choices(choice, root, hops + 1)
+def _choices(schemas: list[Any], root: Schema) -> list[Schema]:
+    """The schemas, and all that they refer to. They come from the agent, so any part may be malformed or circular."""
+    found: dict[int, Schema] = {}
+    waiting = list(schemas)
+    while waiting:
+        if isinstance(schema := waiting.pop(), Mapping) and id(schema) not in found:
+            found[id(schema)] = schema
+            waiting += [choice for keyword in ("anyOf", "oneOf", "allOf") for choice in _listed(schema.get(keyword))]
+            if isinstance(reference := schema.get("$ref"), str):
+                waiting.append(reduce(_part, reference.split("/")[1:], root))
+    return list(found.values())
+
+
+def _part(schema: Any, key: str) -> Any:
+    return schema.get(key) if isinstance(schema, Mapping) else None
 
 
 def _types(schema: Schema) -> list[str]:
@@ -101,8 +103,7 @@ def _types(schema: Schema) -> list[str]:
 
 
 def _property(schema: Schema, key: str) -> Any:
-    properties = schema.get("properties")
-    return (properties.get(key) if isinstance(properties, Mapping) else None) or schema.get("additionalProperties")
+    return _part(schema.get("properties"), key) or schema.get("additionalProperties")
 
 
 def _listed(value: Any) -> list[Any]:

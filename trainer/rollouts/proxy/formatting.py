@@ -4,20 +4,21 @@ As for the built-in agent, replies are never rendered again: only what lies befo
 """
 
 import json
-import re
 import secrets
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from rankwise.agent.syntax import CLOSING_TAG, OPENING_TAG, TemplateSyntax, split_reasoning
+from rankwise.agent.syntax import TemplateSyntax
 from rankwise.agent.tools import READ
+from rankwise.records import UNPARSED
 from rankwise.records.base import encodable
 from trainer.rollouts.proxy.arguments import typed_arguments
-from trainer.rollouts.proxy.exchanges import Call, ChatMessage, InvalidRequestError, ToolSpec
-from trainer.rollouts.proxy.history import Passage, calls_in, is_reply, pair_results, reasoning_in
+from trainer.rollouts.proxy.exchanges import Call, ChatMessage, ChatRequest, InvalidRequestError, ToolSpec
+from trainer.rollouts.proxy.history import Passage, calls_in, is_reply, pair_results, reasoning_in, split_thought
 from trainer.rollouts.rendering import Chat, call_id
 
 Tools = tuple[ToolSpec, ...]
@@ -27,11 +28,29 @@ _CACHED_OPENINGS = 32  # The rollouts of a group share theirs.
 _MARK = f"STAND_IN_{secrets.token_hex(8)}"  # No text of an agent's can hold it.
 _QUESTION = {"role": "user", "content": "?"}
 _STAND_IN_CALL = Call("", READ.name, {"path": _MARK})
-_TAG = re.compile(f"{OPENING_TAG}|{CLOSING_TAG}")
 _PLAIN_TOOLS = (
     "You have these tools:\n{}\n\nTo call one, write\n"
     '<tool_call>\n{{"name": "NAME", "arguments": {{"ARGUMENT": "VALUE"}}}}\n</tool_call>'
 )
+
+
+@dataclass(frozen=True)
+class Said:
+    """One sampled turn."""
+
+    message: ChatMessage
+    text: str  # All that the model wrote, with any stop text.
+    tokens: int
+    stop: str
+    is_open: bool  # It lacks a stop token.
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.is_open and not self.stop
+
+
+def arguments_of(call: Call) -> dict[str, Any]:
+    return call.arguments if isinstance(call.arguments, dict) else {UNPARSED: call.arguments}
 
 
 def plain_call(call: Call) -> str:
@@ -55,54 +74,54 @@ class AgentChat:
 
     def opening(self, passages: Sequence[Passage], tools: Tools) -> tuple[int, ...]:
         """The ids of a history from its start, up to where the model writes."""
-        return self._encode_opening(self._render((), passages, tools))
+        return self._encode_opening(self._render((), passages, tools)[1])
 
     def after(self, reply: Passage, is_open: bool, passages: Sequence[Passage], tools: Tools) -> tuple[int, ...]:
         """The ids from the end of a sampled reply to the start of the next. An open reply lacks its stop token."""
-        text = self._render(reply, passages, tools)
-        return tuple(self.chat.encode(text if is_open else text.removeprefix(self._end_of(text))))
+        end, text = self._render(reply, passages, tools)
+        return tuple(self.chat.encode(end + text if is_open else text))
 
     def begun(self, reply: Passage) -> tuple[int, ...]:
         """The ids of the start of a reply, which the agent wrote for the model to go on with."""
         text = self.chat.inert(encodable("".join(message.text for message in reply)))
         return tuple(self.chat.encode(self.chat.after_prefill(encodable(reasoning_in(reply))) + text))
 
-    def text_of(self, opened: str, ids: Sequence[int]) -> str:
-        return opened + self.chat.decode(ids[:-1] if ids and ids[-1] in self.chat.stop_ids else ids)
+    def read(
+        self, prompt: tuple[int, ...], begun: int, sampled: tuple[int, ...], request: ChatRequest, id_prefix: str
+    ) -> Said:
+        """The last `begun` ids of the prompt start the reply. The agent has their text, and gets only what is new."""
+        start = prompt[len(prompt) - begun :]
+        opened = self.chat.opened_by(prompt[:-begun] if begun else prompt)
 
-    def until_stop(
-        self, opened: str, begun: tuple[int, ...], sampled: tuple[int, ...], stops: Sequence[str]
-    ) -> tuple[int, str]:
-        """How many of the sampled tokens it takes to write a stop text outside the reasoning, and which."""
+        def text_after(count: int) -> str:
+            ids = start + sampled[:count]
+            return opened + self.chat.decode(ids[:-1] if count and ids[-1] in self.chat.stop_ids else ids)
 
-        def visible(count: int) -> str:
-            return split_reasoning(self.text_of(opened, begun + sampled[:count]))[1]
+        given, count = text_after(0) if begun else "", len(sampled)
+        text = text_after(count)
+        end, stop = _first_stop(text, len(given), request.stop)
+        if stop:
+            count = bisect_left(range(count), True, key=lambda n: text_after(n).startswith(text[: end + len(stop)]))
+            text = text_after(count)
+        old, whole = self._message(given, (), id_prefix), self._message(text[:end], request.tools, id_prefix)
+        new = replace(
+            whole, text=whole.text.removeprefix(old.text), reasoning=whole.reasoning.removeprefix(old.reasoning)
+        )
+        return Said(new, text.removeprefix(given), count, stop, sampled[count - 1] not in self.chat.stop_ids)
 
-        def first_stop(count: int) -> str:
-            text = visible(count)[given:]
-            return min((stop for stop in stops if stop in text), key=text.index, default="")
-
-        given = len(visible(0)) if stops else 0
-        if not stops or not first_stop(len(sampled)):
-            return len(sampled), ""
-        count = bisect_left(range(len(sampled)), True, key=lambda count: bool(first_stop(count)))
-        return count, first_stop(count)
-
-    def read(self, text: str, tools: Tools, id_prefix: str) -> ChatMessage:
+    def _message(self, text: str, tools: Tools, id_prefix: str) -> ChatMessage:
         """An agent without tools gets all that follows the reasoning."""
-        reasoning, rest = split_reasoning(text)
+        reasoning, rest = split_thought(text)
         schemas = {tool.name: tool.parameters for tool in tools}
         prose, written = self._syntax.split_calls(rest, schemas) if tools else (rest, [])
         calls = tuple(
             Call(f"{id_prefix}{place}", encodable(name), typed_arguments(arguments, schemas.get(name, {})))
             for place, (name, arguments) in enumerate(written)
         )
-        return ChatMessage(
-            "assistant", prose.lstrip("\n") if reasoning else prose, _TAG.sub("", reasoning).strip(), calls
-        )
+        return ChatMessage("assistant", prose, reasoning, calls)
 
-    def _render(self, reply: Passage, passages: Sequence[Passage], tools: Tools) -> str:
-        """What follows a reply starts with the token that ends it.
+    def _render(self, reply: Passage, passages: Sequence[Passage], tools: Tools) -> tuple[str, str]:
+        """The token that ends the reply, if there is one, and the text that follows.
 
         Many templates insist on some order of roles, or on one call to a message. The plain form suits them all.
         """
@@ -114,7 +133,9 @@ class AgentChat:
         except Exception as error:  # A template is a program, and an odd schema can make it fail in any way.
             raise InvalidRequestError(f"The model's chat template cannot render this request: {error}") from None
 
-    def _render_in_form(self, reply: Passage, passages: Sequence[Passage], tools: Tools, is_plain: bool) -> str:
+    def _render_in_form(
+        self, reply: Passage, passages: Sequence[Passage], tools: Tools, is_plain: bool
+    ) -> tuple[str, str]:
         is_listed = self.repeats_tools if reply else self.has_tools
         schemas = [self._inert(_schema(tool)) for tool in tools] if is_listed and tools else None
         if not reply:
@@ -124,21 +145,14 @@ class AgentChat:
                 system.append(_PLAIN_TOOLS.format(listed))
             role = "system" if self._has_system_role else "user"
             messages = [{"role": role, "content": text} for text in system] + _messages((), passages, is_plain)
-            return self.chat.render(self._inert(_merged(messages)), schemas)
+            return "", self.chat.render(self._inert(_merged(messages)), schemas)
 
         messages = self._inert(_merged(_messages(reply, passages, is_plain)))
         has_results = bool(messages) and messages[0]["role"] == "tool"
         stand_in = _assistant("", "", [_STAND_IN_CALL]) if has_results else _assistant(_MARK, "", [])
         end = self.chat.end_of_calls if has_results else self.chat.end_of_reply
         rendered = self.chat.render([_QUESTION, stand_in, *messages], schemas).partition(_MARK)[2]
-        return rendered[rendered.index(end) :]
-
-    def _end_of(self, text: str) -> str:
-        return (
-            self.chat.end_of_calls
-            if self.has_tools and text.startswith(self.chat.end_of_calls)
-            else self.chat.end_of_reply
-        )
+        return end, rendered[rendered.index(end) + len(end) :]
 
     def _inert(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -164,6 +178,13 @@ class AgentChat:
         with suppress(Exception):
             return len({self.chat.render(messages, tools).partition(_MARK)[2] for tools in (None, [READ.schema])}) > 1
         return True
+
+
+def _first_stop(text: str, start: int, stops: Sequence[str]) -> tuple[int, str]:
+    """Where the stop text starts that is first complete, outside the reasoning, and which it is."""
+    start = max(start, len(text) - len(split_thought(text)[1]))
+    found = [(at, stop) for stop in stops if (at := text.find(stop, start)) >= 0]
+    return min(found, key=lambda one: (one[0] + len(one[1]), one[0]), default=(len(text), ""))
 
 
 def _schema(tool: ToolSpec) -> dict[str, Any]:
@@ -202,7 +223,7 @@ def _messages(reply: Passage, passages: Sequence[Passage], is_plain: bool) -> li
 
 def _assistant(text: str, reasoning: str, calls: Sequence[Call]) -> Rendered:
     written = [
-        {"type": "function", "id": call_id(place), "function": {"name": call.name, "arguments": call.arguments}}
+        {"type": "function", "id": call_id(place), "function": {"name": call.name, "arguments": arguments_of(call)}}
         for place, call in enumerate(calls)
     ]
     optional = {"reasoning_content": reasoning, "tool_calls": written}

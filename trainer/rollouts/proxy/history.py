@@ -1,14 +1,18 @@
 """Compares pieces of an agent's history, and forgives what clients do to a message that they send back."""
 
 import json
+import re
 from collections import deque
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from rankwise.agent.syntax import split_reasoning
+from rankwise.agent.syntax import CLOSING_TAG, OPENING_TAG, split_reasoning
 from trainer.rollouts.proxy.exchanges import Call, ChatMessage
 
 Passage = tuple[ChatMessage, ...]  # One reply, in any number of messages, or all the messages between two replies.
+
+_OPENS_REASONING = re.compile(rf"\s*{OPENING_TAG}")
+_TAG = re.compile(f"{OPENING_TAG}|{CLOSING_TAG}")
 
 
 def passages_of(messages: Iterable[ChatMessage]) -> list[Passage]:
@@ -27,12 +31,20 @@ def reasoning_in(passage: Passage) -> str:
     return "".join(message.reasoning for message in passage).strip()
 
 
+def split_thought(text: str) -> tuple[str, str]:
+    """The reasoning without its tags, and the rest. A closing tag alone is just text, as in a file's content."""
+    if not _OPENS_REASONING.match(text):
+        return "", text
+    reasoning, rest = split_reasoning(text)
+    return _TAG.sub("", reasoning).strip(), rest.lstrip("\n")
+
+
 def is_same(known: Passage, sent: Passage) -> bool:
     """Whitespace counts, except around a message. Call ids do not count."""
     if known == sent:
         return True
     if is_reply(known) or is_reply(sent):
-        return is_reply(known) and is_echo(known, sent)
+        return is_reply(known) == is_reply(sent) and (is_echo(known, sent) or is_echo(sent, known))
     ours, theirs = _by_role(known), _by_role(sent)
     return len(ours) == len(theirs) and all(
         role == other_role and _is_same_text(texts, other_texts)
@@ -47,19 +59,16 @@ def is_echo(reply: Passage, sent: Passage, stop: str = "") -> bool:
     ours, theirs = calls_in(reply), calls_in(sent)
     if not is_reply(sent) or len(ours) != len(theirs) or not all(map(_is_same_call, ours, theirs)):
         return False
-    if (reasoning := reasoning_in(sent)) and not _is_same_text([one.reasoning for one in reply], [reasoning]):
+    (thoughts, texts), (echoed_thoughts, echoed) = _words(reply), _words(sent)
+    if any(echoed_thoughts) and not _is_same_text(thoughts, echoed_thoughts):
         return False
-    texts, echoed = [message.text for message in reply], [message.text for message in sent]
-    if _is_same_text(texts, echoed) or (stop and _is_same_text([*texts, stop], echoed)):
-        return True
-    return bool(reasoning_in(reply)) and _is_same_text(texts, [split_reasoning(echoed[0])[1], *echoed[1:]])
+    return _is_same_text(texts, echoed) or _is_same_text([*texts, stop], echoed)
 
 
 def fingerprint(reply: Passage, stop: str = "") -> str:
     """What a reply shares with its echoes, to look it up by."""
-    text = split_reasoning("".join(message.text for message in reply))[1] + stop
     calls = [(call.name, call.arguments) for call in calls_in(reply)]
-    return "".join(text.split()) + (json.dumps(calls, sort_keys=True) if calls else "")
+    return "".join("".join([*_words(reply)[1], stop]).split()) + (json.dumps(calls, sort_keys=True) if calls else "")
 
 
 def added_to(earlier: Passage, later: Passage) -> Passage:
@@ -82,6 +91,12 @@ def pair_results(calls: Sequence[Call], answer: Passage) -> tuple[dict[int, str]
         else:
             texts.append(message.text)
     return dict(sorted(outputs.items())), texts
+
+
+def _words(reply: Passage) -> tuple[list[str], list[str]]:
+    """Its pieces of reasoning, and of text."""
+    thought, text = split_thought(reply[0].text)
+    return [thought, *(one.reasoning for one in reply)], [text, *(one.text for one in reply[1:])]
 
 
 def _is_same_call(known: Call, sent: Call) -> bool:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from rankwise.records import UNPARSED, Fork, Message, ToolCall, ToolResult, Turn
+from rankwise.records import Fork, Message, ToolCall, ToolResult, Turn
 from trainer.rollouts.proxy.exchanges import Call
-from trainer.rollouts.proxy.formatting import Tools, plain_text
+from trainer.rollouts.proxy.formatting import Tools, arguments_of, plain_text
 from trainer.rollouts.proxy.history import calls_in, is_reply, pair_results
 from trainer.rollouts.proxy.tree import Answer, Exchange, Question
 
@@ -26,22 +26,26 @@ def turns_of(exchanges: Sequence[Exchange]) -> tuple[Turn, ...]:
 
 
 def _turn(exchange: Exchange) -> Turn:
-    said, tools, answer = exchange.reply[-1], exchange.question.tools, exchange.answer or _NO_ANSWER
+    said, tools, answer = exchange.said.message, exchange.question.tools, exchange.answer or _NO_ANSWER
     is_thrown_out = bool(answer.passage) and not answer.echo
     outputs, texts = pair_results(calls_in(answer.echo), answer.passage)
     results = tuple(
-        ToolResult(call=_record_of(call), output=outputs.get(place, ""), ok=_fits(call, tools) and not is_thrown_out)
+        ToolResult(
+            call=ToolCall.of(call.name, arguments_of(call)),
+            output=outputs.get(place, ""),
+            ok=_fits(call, tools) and not is_thrown_out,
+        )
         for place, call in enumerate(said.calls)
     )
     is_reminded = bool(tools and texts)
     return Turn(
-        text=exchange.text,
+        text=exchange.said.text,
         prose=f"<think>\n{said.reasoning}\n</think>\n{said.text}" if said.reasoning else said.text,
         results=results,
         feedback="\n".join(texts),
-        tokens=exchange.place.end - exchange.place.start,
+        tokens=exchange.said.tokens,
         fork=_fork(exchange),
-        is_talk=not (results or is_reminded or is_thrown_out or exchange.is_cut_short),
+        is_talk=not (results or is_reminded or is_thrown_out or exchange.said.is_cut_short),
     )
 
 
@@ -51,10 +55,6 @@ def _fork(exchange: Exchange) -> Fork | None:
     if exchange.number == 1 or (after == exchange.number - 1 and len(question.passages) <= 1 and not question.begun):
         return None
     return Fork(after=after, messages=messages_of(question))
-
-
-def _record_of(call: Call) -> ToolCall:
-    return ToolCall.of(call.name, call.arguments if isinstance(call.arguments, dict) else {UNPARSED: call.arguments})
 
 
 def _fits(call: Call, tools: Tools) -> bool:

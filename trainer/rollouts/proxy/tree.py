@@ -6,11 +6,11 @@ holds replies of this rollout, as after a rewrite of the history, they too appea
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from trainer.rollouts.conversation import Place, Recorder
 from trainer.rollouts.proxy.exchanges import ChatRequest, InvalidRequestError
-from trainer.rollouts.proxy.formatting import AgentChat, Tools
+from trainer.rollouts.proxy.formatting import AgentChat, Said, Tools
 from trainer.rollouts.proxy.history import (
     Passage,
     added_to,
@@ -45,16 +45,18 @@ class Answer:
 class Exchange:
     number: int  # Counted from 1.
     question: Question
-    place: Place
+    said: Said
     ids: tuple[int, ...]  # Of the whole reply, with any start that the agent gave it.
-    reply: Passage  # Likewise. Its last message is the one that was sampled.
-    text: str  # All that was sampled.
-    stop: str
-    is_cut_short: bool
+    place: Place
     answer: Answer | None = None
-    is_answer_seen: bool = (
-        False  # By the model, in a later turn. The agent may then shorten it, but it stays on record.
-    )
+    is_answer_seen: bool = False  # By the model. The agent may then shorten it, but it stays on record.
+
+    @property
+    def reply(self) -> Passage:
+        return *self.question.begun, self.said.message
+
+    def is_echoed_by(self, passage: Passage) -> bool:
+        return is_echo(self.reply, passage, self.said.stop)
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Prompt:
     ids: tuple[int, ...]
     begun: tuple[int, ...]  # Those at the end of `ids` that start the reply.
     answers: dict[Exchange, Answer]
-    pieces: dict[str, tuple[int, ...]] = field(repr=False)  # The ids between replies, by what they were rendered from.
+    pieces: dict[str, tuple[int, ...]]  # The ids between replies, by what they were rendered from.
 
 
 class Tree:
@@ -111,7 +113,7 @@ class Tree:
         self.note_answers(prompt, is_seen=True)
         self.exchanges.append(exchange)
         self._children[prompt.question.parent].append(exchange)
-        for key in {fingerprint(exchange.reply), fingerprint(exchange.reply, exchange.stop)}:
+        for key in {fingerprint(exchange.reply), fingerprint(exchange.reply, exchange.said.stop)}:
             self._by_fingerprint[key].append(exchange)
         self._pieces |= prompt.pieces
 
@@ -125,7 +127,7 @@ class Tree:
             passages.pop()
             return (), ()
         known = self._recognised(passages[-1], before=len(self.exchanges) + 1)
-        if known and not known.is_cut_short:
+        if known and not known.said.is_cut_short:
             return (), ()
         begun = passages.pop()
         return (known.reply, known.ids) if known else (begun, self._chat.begun(begun))
@@ -133,20 +135,21 @@ class Tree:
     def _longest_path(self, passages: Sequence[Passage], tools: Tools) -> tuple[Exchange | None, int]:
         """Its last exchange, and how many passages it covers. Retries may give equal replies, so all are tried."""
         matches: list[tuple[int, Exchange]] = []
-        waiting = [(0, root) for root in self._children.get(None, ()) if root.question.tools == tools]
+        waiting = [(0, root) for root in self._children.get(None, ())]
         while waiting:
             start, exchange = waiting.pop()
             asked = exchange.question.passages
             if (
                 (end := start + len(asked)) < len(passages)
-                and all(map(is_same, asked, passages[start:end]))
-                and is_echo(exchange.reply, passages[end], exchange.stop)
+                and exchange.is_echoed_by(passages[end])
+                and all(map(is_same, reversed(asked), reversed(passages[start:end])))  # Rewrites differ late.
+                and (start > 0 or exchange.question.tools == tools)
             ):
                 matches.append((end + 1, exchange))
                 waiting += [(end + 1, child) for child in self._children.get(exchange, ())]
         covered = max((count for count, _ in matches), default=0)
         longest = [exchange for count, exchange in matches if count == covered]
-        return _likeliest(longest, passages[covered - 1]), covered
+        return _likeliest(longest, passages[covered - 1]) if longest else None, covered
 
     def _replies_in(self, passages: Sequence[Passage], start: int) -> list[tuple[int, Exchange]]:
         """The rollout's own replies from `start` on, with their positions. A history's first passage is never one."""
@@ -162,8 +165,8 @@ class Tree:
         alike = self._by_fingerprint.get(fingerprint(echo), [])
         earlier = [one for one in alike if one.number < before] or alike
         ids = [call.id for call in calls_in(echo)]
-        named = [one for one in alike if ids and [call.id for call in one.reply[-1].calls] == ids]
-        return next((one for one in (*named, *reversed(earlier)) if is_echo(one.reply, echo, one.stop)), None)
+        named = [one for one in alike if ids and [call.id for call in one.said.message.calls] == ids]
+        return next((one for one in (*named, *reversed(earlier)) if one.is_echoed_by(echo)), None)
 
     def _thrown_out(self, question: Question) -> dict[Exchange, Answer]:
         """An agent that cannot use a reply may leave it out, and add a complaint to the messages that led to it."""
@@ -185,7 +188,7 @@ class Tree:
         """An agent that rewrites its history in every turn still has each piece encoded only once."""
         if not after:
             return self._chat.opening(passages, tools)
-        is_open = after.ids[-1] not in self._chat.chat.stop_ids
+        is_open = after.said.is_open
         key = repr(
             (is_open, [(call.id, call.name) for call in calls_in(echo)], passages, self._chat.repeats_tools and tools)
         )
@@ -193,11 +196,10 @@ class Tree:
         return pieces[key]
 
 
-def _likeliest(exchanges: Sequence[Exchange], echo: Passage) -> Exchange | None:
+def _likeliest(exchanges: Sequence[Exchange], echo: Passage) -> Exchange:
     """Of equal replies: the one whose call ids came back, else one that has had no answer, else the latest."""
     ids = [call.id for call in calls_in(echo)]
     return max(
         exchanges,
         key=lambda one: ([call.id for call in calls_in(one.reply)] == ids, not one.is_answer_seen, one.number),
-        default=None,
     )

@@ -175,6 +175,8 @@ def _summary(turn: Turn) -> str:
         f"{_one_line(' '.join([result.call.name, *result.call.arguments.values()]))} -> {_one_line(result.output)}"
         for result in turn.results
     ]
+    if turn.is_talk:
+        return " -> ".join(map(_one_line, filter(None, [turn.text, turn.feedback])))
     return "; ".join(calls) or f"no call: {_one_line(turn.text)}"
 
 
@@ -184,11 +186,19 @@ def _one_line(text: str) -> str:
 
 
 def _in_full(turn: Turn) -> str:
-    parts = [turn.prose if turn.results else turn.text]
+    parts = [_fork_note(turn), turn.prose if turn.results else turn.text]
+    if turn.is_talk and turn.feedback:
+        parts += ["## answer", turn.feedback]
     for result in turn.results:
         arguments = [f"{name}: {value}" for name, value in result.call.arguments.items()]
         parts += [f"## call {result.call.name}", *arguments, "## output", result.output]
     return "\n".join(filter(None, parts))
+
+
+def _fork_note(turn: Turn) -> str:
+    if not turn.fork:
+        return ""
+    return f"(The agent goes on from turn {turn.fork.after}.)" if turn.fork.after else "(The agent starts afresh.)"
 
 
 def _numbered_patch(rollout: Rollout) -> str:
