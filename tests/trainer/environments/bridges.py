@@ -1,14 +1,12 @@
 """A server in the proxy's place, and an agent that is run against it."""
 
-import re
-import shutil
 import socketserver
-import subprocess
 from contextlib import contextmanager
 from threading import Event, Thread
 
 from trainer.environments.sandbox import Bridge
 from trainer.environments.sandbox.protocol import BRIDGE_ADDRESS
+from trainer.environments.sandbox.view import make_bare_environment
 from trainer.files.disk import scratch_folder
 
 
@@ -28,14 +26,12 @@ def shouting_bridge(*folders):
             server.shutdown()
 
 
-def shell_agent(folder, script):
-    """For an image without Python: a copy of bash, which calls the bridge and then runs the script."""
-    bash = shutil.which("bash")
-    for path in (bash, *re.findall(r"=> (/\S+)", subprocess.check_output(["ldd", bash], text=True))):
-        shutil.copy(path, folder)
+def python_agent(folder, code):
+    """It lies in a virtual environment of the host's Python, calls the bridge, and then runs the code."""
+    make_bare_environment(folder)
     folder.chmod(0o755)
-    call = "exec 3<>/dev/tcp/{}/{}; echo hello >&3; read -r said <&3; echo $said".format(*BRIDGE_ADDRESS)
-    return "/bin/sh", "-c", f'LD_LIBRARY_PATH={folder} exec {folder}/bash -c "$0"', f"{call}; {script}"
+    call = f"client = socket.create_connection({BRIDGE_ADDRESS}); client.send(b'hello\\n'); print(client.recv(5))"
+    return str(folder / "bin" / "python"), "-c", f"import os, socket, ssl, sys\n{call}\n{code}"
 
 
 def run_agent(workspace, *argv):

@@ -18,7 +18,7 @@ from rankwise.records import TaskSet, ToolCall
 from tests.harbor import CHECKS_GREETING, write_task
 from tests.scripted import scripted_agent
 from tests.tiny import SUBMIT
-from tests.trainer.environments.bridges import shell_agent, shouting_bridge
+from tests.trainer.environments.bridges import python_agent, shouting_bridge
 from trainer.environments.harbor.building import bases_of
 from trainer.environments.sandbox.containers import Engine
 from trainer.environments.task_environment import open_environment
@@ -252,7 +252,7 @@ set +e
 @pytest.mark.slow
 def test_an_outside_agent_reaches_the_bridge_and_its_own_files_stay_out_of_the_patch(greeting, tmp_path):
     _, _, environment = greeting
-    argv = shell_agent(tmp_path, "echo log > $RANKWISE_SCRATCH/log; echo new > new.txt")
+    argv = python_agent(tmp_path, "os.system('echo log > $RANKWISE_SCRATCH/log && echo new > new.txt')")
     with shouting_bridge(tmp_path) as bridge, environment.workspace(environment.task.repository, bridge) as workspace:
-        assert workspace.run_agent(argv, Event()).shown == "HELLO\nExit code 0."
+        assert workspace.run_agent(argv, Event()).shown == "b'HELLO'\nExit code 0."
         assert workspace.files() == after(environment, "echo new > new.txt")

@@ -14,7 +14,8 @@ from trainer.environments.harbor.changes import OPEN_FOLDER, Changes, Entry, lie
 from trainer.environments.harbor.container import WritableContainer, open_container
 from trainer.environments.harbor.contents import Account, Contents
 from trainer.environments.sandbox import Bridge, Command, CommandResult
-from trainer.environments.sandbox.containers import Engine, mounts_for, shown_in_images
+from trainer.environments.sandbox.agent_files import HOST_FOLDER, mounts_for
+from trainer.environments.sandbox.containers import Engine
 from trainer.environments.sandbox.view import VARIABLES
 from trainer.files.disk import scratch_folder
 from trainer.files.limits import MIB
@@ -23,7 +24,7 @@ REWARD_FOLDER = "/logs/verifier"
 MAX_CHANGED_BYTES, MAX_TOOL_BYTES = 256 * MIB, 1024 * MIB
 
 _LOGS = dict.fromkeys(("/logs", "/logs/agent", "/logs/artifacts", REWARD_FOLDER), OPEN_FOLDER)
-_RESERVED = ("/tests", "/solution", REWARD_FOLDER, tools.FOLDER)
+_RESERVED = ("/tests", "/solution", REWARD_FOLDER, tools.FOLDER, HOST_FOLDER)
 _AGENT_SCRATCH = "/.rankwise-scratch"  # All else that an outside agent writes is among the rollout's changes.
 _CACHE = re.compile(r"/(__pycache__|\.(pytest|mypy|ruff)_cache)(/|$)")
 _SCRIPT_PROCESSES, _SCRIPT_OUTPUT_BYTES = 1024, 16 * MIB  # Installers and compilers start a thread for each core.
@@ -89,7 +90,7 @@ class TaskImage:
             container.commit(tag)
 
     def changes_in(self, container: WritableContainer) -> Changes:
-        mounts = [_AGENT_SCRATCH, *shown_in_images(self.bridge)] if self.bridge else []
+        mounts = [_AGENT_SCRATCH, *self.bridge.folders] if self.bridge else []
         mount_points = {str(path) for mount in map(Path, mounts) for path in (mount, *mount.parents)}
         changes = container.changes(
             lambda path: _is_carried(path) and not _CACHE.search(path) and path not in mount_points, MAX_CHANGED_BYTES

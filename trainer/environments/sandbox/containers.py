@@ -15,6 +15,7 @@ from subprocess import PIPE, STDOUT
 
 from rankwise.errors import SandboxError
 from trainer.config import SandboxConfig
+from trainer.environments.sandbox.agent_files import mounts_for
 from trainer.environments.sandbox.forwarder import forwarding_from, listener_command
 from trainer.environments.sandbox.protocol import Bridge, Command, CommandResult, NodeEnvironment, OpenSandbox
 from trainer.environments.sandbox.view import SYSTEM, VARIABLES, View
@@ -119,21 +120,6 @@ class ImageSandbox:
 
     def with_bridge(self, bridge: Bridge) -> "ImageSandbox":
         return replace(self, config=bridge.widened(self.config), bridge=bridge)
-
-
-def shown_in_images(bridge: Bridge) -> list[Path]:
-    """An agent's folders, and the Python of any virtual environment among them. An image keeps its own system."""
-    environments = [folder for folder in bridge.folders if (folder / "pyvenv.cfg").exists()]
-    paths = {path for one in environments for path in View(environment=one).visible if path not in SYSTEM}
-    return sorted({*bridge.folders, *paths})
-
-
-def mounts_for(bridge: Bridge, scratch: Path) -> list[str]:
-    """As on the host, the packages of the trainer's own Python stay out of sight."""
-    shown = shown_in_images(bridge)
-    hidden = [folder for folder in View().hidden if not set(shown).isdisjoint(folder.parents)]
-    (empty := scratch / "empty").mkdir(exist_ok=True)
-    return [*(f"--volume={path}:{path}:ro" for path in shown), *(f"--volume={empty}:{path}:ro" for path in hidden)]
 
 
 class Container:

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from rankwise.errors import SandboxError
-from tests.trainer.environments.bridges import run_agent, shell_agent, shouting_bridge
+from tests.trainer.environments.bridges import python_agent, run_agent, shouting_bridge
 from tests.trainer.environments.commands import running, unique_sleep, wait_until
 from trainer.config import SandboxConfig
 from trainer.environments.sandbox import CommandResult
@@ -154,7 +154,12 @@ def test_the_container_ends_when_the_trainer_is_killed(image, tmp_path, with_cli
 @pytest.mark.slow
 def test_an_agent_in_an_image_without_python_reaches_the_bridge_and_nothing_else(image, tmp_path):
     with shouting_bridge(tmp_path) as bridge, socket.create_server(("127.0.0.1", 0)) as other:
-        attempts = (": <>/dev/tcp/{}/{}".format(*other.getsockname()), f"cd {bridge.socket.parent}", f": >{tmp_path}/a")
-        argv = shell_agent(tmp_path, "; ".join(f"({attempt}) 2>/dev/null || echo no" for attempt in attempts))
-        assert run_agent(Workspace({}, image.with_bridge(bridge)), *argv) == CommandResult("HELLO\nno\nno\nno\n", 0)
+        code = f"""
+import glob
+print(sys.prefix == {str(tmp_path)!r}, glob.glob(os.path.dirname(os.__file__) + "/*-packages/*"))
+print(socket.socket().connect_ex({other.getsockname()}) != 0, os.path.exists({str(bridge.socket.parent)!r}))
+os.system("cat /dev/null && echo 2>/dev/null >{tmp_path}/new || echo read-only")
+"""
+        result = run_agent(Workspace({}, image.with_bridge(bridge)), *python_agent(tmp_path, code))
+    assert result == CommandResult("b'HELLO'\nTrue []\nTrue False\nread-only\n", 0)
     assert containers(image) == []
