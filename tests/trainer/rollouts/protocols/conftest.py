@@ -10,7 +10,7 @@ import httpx2
 import openai
 import pytest
 
-from trainer.rollouts.proxy.exchanges import ChatMessage, ChatReply, OverBudgetError, UnknownKeyError
+from trainer.rollouts.proxy.exchanges import MAX_BODY_BYTES, ChatMessage, ChatReply, OverBudgetError, UnknownKeyError
 from trainer.rollouts.proxy.server import ProxyServer
 
 ADDRESS = "http://localhost"
@@ -18,7 +18,7 @@ ADDRESS = "http://localhost"
 
 class Served:
     KEY, OTHER_KEY = "made-up-key", "another-made-up-key"
-    BODY_BYTES = 2**20
+    BODY_BYTES = MAX_BODY_BYTES
 
     def __init__(self):
         self.replies, self.requests, self.faults = [], [], []

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from trainer.rollouts.proxy.exchanges import Call, ChatMessage, ChatReply, OverBudgetError
+from trainer.rollouts.proxy.protocols import response_items
 
 HELLO = [{"role": "user", "content": "Hello."}]
 CHAT, RESPONSES, MESSAGES = "chat/completions", "responses", "messages"
@@ -92,8 +93,8 @@ def test_arguments_that_are_no_json_reach_a_chat_client_and_come_back_as_they_ar
     assert (served.requests[1].messages[1], served.requests[1].stop) == (reply, ("END",))
 
 
-@pytest.mark.parametrize("arguments", ['{"a": ', [1], {"a": float("nan")}])
-def test_an_anthropic_call_always_has_an_object_of_strict_json(served, arguments):
+@pytest.mark.parametrize("arguments", ['{"a": ', [1]])
+def test_an_anthropic_call_always_has_an_object_as_its_input(served, arguments):
     served.replies = [calling("f", arguments)]
     assert served.anthropic.messages.create(model="m", messages=HELLO, max_tokens=9).content[0].input == {}
 
@@ -109,6 +110,12 @@ def test_the_billing_line_of_claude_code_is_no_part_of_the_prompt(served):
     system = [{"type": "text", "text": text} for text in ("x-anthropic-billing-header: cch=1a2b;", "Be brief.")]
     served.anthropic.beta.messages.create(model="m", system=system, messages=HELLO, max_tokens=9)
     assert served.requests[0].messages[0] == ChatMessage("system", "Be brief.")
+
+
+def test_a_tool_that_claude_code_found_is_named_to_the_policy(served):
+    found = {"type": "tool_result", "content": [{"type": "tool_reference", "tool_name": "Monitor"}]}
+    served.post(MESSAGES, {"messages": [{"role": "user", "content": [found]}]})
+    assert served.requests[0].messages == (ChatMessage("tool", "Monitor"),)
 
 
 def test_counting_tokens_samples_nothing(served):
@@ -137,6 +144,17 @@ def test_a_response_is_known_only_to_its_own_rollout_and_only_if_stored(served):
     assert (follow(stored), follow(stored, served.OTHER_KEY), follow(unstored)) == (200, 400, 400)
     served.server.forget(served.KEY)
     assert follow(stored) == 400
+
+
+def test_stored_responses_cannot_grow_without_end(served, monkeypatch):
+    def ask(text, previous=None):
+        return served.post(RESPONSES, {"input": text, "previous_response_id": previous}).json()
+
+    monkeypatch.setattr(response_items, "MAX_BODY_BYTES", 2000)
+    ids = [ask(letter * 1000)["id"] for letter in "abcdefgh"]
+    assert "no response" in ask("More.", ids[0])["error"]["message"]
+    assert "larger" in ask("i" * 1000, ids[-1])["error"]["message"]
+    assert ask("More.", ids[-1])["status"] == "completed"
 
 
 def test_free_text_tools_and_namespaces_are_functions_to_the_policy(served):

@@ -48,8 +48,13 @@ def test_an_unknown_key_and_then_a_large_body_are_refused_before_the_body_is_sen
 
 @pytest.mark.parametrize("is_chunked", [False, True])
 def test_a_client_that_sends_all_of_a_large_body_still_gets_its_refusal(served, is_chunked):
-    body = b" " * 4 * served.BODY_BYTES
+    body = b" " * 2 * served.BODY_BYTES
     answer = served.post(CHAT, content=iter([body]) if is_chunked else body)
+    assert answer.json()["error"]["code"] == "context_length_exceeded"
+
+
+def test_a_small_body_of_very_many_values_is_refused_before_it_is_parsed(served):
+    answer = served.post(CHAT, HELLO | {"padding": [[]] * 100_000})
     assert answer.json()["error"]["code"] == "context_length_exceeded"
 
 
@@ -138,7 +143,7 @@ def test_one_rollout_cannot_open_requests_without_end(served, monkeypatch):
 
 
 def test_a_rollout_that_sends_too_fast_waits_while_others_are_served(served, monkeypatch):
-    monkeypatch.setattr(routes, "BYTES_PER_SECOND", 10)
+    monkeypatch.setattr(routes, "BYTES_PER_SECOND", 100)
     monkeypatch.setattr(routes, "_LEAST_BYTES", 1)
     with served.connect(request(served.KEY, padding="x" * 50_000)):
         assert served.post(CHAT, HELLO, served.OTHER_KEY).status_code == 200

@@ -29,7 +29,7 @@ class _Call(BaseModel):
 
 class _Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Content = []
+    content: Content = ()
     reasoning_content: str | None = None
     tool_calls: Several[_Call] | None = None
     tool_call_id: Name | None = None
@@ -70,7 +70,7 @@ class ChatExchange:
         if asked.functions:
             raise InvalidRequestError('"functions" cannot be served. Send them as "tools".')
         self.request = ChatRequest(
-            messages=tuple(wire.joined(_messages(asked))),
+            messages=wire.joined(_messages(asked)),
             tools=() if asked.tool_choice == "none" else tuple(_tools(asked)),
             max_tokens=asked.max_completion_tokens or asked.max_tokens,
             stop=tuple(filter(None, asked.stop or ())),

@@ -42,7 +42,7 @@ class _Choice(BaseModel):
 
 
 class _Body(wire.Body):
-    system: Content = []
+    system: Content = ()
     messages: Several[_Message]
     tools: Several[_Tool] | None = None
     tool_choice: _Choice | None = None
@@ -55,7 +55,7 @@ class MessagesExchange:
     def __init__(self, body: bytes) -> None:
         asked = wire.parse(_Body, body)
         self.request = ChatRequest(
-            messages=tuple(wire.joined(_messages(asked))),
+            messages=wire.joined(_messages(asked)),
             tools=() if asked.tool_choice == _Choice(type="none") else tuple(_tools(asked)),
             max_tokens=asked.max_tokens,
             stop=tuple(filter(None, asked.stop_sequences or ())),
@@ -83,7 +83,7 @@ class MessagesExchange:
     def events(self, reply: ChatReply) -> Iterator[bytes]:
         message = self.whole(reply)
         ending = {name: message[name] for name in ("stop_reason", "stop_sequence")}
-        unwritten = dict.fromkeys(ending) | {"content": [], "usage": message["usage"] | {"output_tokens": 0}}
+        unwritten: Json = dict.fromkeys(ending) | {"content": [], "usage": message["usage"] | {"output_tokens": 0}}
         yield wire.event({"type": "message_start", "message": message | unwritten})
         for index, block in enumerate(message["content"]):
             empty, deltas = _in_deltas(block)
@@ -106,13 +106,8 @@ class MessagesExchange:
         if message.text or not message.calls:
             yield {"type": "text", "text": message.text}
         for call in message.calls:
-            strict = wire.read_arguments(wire.arguments_text(call))  # A NaN here would spoil the whole answer.
-            yield {
-                "type": "tool_use",
-                "id": call.id,
-                "name": call.name,
-                "input": strict if type(strict) is dict else {},
-            }
+            given = call.arguments if isinstance(call.arguments, dict) else {}
+            yield {"type": "tool_use", "id": call.id, "name": call.name, "input": given}
 
 
 def _messages(asked: _Body) -> Iterator[ChatMessage]:
@@ -154,7 +149,7 @@ def _tools(asked: _Body) -> Iterator[ToolSpec]:
 def _in_deltas(block: Json) -> tuple[Json, list[Json]]:
     """The fields with which a block starts empty, and the deltas that fill them."""
     if block["type"] == "tool_use":
-        return {"input": {}}, [{"type": "input_json_delta", "partial_json": wire.dumps(block["input"])}]
+        return {"input": {}}, [{"type": "input_json_delta", "partial_json": wire.dumps(block["input"]).decode()}]
     fields = [name for name in block if name != "type"]
     return dict.fromkeys(fields, ""), [{"type": f"{name}_delta", name: block[name]} for name in fields]
 

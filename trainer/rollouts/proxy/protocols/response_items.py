@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
-from trainer.rollouts.proxy.exchanges import Call, ChatMessage, InvalidRequestError, ToolSpec
+from trainer.rollouts.proxy.exchanges import MAX_BODY_BYTES, Call, ChatMessage, InvalidRequestError, ToolSpec
 from trainer.rollouts.proxy.protocols import wire
 from trainer.rollouts.proxy.protocols.wire import Content, Json, Name, Several
 
@@ -32,52 +32,67 @@ class _PlainTool(BaseModel):
 
 
 class Tool(_PlainTool):
-    tools: Several[_PlainTool] = []  # Of a namespace.
+    tools: Several[_PlainTool] = ()  # Of a namespace.
 
 
 class Item(BaseModel):
     type: Name | None = None
     id: Name | None = None
     role: Literal["system", "developer", "user", "assistant"] | None = None
-    content: Content = []
+    content: Content = ()
     call_id: Name = ""
     namespace: Name | None = None
     name: str = ""
     arguments: str = ""
     input: str = ""
-    output: Content = []
-    tools: Several[Tool] = []
+    output: Content = ()
+    tools: Several[Tool] = ()
 
     @property
     def kind(self) -> str:
         return self.type or ("message" if self.role else "item_reference")
 
 
+_ITEMS = TypeAdapter(tuple[Item, ...])
+
+
+@dataclass(frozen=True)
+class History:
+    items: tuple[Item, ...] = ()
+    weight: int = 0  # Of the items that the client sent, as a body's is counted.
+
+
 @dataclass
 class StoredResponses:
-    """One rollout's, so they are as many as its turns at most."""
+    """One rollout's. The oldest are dropped once their histories fill four bodies."""
 
-    _histories: dict[str, tuple[Item, ...]] = field(default_factory=dict)
+    _histories: dict[str, History] = field(default_factory=dict)
     _outputs: dict[str | None, Item] = field(default_factory=dict)
 
-    def keep(self, response_id: str, given: Sequence[Item], output: Iterable[Json]) -> None:
+    def keep(self, response_id: str, given: History, output: Sequence[Json]) -> None:
         """A client that sends its whole history each turn costs one copy of it, and not one for each turn."""
-        latest = next(reversed(self._histories.values()), ())
-        shared = (old if old == new else new for new, old in zip_longest(given, latest[: len(given)]))
-        written = [Item.model_validate_json(wire.dumps(item)) for item in output]
-        self._histories[response_id] = (*shared, *written)
+        latest = next(reversed(self._histories.values()), History()).items[: len(given.items)]
+        shared = (old if old == new else new for new, old in zip_longest(given.items, latest))
+        written = _ITEMS.validate_json(wire.dumps(output))
+        self._histories[response_id] = History((*shared, *written), given.weight)
         self._outputs |= {item.id: item for item in written}
+        while sum(history.weight for history in self._histories.values()) > 4 * MAX_BODY_BYTES:
+            del self._histories[next(iter(self._histories))]
 
-    def resolve(self, previous: str | None, given: Sequence[Item]) -> list[Item]:
+    def resolve(self, previous: str | None, given: tuple[Item, ...]) -> History:
         """All the items that a request stands for."""
         named = [item.id for item in given if item.kind == "item_reference"]
         if len(named) > len(set(named)):
             raise InvalidRequestError("The input refers to one item twice.")
         try:
-            history = self._histories[previous] if previous else ()
-            return [*history, *(self._outputs[item.id] if item.kind == "item_reference" else item for item in given)]
+            before = self._histories[previous] if previous else History()
+            items = tuple(self._outputs[item.id] if item.kind == "item_reference" else item for item in given)
         except KeyError as error:
             raise InvalidRequestError(f"This rollout has stored no response or item with the id {error}.") from None
+        weight = before.weight + wire.weight(_ITEMS.dump_json(items, exclude_unset=True))
+        if previous and weight > MAX_BODY_BYTES:
+            raise InvalidRequestError("With its previous responses, the input is larger than a request may be.")
+        return History(before.items + items, weight)
 
 
 class Toolset:

@@ -22,7 +22,7 @@ def _as_items(given: object) -> object:
 
 class _Body(wire.Body):
     instructions: str | None = None
-    input: Annotated[Several[Item], BeforeValidator(_as_items)] = []
+    input: Annotated[Several[Item], BeforeValidator(_as_items)] = ()
     previous_response_id: Name | None = None
     store: bool | None = None
     tools: Several[Tool] | None = None
@@ -40,11 +40,12 @@ class ResponsesExchange:
             if getattr(asked, name):
                 raise InvalidRequestError(f'"{name}" cannot be served. Send "input", or "previous_response_id" too.')
         self._stored = None if asked.store is False else stored
-        self._items = stored.resolve(asked.previous_response_id, asked.input)
-        self._tools = Toolset([*(asked.tools or ()), *(tool for item in self._items for tool in item.tools)])
+        self._history = stored.resolve(asked.previous_response_id, asked.input)
+        items = self._history.items
+        self._tools = Toolset([*(asked.tools or ()), *(tool for item in items for tool in item.tools)])
         system = [ChatMessage("system", asked.instructions)] if asked.instructions else []
         self.request = ChatRequest(
-            messages=tuple(wire.joined([*system, *read_items(self._items)])),
+            messages=wire.joined([*system, *read_items(items)]),
             tools=() if asked.tool_choice == "none" else self._tools.specs(),
             max_tokens=asked.max_output_tokens,
         )
@@ -69,7 +70,7 @@ class ResponsesExchange:
     def whole(self, reply: ChatReply) -> Json:
         output = list(self._output(reply.message))
         if self._stored:
-            self._stored.keep(self._begun["id"], self._items, output)
+            self._stored.keep(self._begun["id"], self._history, output)
         return self._begun | {
             "status": "incomplete" if reply.is_cut_short else "completed",
             "incomplete_details": {"reason": "max_output_tokens"} if reply.is_cut_short else None,

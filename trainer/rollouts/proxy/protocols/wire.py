@@ -1,11 +1,12 @@
 """What the three protocols share: reading JSON that a model may have written, and writing JSON and events."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated, Any, Protocol, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+import orjson
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, ValidationError
 from pydantic_core import from_json
 
 from rankwise.records.base import encodable
@@ -13,6 +14,7 @@ from trainer.rollouts.proxy.exchanges import Call, ChatMessage, ChatReply, ChatR
 from trainer.rollouts.proxy.protocols.errors import Refusal
 
 MODEL = "policy"
+_BYTES_A_VALUE = 64
 
 # Agents offer these unasked, as Codex does web search, and work without them. Anthropic's names end in a date.
 _HOSTED_TOOLS = (
@@ -33,7 +35,7 @@ M = TypeVar("M", bound=BaseModel)
 Json = dict[str, Any]
 Name = Annotated[str, Field(max_length=1000)]
 TokenLimit = Annotated[int, Field(ge=1)]
-Several = Annotated[list[T], Field(max_length=10_000, fail_fast=True)]
+Several = Annotated[tuple[T, ...], Field(max_length=10_000, fail_fast=True)]
 Stops = Annotated[
     list[Name], Field(max_length=16), BeforeValidator(lambda stop: [stop] if isinstance(stop, str) else stop)
 ]
@@ -67,8 +69,8 @@ class Body(BaseModel):
 
 class Part(BaseModel):
     type: Name
-    text: str | None = None
-    refusal: str | None = None
+    # Claude Code's search for tools answers with parts that each hold only a tool's name.
+    text: str | None = Field(None, validation_alias=AliasChoices("text", "refusal", "tool_name"))
 
 
 def as_parts(content: object) -> object:
@@ -76,6 +78,11 @@ def as_parts(content: object) -> object:
 
 
 Content = Annotated[Several[Part], BeforeValidator(as_parts)]
+
+
+def weight(text: bytes | bytearray) -> int:
+    """Bytes of JSON, with more for each value, since parsing makes an object of every one."""
+    return len(text) + _BYTES_A_VALUE * sum(map(text.count, (b",", b"[", b"{")))
 
 
 def parse(shape: type[M], body: bytes) -> M:
@@ -99,20 +106,24 @@ def _loads(text: bytes) -> Any:
             raise ValueError("it is nested too deeply") from None
 
 
-def dumps(value: object) -> str:
-    return encodable(json.dumps(value, ensure_ascii=False))
+def dumps(value: object) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except TypeError:  # It takes no lone surrogate, and no integer beyond 64 bits.
+        return encodable(json.dumps(value, ensure_ascii=False)).encode()
 
 
 def event(data: Json) -> bytes:
     name = f"event: {data['type']}\n" if "type" in data else ""
-    return f"{name}data: {dumps(data).translate(_LINE_ENDS)}\n\n".encode()
+    line = dumps(data).decode()
+    return f"{name}data: {line if line.isascii() else line.translate(_LINE_ENDS)}\n\n".encode()
 
 
 def text_of(parts: Iterable[Part], has_replied: bool) -> str:
     """An image in the agent's own prompt is refused. Later the policy may have opened it, and its agent must go on."""
     texts = []
     for part in parts:
-        if (text := part.refusal if part.text is None else part.text) is None:
+        if (text := part.text) is None:
             if not has_replied:
                 raise InvalidRequestError(f'The policy reads only text, and a message holds a part "{part.type}".')
             text = f"[{part.type} left out: only text can be shown]"
@@ -140,19 +151,21 @@ def read_arguments(text: str) -> Any:
 
 
 def arguments_text(call: Call) -> str:
-    return encodable(call.arguments) if isinstance(call.arguments, str) else dumps(call.arguments)
+    return encodable(call.arguments) if isinstance(call.arguments, str) else dumps(call.arguments).decode()
 
 
-def joined(pieces: Iterable[ChatMessage]) -> Iterator[ChatMessage]:
+def joined(pieces: Iterable[ChatMessage]) -> tuple[ChatMessage, ...]:
     """Makes one message again of a reply that came back as its reasoning, its text and its calls."""
-    last: ChatMessage | None = None
+    messages: list[ChatMessage] = []
+    calls: list[list[Call]] = []
     for piece in pieces:
+        last = messages[-1] if messages else None
         if last and last.role == piece.role == "assistant" and not (piece.reasoning or (last.text and piece.text)):
-            last = replace(last, text=last.text or piece.text, calls=last.calls + piece.calls)
-            continue
-        if last:
-            yield last
-        last = piece
-    if last is None:
+            messages[-1] = replace(last, text=piece.text) if piece.text else last
+            calls[-1] += piece.calls
+        else:
+            messages.append(piece)
+            calls.append(list(piece.calls))
+    if not messages:
         raise InvalidRequestError("The request has no messages.")
-    yield last
+    return tuple(replace(one, calls=tuple(its)) if its else one for one, its in zip(messages, calls, strict=True))

@@ -107,7 +107,7 @@ class ProxyServer:
                 await asyncio.sleep(0)  # Requests that were sent all at once must not hold the loop.
         except h11.RemoteProtocolError:
             if not connection.has_answered:
-                await connection.answer(_NOT_HTTP.status, wire.dumps(_NOT_HTTP.for_openai()).encode())
+                await connection.answer(_NOT_HTTP.status, wire.dumps(_NOT_HTTP.for_openai()))
         await connection.let_finish()
 
 

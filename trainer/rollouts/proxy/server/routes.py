@@ -91,7 +91,7 @@ class Routes:
         is_anthropic = path.startswith("/messages") or "anthropic-version" in headers
         advice = ("retry-after", "1") if refusal is _BUSY else ("x-should-retry", "false")
         words = refusal.for_anthropic() if is_anthropic else refusal.for_openai()
-        await connection.answer(refusal.status, wire.dumps(words).encode(), [advice])
+        await connection.answer(refusal.status, wire.dumps(words), [advice])
         return True
 
     @contextmanager
@@ -119,12 +119,13 @@ class Routes:
         await caller.pace(0)
         if headers.get("content-encoding", "identity") != "identity":
             raise InvalidRequestError("A compressed body cannot be served. Send it without a Content-Encoding.")
-        body = bytearray()
+        body, size = bytearray(), 0
         async for piece in connection.body():
             body += piece
+            size += (weight := wire.weight(piece))
             with self._asking(caller.key):
-                self._completer.admit(caller.key, len(body))
-            await caller.pace(len(piece))
+                self._completer.admit(caller.key, size)
+            await caller.pace(weight)
         return bytes(body)
 
     async def _route(self, connection: Connection, caller: _Caller, method: str, path: str, body: bytes) -> None:
@@ -194,7 +195,7 @@ class Routes:
 
 
 async def _send(connection: Connection, body: wire.Json) -> None:
-    await connection.answer(200, wire.dumps(body).encode())
+    await connection.answer(200, wire.dumps(body))
 
 
 def _model(name: str) -> wire.Json:
