@@ -71,11 +71,11 @@ def job_list(request: HttpRequest) -> HttpResponse:
 def results(request: HttpRequest, run_id: int) -> HttpResponse:
     job = get_object_or_404(Run.objects.exclude(job="train"), pk=run_id)
     if job.job == "evaluate":
-        trained = [one.name for one in job.run_config.agent.harnesses if not one.held_out]
-        counts = job.group_set.filter(superseded=False, harness__in=trained or [""]).aggregate(
-            tasks=Count("pk") / max(len(trained), 1), passed=Sum("passed"), scored=Sum("scored")
+        covered = [one.name for one in job.run_config.agent.harnesses if not one.held_out]
+        counts = job.group_set.filter(superseded=False, harness__in=covered or [""]).aggregate(
+            tasks=Count("pk") / max(len(covered), 1), passed=Sum("passed"), scored=Sum("scored")
         )
-        return render_tab(request, job, "jobs/evaluation.html", figures=figures_of(job), counts=counts, trained=trained)
+        return render_tab(request, job, "jobs/evaluation.html", figures=figures_of(job), counts=counts, covered=covered)
 
     if job.job == "export":
         model = job.checkpoint_set.order_by("number").last()

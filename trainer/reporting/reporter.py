@@ -74,7 +74,7 @@ class Reporter(Journal):
         self.info(f"Step {step}: trained on {trained} of {len(collection.groups)} groups{reward}.")
 
     def _warn_of_broken(self, groups: Sequence[Group]) -> None:
-        for harness, own in (by_harness(groups) or {"": groups}).items():
+        for harness, own in (by_harness(groups) or {"": list(groups)}).items():
             if not (broken := [(group, one) for group in own for one in group.rollouts if one.outcome == "broken"]):
                 continue
             if harness and all(group.kind == "broken" for group in own):
