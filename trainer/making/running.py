@@ -10,7 +10,7 @@ from threading import Event
 from uuid import uuid4
 
 from rankwise.records import Files, Repo, Task
-from trainer.environments.sandbox import Sandbox
+from trainer.environments.sandbox import Bridge, Sandbox
 from trainer.environments.task_environment import TaskEnvironment, open_environment
 from trainer.environments.workspace import Workspace
 from trainer.verification.criteria import PassCriteria
@@ -51,10 +51,10 @@ class Run:
 class _Stoppable(TaskEnvironment):
     stopped: Event = field(default_factory=Event)
 
-    def workspace(self, files: Files) -> Workspace:
+    def workspace(self, files: Files, bridge: Bridge | None = None) -> Workspace:
         if self.stopped.is_set():
             raise CancelledError
-        workspace = super().workspace(files)
+        workspace = super().workspace(files, bridge)
         workspace.interrupted = self.stopped
         return workspace
 

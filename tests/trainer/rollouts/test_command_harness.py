@@ -136,6 +136,7 @@ def test_the_policy_cannot_escape_a_failure_by_ending_its_harness(monkeypatch, r
         (CommandResult("Aborted!", 1), "pkill -INT python", "killed"),
         (CommandResult("", 139), "kill -SEGV $PPID", "killed"),
         (CommandResult("", 143), "sh stop.sh", "killed"),
+        (CommandResult("No such file", 1), "rm -rf ~/*", "killed"),
         (CommandResult("MemoryError", 1), "yes", "killed"),
         (CommandResult("", 137, "processes"), "sh fork.sh", "killed"),
         (CommandResult("", 139), "ls", "error"),

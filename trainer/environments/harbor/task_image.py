@@ -26,6 +26,8 @@ MAX_CHANGED_BYTES, MAX_TOOL_BYTES = 256 * MIB, 1024 * MIB
 _LOGS = dict.fromkeys(("/logs", "/logs/agent", "/logs/artifacts", REWARD_FOLDER), OPEN_FOLDER)
 _RESERVED = ("/tests", "/solution", REWARD_FOLDER, tools.FOLDER, HOST_FOLDER)
 _AGENT_SCRATCH = "/.rankwise-scratch"  # All else that an outside agent writes is among the rollout's changes.
+# It is held in memory. Were it to fill that, the kernel could end the container, and the rollout's files with it.
+_SCRATCH_OPTIONS = (f"--tmpfs={_AGENT_SCRATCH}:exec,mode=1777,size=512m", f"--env=RANKWISE_SCRATCH={_AGENT_SCRATCH}")
 _CACHE = re.compile(r"/(__pycache__|\.(pytest|mypy|ruff)_cache)(/|$)")
 _SCRIPT_PROCESSES, _SCRIPT_OUTPUT_BYTES = 1024, 16 * MIB  # Installers and compilers start a thread for each core.
 _SOLVE_SECONDS = 3600  # Where the task sets no limit.
@@ -51,7 +53,7 @@ class TaskImage:
             options = []
             if self.bridge:
                 options = mounts_for(self.bridge, stack.enter_context(scratch_folder()))
-                options += [f"--tmpfs={_AGENT_SCRATCH}:exec,mode=1777", f"--env=RANKWISE_SCRATCH={_AGENT_SCRATCH}"]
+                options += _SCRATCH_OPTIONS
             container = stack.enter_context(open_container(self.engine, self.image, config, options))
             container.apply(self._beside(changes, placed(extra, "/solution", SOLVE_SCRIPT) if extra else {}))
             if self.bridge:
@@ -90,8 +92,8 @@ class TaskImage:
             container.commit(tag)
 
     def changes_in(self, container: WritableContainer) -> Changes:
-        mounts = [_AGENT_SCRATCH, *self.bridge.folders] if self.bridge else []
-        mount_points = {str(path) for mount in map(Path, mounts) for path in (mount, *mount.parents)}
+        mounts = [Path(_AGENT_SCRATCH), *self.bridge.folders] if self.bridge else []
+        mount_points = {str(path) for mount in mounts for path in (mount, *mount.parents)}
         changes = container.changes(
             lambda path: _is_carried(path) and not _CACHE.search(path) and path not in mount_points, MAX_CHANGED_BYTES
         )

@@ -1,8 +1,9 @@
 """Whether an outside agent's end is the policy's doing, which is scored, or its own crash, which breaks the rollout.
 
 A broken rollout is left out of its group. That is better for the policy than a failure, so an end that its commands
-can bring about counts as its own: a limit of the sandbox, a signal, and a lack of memory or processes. The patch is
-then verified as it stands. An agent that crashes on a reply that it cannot parse is taken to be at fault itself.
+can bring about counts as its own: a signal, a lack of memory or processes, and any crash after a reply that kills or
+removes. The patch is then verified as it stands. An agent that crashes on a reply that it cannot parse is
+at fault itself.
 """
 
 import re
@@ -15,7 +16,8 @@ from trainer.environments.sandbox import CommandResult
 _SENT_SIGNALS = {128 + number for number in range(1, SIGRTMAX + 1)} - {
     128 + number for number in (SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV)
 }
-_KILLS = re.compile(r"\b(p?kill(all|pg)?|send_signal)\b")  # An agent may catch the signal, and exit as it likes.
+# An agent may catch a signal and exit as it likes, or stumble over the loss of its own files.
+_HARMFUL = re.compile(r"\b(p?kill(all|pg)?\b|send_signal|rmtree|rm +-\w*[rR])")
 _STARVED = re.compile(r"(?i)MemoryError|out of memory|cannot allocate memory|can't start new thread|cannot fork")
 
 
@@ -35,6 +37,7 @@ def ending_of(name: str, result: CommandResult, limit: StopReason | None, last_r
         return Ending(limit)
     if not result.limit and result.exit_code == 0:
         return Ending("submitted")
-    if result.limit or result.exit_code in _SENT_SIGNALS or _KILLS.search(last_reply) or _STARVED.search(result.output):
+    is_starved = result.limit or _STARVED.search(result.output)
+    if is_starved or result.exit_code in _SENT_SIGNALS or _HARMFUL.search(last_reply):
         return Ending("killed")
     return Ending("error", f'The harness "{name}" crashed.\n{result.shown}')
