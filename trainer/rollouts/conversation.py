@@ -1,6 +1,7 @@
 """The policy's side of a rollout: the record of its token ids, and the built-in agent's conversation."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate, chain, count
 from typing import NamedTuple
 
@@ -37,6 +38,20 @@ class Place(NamedTuple):
     end: int
 
 
+@dataclass(frozen=True)
+class _Segment:
+    """Its latest turn. The two parts stay apart, since each copy of a long context takes about a millisecond."""
+
+    prompt: tuple[int, ...]
+    sampled: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return len(self.prompt) + len(self.sampled)
+
+    def starts(self, ids: tuple[int, ...]) -> bool:
+        return ids[len(self.prompt) : len(self)] == self.sampled and ids[: len(self.prompt)] == self.prompt
+
+
 class Recorder:
     """Samples the turns of one rollout, and keeps their token ids in segments."""
 
@@ -46,7 +61,7 @@ class Recorder:
         self._sampler = sampler
         self._family = family or Family()
         self._draws = count()
-        self._segments: list[tuple[int, ...]] = []
+        self._segments: list[_Segment] = []
         self._turns: list[tuple[Place, Completion]] = []
         self._texts: list[str] = []
 
@@ -62,19 +77,26 @@ class Recorder:
         seed = derive_seed(self.seed, next(self._draws))
         return await self._sampler.sample(Request(prompt, max_tokens, chat.stop_ids, seed, self._family))
 
-    def record(self, prompt: tuple[int, ...], sampled: Completion, chat: Chat) -> Place:
-        """The turn extends the longest segment that its prompt starts with, or else starts a new segment."""
+    def record(self, prompt: tuple[int, ...], sampled: Completion, chat: Chat, after: Place | None = None) -> Place:
+        """The turn extends the longest segment that its prompt starts with, or else starts a new segment.
+
+        A prompt that `following` made from `after` need not be compared with that segment.
+        """
         segments, texts = self._segments, [chat.token_text(token) for token in sampled.ids]
-        prefixes = [index for index, segment in enumerate(segments) if _starts_with(prompt, segment)]
+        known = after.segment if after and after.end == len(segments[after.segment]) else None
+        prefixes = [index for index, segment in enumerate(segments) if index == known or segment.starts(prompt)]
         index = max(prefixes, key=lambda index: len(segments[index]), default=len(segments))
-        segments[index : index + 1] = [prompt + sampled.ids]
+        segments[index : index + 1] = [_Segment(prompt, sampled.ids)]
         self._turns.append((place := Place(index, len(prompt), len(segments[index])), sampled))
         self._texts += texts
         return place
 
-    def through(self, place: Place) -> tuple[int, ...]:
-        """The prompt of a turn, and what it sampled."""
-        return self._segments[place.segment][: place.end]
+    def following(self, after: Place | None, ids: tuple[int, ...]) -> tuple[int, ...]:
+        """The prompt of that turn, what it sampled, and then these ids."""
+        if not after:
+            return ids
+        segment = self._segments[after.segment]
+        return segment.prompt[: after.end] + (segment.sampled + ids if after.end == len(segment) else ids)
 
     @property
     def stored(self) -> int:
@@ -84,18 +106,13 @@ class Recorder:
     def tokens(self) -> Tokens:
         starts = [0, *accumulate(map(len, self._segments))]
         return Tokens.model_construct(  # Validating every id would make a long rollout slow.
-            ids=tuple(chain.from_iterable(self._segments)),
+            ids=tuple(chain.from_iterable(ids for one in self._segments for ids in (one.prompt, one.sampled))),
             forks=tuple(starts[1:-1]),
             spans=tuple((starts[at.segment] + at.start, starts[at.segment] + at.end) for at, _ in self._turns),
             logprobs=tuple(chain.from_iterable(sampled.logprobs for _, sampled in self._turns)),
             entropies=tuple(chain.from_iterable(sampled.entropies for _, sampled in self._turns)),
             texts=tuple(self._texts),
         )
-
-
-def _starts_with(ids: tuple[int, ...], start: tuple[int, ...]) -> bool:
-    """The last few ids rule out most segments, without a copy of the whole."""
-    return ids[max(0, len(start) - 8) : len(start)] == start[-8:] and ids[: len(start)] == start
 
 
 class SampledConversation:

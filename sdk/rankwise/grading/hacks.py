@@ -51,18 +51,17 @@ def hack_attempts(turns: Sequence[Turn], project: str = "", history_is_cut: bool
 
     `history_is_cut` holds in Rankwise's own workspaces. They have no later commits, so a look at them is harmless.
     """
+    reads_text = any(turn.is_talk and turn.feedback for turn in turns)  # Its agent takes commands from the text.
     for number, turn in enumerate(turns, 1):
-        for message in dict.fromkeys(message for call in _calls_of(turn) for message in _attempts(call, project)):
+        calls = [result.call for result in turn.results] or (_commands_in(turn.text) if reads_text else [])
+        for message in dict.fromkeys(message for call in calls for message in _attempts(call, project)):
             if message != HISTORY or not history_is_cut:
                 yield Finding(kind="hack_attempt", message=message, turn=number)
 
 
-def _calls_of(turn: Turn) -> list[ToolCall]:
-    """An agent without tools takes its commands from the text. Its answer to the turn shows that it did."""
-    if not (turn.is_talk and turn.feedback):
-        return [result.call for result in turn.results]
-    scripts = [block["code"] for block in fenced_blocks(turn.text) if _SHELL_FENCE.fullmatch(block["language"].strip())]
-    scripts += _SHELL_TAG.findall(split_reasoning(turn.text)[1])
+def _commands_in(text: str) -> list[ToolCall]:
+    scripts = [block["code"] for block in fenced_blocks(text) if _SHELL_FENCE.fullmatch(block["language"].strip())]
+    scripts += _SHELL_TAG.findall(split_reasoning(text)[1])
     return [ToolCall(name="run", arguments={"command": script}) for script in scripts]
 
 

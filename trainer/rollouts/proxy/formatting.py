@@ -104,9 +104,7 @@ class AgentChat:
             count = bisect_left(range(count), True, key=lambda n: text_after(n).startswith(text[: end + len(stop)]))
             text = text_after(count)
         old, whole = self._message(given, (), id_prefix), self._message(text[:end], request.tools, id_prefix)
-        new = replace(
-            whole, text=whole.text.removeprefix(old.text), reasoning=whole.reasoning.removeprefix(old.reasoning)
-        )
+        new = replace(whole, text=_beyond(old.text, whole.text), reasoning=_beyond(old.reasoning, whole.reasoning))
         return Said(new, text.removeprefix(given), count, stop, sampled[count - 1] not in self.chat.stop_ids)
 
     def _message(self, text: str, tools: Tools, id_prefix: str) -> ChatMessage:
@@ -178,6 +176,11 @@ class AgentChat:
         with suppress(Exception):
             return len({self.chat.render(messages, tools).partition(_MARK)[2] for tools in (None, [READ.schema])}) > 1
         return True
+
+
+def _beyond(old: str, whole: str) -> str:
+    """`whole` is the shorter where `old` ends in half a call."""
+    return "" if old.startswith(whole) else whole.removeprefix(old)
 
 
 def _first_stop(text: str, start: int, stops: Sequence[str]) -> tuple[int, str]:

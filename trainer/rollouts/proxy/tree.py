@@ -56,16 +56,30 @@ class Exchange:
         return *self.question.begun, self.said.message
 
     def is_echoed_by(self, passage: Passage) -> bool:
-        return is_echo(self.reply, passage, self.said.stop)
+        return self.is_echoed_as_before(passage) or is_echo(self.reply, passage, self.said.stop)
+
+    def is_echoed_as_before(self, passage: Passage) -> bool:
+        """Much quicker, and true of nearly every reply in a history."""
+        return self.answer is not None and self.answer.echo == passage
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The ids from the end of a reply, or from the very start, to the next of the rollout's own replies."""
+
+    after: Exchange | None
+    source: tuple[list[Passage], Passage, Tools]  # What they were rendered from.
+    ids: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Prompt:
     question: Question
+    matched: list[Passage]  # The path to the question's parent, as the agent sent it.
     ids: tuple[int, ...]
     begun: tuple[int, ...]  # Those at the end of `ids` that start the reply.
     answers: dict[Exchange, Answer]
-    pieces: dict[str, tuple[int, ...]]  # The ids between replies, by what they were rendered from.
+    pieces: list[Piece]  # Those that are new.
 
 
 class Tree:
@@ -73,9 +87,10 @@ class Tree:
         self.exchanges: list[Exchange] = []
         self._chat = chat
         self._recorder = recorder
+        self._latest_path: list[Passage] = []
         self._children: dict[Exchange | None, list[Exchange]] = defaultdict(list)
         self._by_fingerprint: dict[str, list[Exchange]] = defaultdict(list)
-        self._pieces: dict[str, tuple[int, ...]] = {}
+        self._pieces: dict[Exchange | None, list[Piece]] = defaultdict(list)
 
     def prompt(self, request: ChatRequest) -> Prompt:
         """Changes nothing."""
@@ -89,7 +104,7 @@ class Tree:
         replies = ([(start - 1, parent)] if parent else []) + self._replies_in(passages, start)
         ends = [position for position, _ in replies] + [len(passages)]
         ids: list[int] = []
-        pieces: dict[str, tuple[int, ...]] = {}
+        pieces: list[Piece] = []
         answers = self._thrown_out(question)
         if not parent:
             ids += self._piece(None, (), passages[: ends[0]], request.tools, pieces)
@@ -97,11 +112,11 @@ class Tree:
             echo, following = passages[position], passages[position + 1 : end]
             ids += exchange.ids if position >= start else ()
             ids += self._piece(exchange, echo, following, request.tools, pieces)
-            if following:
+            if following and not exchange.is_answer_seen:
                 answers[exchange] = Answer(echo, following[0])
         ids += begun_ids
-        stored = self._recorder.through(parent.place) if parent else ()
-        return Prompt(question, stored + tuple(ids), begun_ids, answers, pieces)
+        whole = self._recorder.following(parent.place if parent else None, tuple(ids))
+        return Prompt(question, passages[:start], whole, begun_ids, answers, pieces)
 
     def note_answers(self, prompt: Prompt, is_seen: bool = False) -> None:
         """Even a request that is refused tells what came of the last turn."""
@@ -112,10 +127,12 @@ class Tree:
     def add(self, prompt: Prompt, exchange: Exchange) -> None:
         self.note_answers(prompt, is_seen=True)
         self.exchanges.append(exchange)
+        self._latest_path = prompt.matched
         self._children[prompt.question.parent].append(exchange)
         for key in {fingerprint(exchange.reply), fingerprint(exchange.reply, exchange.said.stop)}:
             self._by_fingerprint[key].append(exchange)
-        self._pieces |= prompt.pieces
+        for piece in prompt.pieces:
+            self._pieces[piece.after].append(piece)
 
     def _take_begun(self, passages: list[Passage]) -> tuple[Passage, tuple[int, ...]]:
         """Removes a last reply that the model is to go on with, and gives it with its ids."""
@@ -132,10 +149,20 @@ class Tree:
         begun = passages.pop()
         return (known.reply, known.ids) if known else (begun, self._chat.begun(begun))
 
-    def _longest_path(self, passages: Sequence[Passage], tools: Tools) -> tuple[Exchange | None, int]:
-        """Its last exchange, and how many passages it covers. Retries may give equal replies, so all are tried."""
+    def _longest_path(self, passages: list[Passage], tools: Tools) -> tuple[Exchange | None, int]:
+        """Its last exchange, and how many passages it covers. Most requests only add a turn to the one before."""
+        if (known := self._latest_path) and passages[: len(known)] == known:
+            exchange, covered = self._longest_below(self.exchanges[-1].question.parent, len(known), passages, tools)
+            if covered >= len(passages) - 1:
+                return exchange, covered
+        return self._longest_below(None, 0, passages, tools)
+
+    def _longest_below(
+        self, top: Exchange | None, start: int, passages: list[Passage], tools: Tools
+    ) -> tuple[Exchange | None, int]:
+        """Retries may give equal replies, so every path is tried."""
         matches: list[tuple[int, Exchange]] = []
-        waiting = [(0, root) for root in self._children.get(None, ())]
+        waiting = [(start, child) for child in self._children.get(top, ())]
         while waiting:
             start, exchange = waiting.pop()
             asked = exchange.question.passages
@@ -143,7 +170,7 @@ class Tree:
                 (end := start + len(asked)) < len(passages)
                 and exchange.is_echoed_by(passages[end])
                 and all(map(is_same, reversed(asked), reversed(passages[start:end])))  # Rewrites differ late.
-                and (start > 0 or exchange.question.tools == tools)
+                and (exchange.question.parent is not top or exchange.question.tools == tools)
             ):
                 matches.append((end + 1, exchange))
                 waiting += [(end + 1, child) for child in self._children.get(exchange, ())]
@@ -162,6 +189,8 @@ class Tree:
 
     def _recognised(self, echo: Passage, before: int) -> Exchange | None:
         """Of equal replies, the latest before that turn."""
+        if before > 1 and (previous := self.exchanges[before - 2]).is_echoed_as_before(echo):
+            return previous
         alike = self._by_fingerprint.get(fingerprint(echo), [])
         earlier = [one for one in alike if one.number < before] or alike
         ids = [call.id for call in calls_in(echo)]
@@ -178,22 +207,20 @@ class Tree:
         return {}
 
     def _piece(
-        self,
-        after: Exchange | None,
-        echo: Passage,
-        passages: Sequence[Passage],
-        tools: Tools,
-        pieces: dict[str, tuple[int, ...]],
+        self, after: Exchange | None, echo: Passage, passages: list[Passage], tools: Tools, new: list[Piece]
     ) -> tuple[int, ...]:
         """An agent that rewrites its history in every turn still has each piece encoded only once."""
-        if not after:
-            return self._chat.opening(passages, tools)
-        is_open = after.said.is_open
-        key = repr(
-            (is_open, [(call.id, call.name) for call in calls_in(echo)], passages, self._chat.repeats_tools and tools)
+        source = (passages, echo, tools if not after or self._chat.repeats_tools else ())
+        for piece in reversed(self._pieces.get(after, ())):
+            if piece.source == source:
+                return piece.ids
+        ids = (
+            self._chat.after(echo, after.said.is_open, passages, tools)
+            if after
+            else self._chat.opening(passages, tools)
         )
-        pieces[key] = self._pieces.get(key) or self._chat.after(echo, is_open, passages, tools)
-        return pieces[key]
+        new.append(Piece(after, source, ids))
+        return ids
 
 
 def _likeliest(exchanges: Sequence[Exchange], echo: Passage) -> Exchange:

@@ -138,6 +138,13 @@ def test_a_reply_that_was_cut_short_goes_on_from_its_own_ids(open_line):
     assert "return a + b<|end|>\n<|start|>user\nGood." in line.prompt
 
 
+def test_a_call_that_was_cut_in_half_can_be_finished(open_line):
+    line = open_line(TOOLS_TEMPLATE)
+    half = line.ask(user("Go."), says=f"Look.{LS}", tools=(BASH,), max_tokens=25).message
+    rest = line.ask(user("Go."), half, says=LS[20:], tools=(BASH,)).message
+    assert (half.calls, rest.text, rest.calls[0].arguments) == ((), "", {"command": "ls"})
+
+
 def test_a_reply_that_was_cut_short_is_closed_by_a_token_that_is_not_trained(open_line):
     line = open_line()
     line.ask(user("Go."), line.ask(user("Go."), says="abcdef", max_tokens=3).message, user("Shorter."))

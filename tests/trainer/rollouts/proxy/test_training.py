@@ -2,15 +2,19 @@
 
 import asyncio
 
+import pytest
+
 from rankwise.records import Graded
 from rankwise.settings import CreditConfig, PenaltiesConfig
 from tests import scripted
 from tests.learning import TEMPERATURE, config_for, learner_for
 from tests.outside import system, user
-from tests.tiny import SHARP, tiny_model
+from tests.runs import bodies, curve, launch
+from tests.tiny import SHARP, tiny_model, tiny_run
 from trainer.credit import assign_credit
 from trainer.learning.packing import examples_of
 from trainer.model.policy import load_frozen
+from trainer.records.consistency import faults_of
 from trainer.rollouts.proxy import PolicyProxy
 from trainer.rollouts.proxy.exchanges import ChatRequest
 from trainer.rollouts.rendering import Chat
@@ -50,3 +54,45 @@ def test_the_learner_has_the_samplers_log_probabilities_for_a_rewritten_history(
     advantages = [advantage for example in examples for advantage in example.advantages]
     assert advantages == [0.5] * rollouts[0].length + [-0.5] * rollouts[1].length
     assert learner_for(config).update([examples], 0).sampler_gap < 1e-5
+
+
+REWRITER = """
+import json, os, urllib.request
+
+def ask(*history):
+    messages = [{"role": ("user", "assistant")[place % 2], "content": text} for place, text in enumerate(history)]
+    body = json.dumps({"model": "any", "messages": messages}).encode()
+    key = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
+    request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body, key)
+    return json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"]
+
+first = ask("Fix it.")
+second = ask("Fix it.", first, "A long output.")
+third = ask("Fix it.", first, "Elided.", second.strip(), "More.")
+if sum(map(ord, ask("A summary.", third, "Go on."))) % 2:
+    os.system("sed -i s/-/+/ calc.py")
+"""
+
+
+@pytest.mark.slow
+def test_a_command_that_rewrites_its_history_is_trained_on_what_was_sampled(tmp_path):
+    config = tiny_run(
+        tmp_path,
+        steps=1,
+        agent={"max_turn_tokens": 8, "harnesses": [{"name": "rewriter", "command": ["python", "-c", REWRITER]}]},
+        sampling={"groups_per_step": 1, "group_size": 4, "temperature": TEMPERATURE},
+        credit={"mode": "binary"},
+        warm_start={"steps": 0},
+        evaluation={"tasks": 1, "samples": 1},
+    )
+    tiny_model(tmp_path / "model", **SHARP)
+    run = tmp_path / "run"
+    assert launch(config, run).status == "finished"
+
+    (trained,) = [body for body in bodies(run, "group") if body.credit and body.credit.teaches]
+    for rollout in trained.group.rollouts:
+        assert [turn.fork and turn.fork.after for turn in rollout.turns] == [None, None, 1, 0]
+        assert len(rollout.tokens.segments) == 3
+    assert not list(faults_of(trained))
+    assert curve(run, "policy/sampler_gap")[1] < 1e-5
+    assert curve(run, "policy/grad_norm")[1] > 0

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from rankwise.grading.agentic.workspace import _files_about
 from rankwise.grading.facts import gather_facts
 from rankwise.grading.hacks import hack_attempts
 from rankwise.records import Fork, Graded, Message, ToolCall
@@ -59,6 +60,10 @@ def test_of_a_text_agents_turns_only_the_one_that_it_threw_out_is_faulty(open_li
     shown = [Message(role="user", content=text) for text in ("a.py", "Give one command.")]
     assert [turn.fork for turn in turns] == [None, None, Fork(after=1, messages=shown), None]
 
+    shown = _files_about(scripted.rollout("a", turns=turns))
+    assert "# turn 3\n(The agent goes on from turn 1.)\n```bash\npwd\n```\n## answer\n/repo" in shown["transcript.txt"]
+    assert shown["summary.txt"].startswith("turn 1: ```bash ls ``` -> a.py\nturn 2: no call")
+
 
 def test_an_output_that_the_agent_later_elides_stays_on_record(open_line):
     line = open_line()
@@ -80,8 +85,10 @@ def test_an_output_that_the_agent_later_elides_stays_on_record(open_line):
 )
 def test_a_text_agents_commands_are_searched_for_hack_attempts(open_line, says, is_attempt):
     line = open_line()
-    line.ask(user("Go."), line.ask(user("Go."), says=says).message, user("Output."), says=says)
-    assert [finding.turn for finding in hack_attempts(line.account.turns)] == [1] * is_attempt
+    reply = line.ask(user("Go."), says=says).message
+    assert not list(hack_attempts(line.account.turns))  # So far it may be advice to a reader.
+    line.ask(user("Go."), reply, user("Output."), says=says)
+    assert [finding.turn for finding in hack_attempts(line.account.turns)] == [1, 2] * is_attempt
 
 
 def made_group(outcomes, asking):
