@@ -44,7 +44,7 @@ def test_harnesses_survive_toml_and_a_change_of_other_settings(with_defaults):
         ('[{name = "a", command = ["b"], settings = ["c=d"]}]', "only a known agent has them"),
         ('[{name = "mini-swe-agent", settings = ["c"]}]', '"c" is not KEY=VALUE'),
         ('[{name = "built-in", command = ["b"]}]', "another name"),
-        ('[{name = "a/b", command = ["b"]}]', '"a/b": name: must be up to 40 letters'),
+        ('[{name = "é/b", command = ["b"]}]', '"é/b": name: must be up to 40 letters'),
         ('[{name = "built-in"}, {command = ["b"]}]', "entry 2: needs a name"),
         ('[{name = "built-in", weight = 0}]', '"built-in": weight: Input should be greater than 0'),
         ('[{name = "built-in", wieght = 2}]', '"built-in": wieght: no such setting'),

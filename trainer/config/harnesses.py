@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 from pydantic import Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
+from rankwise.records import encodable
 from rankwise.settings import Section
 from rankwise.validation import shortened
 
@@ -58,7 +59,7 @@ class HarnessConfig(Section):
         if not isinstance(words, str):
             return words
         try:
-            example = json.dumps(shlex.split(shortened(words, 2000)), ensure_ascii=False)
+            example = _quoted(shlex.split(shortened(words, 2000)))
         except ValueError:
             raise ValueError("has a quote that is never closed") from None
         raise ValueError(f"must be a list of words and not one string, such as {example}")
@@ -75,7 +76,7 @@ class HarnessConfig(Section):
     def _are_pairs(cls, settings: tuple[str, ...]) -> tuple[str, ...]:
         for setting in settings:
             if not re.match(r"\w[^=]*=", setting):
-                raise ValueError(f'{json.dumps(shortened(setting))} is not KEY=VALUE, such as "agent.step_limit=10"')
+                raise ValueError(f'{_quoted(shortened(setting))} is not KEY=VALUE, such as "agent.step_limit=10"')
         return settings
 
     @field_validator("command")
@@ -90,7 +91,7 @@ class HarnessConfig(Section):
     def _are_requirements(cls, packages: tuple[str, ...]) -> tuple[str, ...]:
         for package in packages:
             if not (package[:1].isalnum() and package.isprintable()):
-                raise ValueError(f'{json.dumps(shortened(package))} is not a package, such as "openai" or "openai>=2"')
+                raise ValueError(f'{_quoted(shortened(package))} is not a package, such as "openai" or "openai>=2"')
         return packages
 
     @model_validator(mode="after")
@@ -128,12 +129,12 @@ def parse_harnesses(entries: object) -> tuple[HarnessConfig, ...]:
 def _parse_entry(number: int, entry: object) -> HarnessConfig:
     if not isinstance(entry, dict | HarnessConfig):
         name = shortened(entry) if isinstance(entry, str) else BUILT_IN
-        raise ValueError(f"entry {number}: must be a table, such as {{name = {json.dumps(name)}}}")
+        raise ValueError(f"entry {number}: must be a table, such as {{name = {_quoted(name)}}}")
     try:
         return HarnessConfig.model_validate(entry)
     except ValidationError as error:
         given = dict(entry).get("name")
-        title = json.dumps(shortened(given, 60)) if given and isinstance(given, str) else f"entry {number}"
+        title = _quoted(shortened(given, 60)) if given and isinstance(given, str) else f"entry {number}"
         raise ValueError(f"{title}: {_explain(error.errors()[0])}") from None
 
 
@@ -144,3 +145,7 @@ def _explain(details: ErrorDetails) -> str:
     if details["type"] == "extra_forbidden":
         message = f"no such setting. An entry has {', '.join(HarnessConfig.model_fields)}."
     return f"{shortened(str(details['loc'][0]))}: {message}" if details["loc"] else message
+
+
+def _quoted(value: str | list[str]) -> str:
+    return encodable(json.dumps(value, ensure_ascii=False))
