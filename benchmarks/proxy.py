@@ -7,6 +7,7 @@ a second process and take the three protocols in turn. Each sends its whole hist
 
 import argparse
 import asyncio
+import gc
 import json
 import multiprocessing
 import random
@@ -147,6 +148,7 @@ async def measure(workload: Workload) -> Json:
         seeds = range(workload.rollouts)
         groups = [stack.enter_context(proxy.keys(seeds[start : start + GROUP_SIZE])) for start in seeds[::GROUP_SIZE]]
         accounts = {key: account for group in groups for key, account in group.items()}
+        gc.collect()  # Or the imports would decide whether a full collection falls within the run.
         start = time.process_time()
         seconds = await asyncio.wrap_future(agents.submit(play_all, await proxy.socket(), list(accounts), workload))
         cpu_seconds = time.process_time() - start

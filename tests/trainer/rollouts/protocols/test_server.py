@@ -1,6 +1,7 @@
 """The server shares the trainer's process with callers that a model may control."""
 
 import asyncio
+import gc
 import http.client
 import json
 import signal
@@ -201,4 +202,6 @@ def test_the_server_starts_once_takes_no_signals_and_ends_with_its_loop(tmp_path
         assert (path.is_socket(), signal.getsignal(signal.SIGTERM)) == (True, before)
         return path
 
+    thresholds = gc.get_threshold()
     assert not asyncio.run(start()).parent.exists()
+    assert gc.get_threshold() == thresholds

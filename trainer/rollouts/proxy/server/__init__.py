@@ -5,12 +5,13 @@ uvicorn would accept connections until the trainer could open no file, and log w
 """
 
 import asyncio
+import gc
 import os
 import resource
 import shutil
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from socket import AF_UNIX
@@ -27,6 +28,7 @@ from trainer.rollouts.proxy.server.routes import Routes
 MAX_CONNECTIONS = 8192
 _BACKLOG = 4096  # Clients wait here while an update blocks the loop.
 _GRACE_SECONDS = 0.25
+_YOUNG_COLLECTIONS = 500  # To each full one, in place of 10. That is about 30,000 turns.
 _LONGEST_FOLDER = 70  # A socket's whole path may have 107 bytes.
 _NOT_HTTP = Refusal(400, "invalid_request", "This is not an HTTP/1.1 request, or its headers are too long.")
 
@@ -60,20 +62,21 @@ class ProxyServer:
 
     async def _accept(self, listener: Socket) -> None:
         most = min(MAX_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
-        while True:
-            while len(self._clients) >= most:
-                await self._make_room()
-            try:
-                accepted, _ = await asyncio.get_running_loop().sock_accept(listener)
-            except OSError:  # The process is out of files for now.
-                await self._make_room()
-                continue
-            client = asyncio.create_task(self._serve(accepted))
-            self._clients.add(client)
-            client.add_done_callback(self._clients.discard)
-            client.add_done_callback(self._idle.discard)
-            if len(self._clients) % 64 == 0:  # Accepting never waits while clients keep coming.
-                await asyncio.sleep(0)
+        with _rare_full_collections():
+            while True:
+                while len(self._clients) >= most:
+                    await self._make_room()
+                try:
+                    accepted, _ = await asyncio.get_running_loop().sock_accept(listener)
+                except OSError:  # The process is out of files for now.
+                    await self._make_room()
+                    continue
+                client = asyncio.create_task(self._serve(accepted))
+                self._clients.add(client)
+                client.add_done_callback(self._clients.discard)
+                client.add_done_callback(self._idle.discard)
+                if len(self._clients) % 64 == 0:  # Accepting never waits while clients keep coming.
+                    await asyncio.sleep(0)
 
     async def _make_room(self) -> None:
         """Closes the connections that stay idle, or never finish their headers. Clients open new ones as they need."""
@@ -109,6 +112,17 @@ class ProxyServer:
             if not connection.has_answered:
                 await connection.answer(_NOT_HTTP.status, wire.dumps(_NOT_HTTP.for_openai()))
         await connection.let_finish()
+
+
+@contextmanager
+def _rare_full_collections() -> Iterator[None]:
+    """Requests that wait for the sampler look long-lived, so they set off full collections, which stop every turn."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, _YOUNG_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, middle, old)
 
 
 def _listen() -> tuple[Path, Socket]:
