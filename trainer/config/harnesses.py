@@ -40,7 +40,7 @@ class HarnessConfig(Section):
     packages: tuple[str, ...] = ()
     """Python packages to install for the command, apart from the task's own."""
     settings: tuple[str, ...] = ()
-    """A known agent's own settings, each KEY=VALUE as its -c option takes them, such as agent.step_limit=10."""
+    """A known agent's own settings, each KEY=VALUE as its -c option takes them, such as environment.timeout=60."""
     weight: float = Field(1, gt=0, le=1e9)
     """How often a group draws it, against the others."""
     held_out: bool = False
@@ -76,7 +76,7 @@ class HarnessConfig(Section):
     def _are_pairs(cls, settings: tuple[str, ...]) -> tuple[str, ...]:
         for setting in settings:
             if not re.match(r"\w[^=]*=", setting):
-                raise ValueError(f'{_quoted(shortened(setting))} is not KEY=VALUE, such as "agent.step_limit=10"')
+                raise ValueError(f'{_quoted(shortened(setting))} is not KEY=VALUE, such as "environment.timeout=60"')
         return settings
 
     @field_validator("command")
