@@ -111,7 +111,9 @@ def log(run, count):
 def leave_unsent(relay, spool, id, source="pass"):
     """As when a scheduler kills a whole job while the server is down."""
     relay.fault = lambda body: 503
-    script(f"run = rankwise.init(id={id!r}); run.log({{'a': 1}}); {source}; os._exit(1)")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RANKWISE_TOKEN", "revoked")  # The relay may still pass on a request after its sender is killed.
+        script(f"run = rankwise.init(id={id!r}); run.log({{'a': 1}}); {source}; os._exit(1)")
     kill_senders(spool / id)
     relay.fault = lambda body: None
 
