@@ -38,6 +38,7 @@ def _turn(exchange: Exchange) -> Turn:
         for place, call in enumerate(said.calls)
     )
     is_reminded = bool(tools and texts)
+    is_lost = exchange.said.is_cut_short and not answer.echo  # An agent may run a command from what there is.
     return Turn(
         text=exchange.said.text,
         prose=f"<think>\n{said.reasoning}\n</think>\n{said.text}" if said.reasoning else said.text,
@@ -45,7 +46,7 @@ def _turn(exchange: Exchange) -> Turn:
         feedback="\n".join(texts),
         tokens=exchange.said.tokens,
         fork=_fork(exchange),
-        is_talk=not (results or is_reminded or is_thrown_out or exchange.said.is_cut_short),
+        is_talk=not (results or is_reminded or is_thrown_out or is_lost),
     )
 
 

@@ -65,6 +65,14 @@ def test_of_a_text_agents_turns_only_the_one_that_it_threw_out_is_faulty(open_li
     assert shown["summary.txt"].startswith("turn 1: ```bash ls ``` -> a.py\nturn 2: no call")
 
 
+def test_a_reply_that_was_cut_short_is_faulty_only_if_the_agent_did_not_act_on_it(open_line):
+    line, history, says = open_line(max_turn_tokens=40), [user("Go.")], "```bash\nls\n```\n" + "This lists. " * 40
+    acted_on = line.ask(*history, says=says)
+    last = line.ask(*history, acted_on.message, user("a.py"), says=says)
+    assert (acted_on.is_cut_short, last.is_cut_short) == (True, True)
+    assert [turn.is_faulty for turn in line.account.turns] == [False, True]
+
+
 def test_an_output_that_the_agent_later_elides_stays_on_record(open_line):
     line = open_line()
     first = line.ask(user("Go."), says="One.").message
