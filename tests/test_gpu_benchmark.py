@@ -19,6 +19,7 @@ from trainer.learning import loss
 from trainer.learning.masks import Masks
 from trainer.learning.optimizer import Optimizer
 from trainer.model import adapters, tree_attention
+from trainer.model.stacks import Stack
 from trainer.model.trees import Block, KeyValueCache
 from trainer.sampling.local import LocalSampler
 from workers.vllm_servers import PYTHON_VARIABLE
@@ -99,6 +100,10 @@ def shifted_values(update):
     return broken
 
 
+def in_the_wrong_lanes(memory):
+    return lambda stack, seen: memory(stack, seen).flip(1)
+
+
 def only_the_first_weights(load):
     async def broken(sampler, weights):
         if not getattr(sampler, "is_loaded", False):
@@ -133,11 +138,12 @@ def bench(tmp_path_factory):
         (loss, "_by_frozen_head", half_the_gradient, in_bfloat16("lora")),
         (adapters, "_factors", a_stronger_adapter, in_bfloat16("lora")),
         (KeyValueCache, "update", shifted_values, decode),
+        (Stack, "memory", in_the_wrong_lanes, sampling.check_decoder),
         (LocalSampler, "load", only_the_first_weights, decode),
         (Masks, "logprobs", a_colder_softmax, sampling.replayed_gaps),
         (Optimizer, "restore", lambda _: lambda *_: None, learning.check_resume),
     ],
-    ids=["window", "causal mask", "output layer", "adapter", "cache", "stale weights", "masks", "lost moments"],
+    ids=["window", "causal mask", "output layer", "adapter", "cache", "stack", "stale weights", "masks", "moments"],
 )
 def test_a_fast_path_that_is_broken_on_purpose_is_found(bench, monkeypatch, owner, name, damage, check):
     monkeypatch.setattr(owner, name, damage(getattr(owner, name)))

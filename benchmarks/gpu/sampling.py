@@ -1,12 +1,14 @@
 """What a sampler records, against the stock model and against the learner."""
 
 import asyncio
+import math
 import os
 import random
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
@@ -16,6 +18,7 @@ from benchmarks.gpu.twins import FLOAT32_LIMIT, MARGIN, stock_logprobs, stock_mo
 from trainer.config import RunConfig
 from trainer.learning.learner import Learner
 from trainer.learning.packing import Example
+from trainer.model import stacks
 from trainer.model.policy import load_frozen
 from trainer.run.hardware import Needs
 from trainer.sampling import Family, Options, PolicySampler, Request
@@ -29,9 +32,12 @@ _RATES = {"cpu": 3e-3, "cuda": 2e-4}
 
 
 def check_decoder(bench: Bench) -> Iterator[Figure]:
-    yield from local_gaps(bench, "sharp", "lora", "float32")
-    yield from local_gaps(bench, "sharp", "lora", "bfloat16")
-    yield from local_gaps(bench, "sharp", "full", "bfloat16")
+    """Blocks attend in stacks under the adapter and apart under full weights, so that each way runs."""
+    with patch.object(stacks, "_SPARE_WORK", math.inf):
+        yield from local_gaps(bench, "sharp", "lora", "float32")
+        yield from local_gaps(bench, "sharp", "lora", "bfloat16")
+    with patch.object(stacks, "_SPARE_WORK", 0):
+        yield from local_gaps(bench, "sharp", "full", "bfloat16")
 
 
 def check_experts(bench: Bench) -> Iterator[Figure]:

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 
 from trainer.model.adapters import project
+from trainer.model.packed import PackedLinears
+from trainer.model.stacks import Stack
 from trainer.model.tree_attention import attend
 from trainer.model.trees import Span
 
@@ -30,16 +32,26 @@ def use_tree_layers(model: nn.Module) -> None:
 
 
 def _attention(
-    module: Any, hidden_states: Tensor, position_embeddings: tuple[Tensor, Tensor], spans: Sequence[Span], **_: object
+    module: Any,
+    hidden_states: Tensor,
+    position_embeddings: tuple[Tensor, Tensor],
+    spans: Sequence[Span],
+    stack: Stack | None,
+    **_: object,
 ) -> tuple[Tensor, None]:
-    projected = project(hidden_states, module.q_proj, module.k_proj, module.v_proj)
+    projected = _project(hidden_states, module.q_proj, module.k_proj, module.v_proj)
     query, key, value = (states.unflatten(-1, (-1, module.head_dim)) for states in projected)
     if hasattr(module, "q_norm"):
         query, key = module.q_norm(query), module.k_norm(key)
     if getattr(module, "use_rope", True):
         query, key = _rotated(query, *position_embeddings), _rotated(key, *position_embeddings)
     query, key, value = (states.transpose(1, 2) for states in (query * module.scaling, key, value))
-    return module.o_proj(attend(query, key, value, spans, module.layer_idx, _window(module)).flatten(2)), None
+    return module.o_proj(attend(query, key, value, spans, stack, module.layer_idx, _window(module)).flatten(2)), None
+
+
+def _project(inputs: Tensor, *layers: Any) -> list[Tensor]:
+    packed: PackedLinears | None = getattr(layers[0], "packed", None)
+    return packed(inputs) if packed else project(inputs, *layers)
 
 
 def _angles(rotary: Any, states: Tensor, position_ids: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,7 +72,7 @@ def _window(attention: Any) -> int | None:
 
 
 def _mlp(module: Any, states: Tensor) -> Tensor:
-    gate, up = project(states, module.gate_proj, module.up_proj)
+    gate, up = _project(states, module.gate_proj, module.up_proj)
     outputs: Tensor = module.down_proj(module.act_fn(gate) * up)
     return outputs
 

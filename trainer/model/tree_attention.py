@@ -1,6 +1,6 @@
 """Runs a transformers model on token trees, where each node attends to its ancestors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import PreTrainedConfig
 
+from trainer.model.stacks import Stack, stack_of
 from trainer.model.trees import Block, Span, hidden_score, padded_size
 
 # Architectures that mix tokens through causal attention alone, tell it their sliding window, and end in a plain
@@ -39,32 +40,48 @@ def tree_states(transformer: Any, spans: Sequence[Span], wanted: Sequence[int]) 
         position_ids=padded([position for span in spans for position in span.positions])[None],
         use_cache=False,
         spans=spans,
+        stack=stack_of(spans, transformer),
     ).last_hidden_state
     return states[0].index_select(0, padded(wanted))
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, spans: Sequence[Span], layer: int, window: int | None) -> Tensor:
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    spans: Sequence[Span],
+    stack: Stack | None,
+    layer: int,
+    window: int | None,
+) -> Tensor:
     """From [1, heads, tokens, head size] to [1, tokens, heads, head size]. The query comes scaled."""
-    outputs: list[Tensor] = []
-    span_sizes = [len(span.tokens) for span in spans]
-    block_sizes = [block.size for span in spans for block in span.blocks]
-    padding = query.shape[2] - sum(span_sizes)
-    *queries, unused = query.to(value.dtype).split([*block_sizes, padding], 2)
-    fresh = torch.cat([key.to(value.dtype), value]).split([*span_sizes, padding], 2)
+    query, seen = query.to(value.dtype), _seen(torch.cat([key.to(value.dtype), value]), spans, layer)
     with torch.autocast(query.device.type, enabled=False):
-        for span, memory in zip(spans, fresh, strict=False):
-            if span.cache is not None:
-                memory = span.cache.update(layer, span.nodes, span.size, memory)
-            for block in span.blocks:
-                seen = memory if block.keys is None else memory.index_select(2, block.keys)
-                outputs.append(_attention_for(block, seen)(queries[len(outputs)], seen, block, window))
+        if stack:
+            return stack.outputs(_attend_block(stack.queries(query), stack.memory(seen), stack.block, window))
+        blocks = [block for span in spans for block in span.blocks]
+        *queries, unused = _split(query, [block.size for block in blocks])
+        outputs = [_attend_block(*parts, window) for parts in zip(queries, seen, blocks, strict=True)]
     return torch.cat([output.transpose(1, 2) for output in (*outputs, unused)], 1)
 
 
-def _attention_for(block: Block, seen: Tensor) -> Callable[[Tensor, Tensor, Block, int | None], Tensor]:
+def _seen(fresh: Tensor, spans: Sequence[Span], layer: int) -> Iterator[Tensor]:
+    """Each block's [keys and values, heads, nodes, head size]. A span's cache takes its fresh ones first."""
+    for span, own in zip(spans, _split(fresh, [len(span.tokens) for span in spans]), strict=False):
+        memory = own if span.cache is None else span.cache.update(layer, span.nodes, span.size, own)
+        for block in span.blocks:
+            yield memory if block.keys is None else memory.index_select(2, block.keys)
+
+
+def _split(states: Tensor, sizes: list[int]) -> Sequence[Tensor]:
+    """By tokens. The pass's padding comes last."""
+    return states.split_with_sizes([*sizes, states.shape[2] - sum(sizes)], 2)
+
+
+def _attend_block(queries: Tensor, seen: Tensor, block: Block, window: int | None) -> Tensor:
     if seen.is_cpu and seen.dtype == _PRODUCT_DTYPE and block.scores <= _FEW_SCORES:
-        return _product_attention
-    return _causal_attention if block.ancestry is None else _masked_attention
+        return _product_attention(queries, seen, block, window)
+    return (_causal_attention if block.ancestry is None else _masked_attention)(queries, seen, block, window)
 
 
 def _product_attention(queries: Tensor, seen: Tensor, block: Block, window: int | None) -> Tensor:
@@ -85,7 +102,8 @@ def _masked_attention(queries: Tensor, seen: Tensor, block: Block, window: int |
     """Heads that share keys are stacked, so that the keys are read once."""
     keys, values = seen.chunk(2)
     bias = block.bias(window, seen.dtype, repeats=queries.shape[1] // keys.shape[1])
-    stacked = queries.reshape(1, keys.shape[1], len(bias), -1)
+    bias = bias.view(1, -1, *bias.shape[-2:])  # The fused kernels take no mask of three dimensions.
+    stacked = queries.reshape(1, keys.shape[1], bias.shape[2], -1)
     return scaled_dot_product_attention(stacked, keys, values, bias, scale=1).reshape(queries.shape)
 
 

@@ -69,7 +69,10 @@ class KeyValueCache:
 
 @dataclass(frozen=True)
 class Block:
-    """Nodes that attend in one operation, and the nodes that any of them sees."""
+    """Nodes that attend in one operation, and the nodes that any of them sees.
+
+    Where heads differ in those, as in a `Stack`, the tensors have one more dimension in front, for the key heads.
+    """
 
     positions: Tensor
     keys: Tensor | None  # None for the whole cache.
@@ -79,20 +82,25 @@ class Block:
 
     @cached_property
     def size(self) -> int:
-        return len(self.positions)
+        return self.positions.shape[-1]
+
+    @cached_property
+    def keys_seen(self) -> int:
+        return self.key_positions.shape[-1]
 
     @cached_property
     def scores(self) -> int:
-        return self.size * len(self.key_positions)
+        return self.size * self.keys_seen
 
     def bias(self, window: int | None, dtype: torch.dtype, repeats: int = 1) -> Tensor:
         """What is added to the scores: [repeats times nodes, keys]. Layers with the same sliding window share it."""
         if (bias := self._biases.get((window, dtype, repeats))) is None:
-            seen = self.positions[:, None] >= self.key_positions if self.ancestry is None else self.ancestry
+            positions, key_positions = self.positions[..., None], self.key_positions[..., None, :]
+            seen = positions >= key_positions if self.ancestry is None else self.ancestry
             if window is not None:
-                seen = seen & (self.positions[:, None] - window < self.key_positions)
+                seen = seen & (positions - window < key_positions)
             bias = torch.full_like(seen, hidden_score(dtype), dtype=dtype).masked_fill_(seen, 0)
-            bias = self._biases[window, dtype, repeats] = bias.repeat(repeats, 1)
+            bias = self._biases[window, dtype, repeats] = bias.tile(repeats, 1)
         return bias
 
 

@@ -3,14 +3,12 @@
 import asyncio
 
 import torch
-from torch import Tensor, nn
 
+from trainer.model.packed import pack_linears
 from trainer.model.policy import Policy
 from trainer.sampling import UNCUT, Completion, Options, Request, Weights
 from trainer.sampling.decoders import Decoder, PlainDecoder, TreeDecoder
 from trainer.sampling.streams import Stream
-
-_TYPICAL_ROWS = 32
 
 
 class LocalSampler:
@@ -20,7 +18,7 @@ class LocalSampler:
         self._policy = policy
         self._temperature = temperature
         self._options = options
-        self._packed = _pack_linears(policy)
+        self._packed = pack_linears(policy.model) if policy.shares_prefixes else {}
         self._decoder = self._new_decoder()
         self._waiting: dict[Stream, asyncio.Future[Completion]] = {}
         self._engine: asyncio.Task[None] | None = None
@@ -34,7 +32,7 @@ class LocalSampler:
     async def load(self, weights: Weights) -> None:
         for name, weight in weights.changed_weights():
             if name in self._packed:
-                self._packed[name].assign(weight)
+                self._packed[name].assign(name, weight)
             else:
                 self._policy.model.get_parameter(name).copy_(weight)
         self._decoder = self._new_decoder()  # The old weights' keys and values go with the old one.
@@ -62,39 +60,3 @@ class LocalSampler:
                     answer.set_exception(error)
         finally:
             self._waiting.clear()
-
-
-class _PackedLinear(nn.Module):
-    """A linear layer for decoding on a CPU, whose weight stays in the layout that oneDNN multiplies in.
-
-    With the few rows of a decoding step, a plain layer spends a third of its time on rearranging its weight.
-    """
-
-    def __init__(self, plain: nn.Linear) -> None:
-        super().__init__()
-        self.bias = plain.bias
-        self._dtype = plain.weight.dtype
-        self.assign(plain.weight)
-
-    def assign(self, weight: Tensor) -> None:
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(self._dtype), _TYPICAL_ROWS)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise.default(inputs, self._packed, self.bias, "none", [], "")
-        return outputs
-
-
-def _pack_linears(policy: Policy) -> dict[str, _PackedLinear]:
-    """Replaces the layers, where that is known to be safe, and returns them by the names of their weights."""
-    if policy.device.type != "cpu" or not policy.shares_prefixes or not torch.backends.mkldnn.is_available():
-        return {}
-    if policy.dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
-        return {}
-    packed = {}
-    for name, module in list(policy.model.named_modules()):
-        if isinstance(module, nn.Linear):
-            packed[f"{name}.weight"] = layer = _PackedLinear(module)
-            policy.model.set_submodule(name, layer)
-    for weight in policy.model.parameters():
-        weight.data = weight.data.clone()  # Any one of them would keep the model's whole file mapped.
-    return packed

@@ -1,4 +1,7 @@
 import asyncio
+import math
+import random
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,6 +11,8 @@ from rankwise.errors import TrainingError
 from tests.tiny import ARCHITECTURES, SHARP, tiny_model
 from trainer.config import ModelConfig
 from trainer.model.policy import load_frozen
+from trainer.model.stacks import stack_of
+from trainer.model.trees import KeyValueCache, TokenTree, plan_span
 from trainer.sampling import Family, Request
 from trainer.sampling.local import LocalSampler
 from trainer.sampling.streams import Stream, draw_tokens
@@ -74,6 +79,56 @@ def test_log_probabilities_over_turns_equal_those_of_a_stock_forward_pass(
         await asyncio.gather(*(converse(prompt, seed, family) for prompt, family in groups for seed in range(5)))
 
     asyncio.run(two_groups())
+
+
+@pytest.mark.parametrize("few_scores", [2**20, 0])
+@pytest.mark.parametrize("seed", range(3))
+def test_stacking_the_blocks_of_unlike_families_changes_no_turn(tmp_path, monkeypatch, seed, few_scores):
+    monkeypatch.setattr("trainer.model.tree_attention._FEW_SCORES", few_scores)
+    monkeypatch.setattr("trainer.model.tree_attention._PRODUCT_DTYPE", torch.float32)
+    architecture, settings, _ = ARCHITECTURES["qwen2, half sliding"]
+    name = tiny_model(tmp_path, architecture, **settings, **SHARP)
+
+    async def turns(spare_work):
+        monkeypatch.setattr("trainer.model.stacks._SPARE_WORK", spare_work)
+        sampler, draw = sampler_for(name), random.Random(seed)
+        groups = [(tuple(draw.choices(range(5, 99), k=draw.randint(1, 40))), Family()) for _ in range(4)]
+        requests = [
+            Request(prompt, draw.randint(1, 12), frozenset(), number, family)
+            for prompt, family in groups
+            for number in range(draw.randint(1, 7))
+        ]
+        return await asyncio.gather(*map(sampler.sample, requests))
+
+    for stacked, apart in zip(asyncio.run(turns(math.inf)), asyncio.run(turns(0)), strict=True):
+        assert stacked.ids == apart.ids
+        assert stacked.logprobs == pytest.approx(apart.logprobs, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "is_stacked"),
+    [((300, 500, 200), True), ((300,), False), ((100, 100, 16_000), False), ((40_000, 40_000), False)],
+    ids=["short", "alone", "unlike", "long"],
+)
+def test_blocks_are_stacked_only_where_copying_and_padding_cost_little(llama, lengths, is_stacked):
+    spans = []
+    for length in lengths:
+        tree = TokenTree()
+        paths = [tree.extend([], [5] * length + [token]) for token in range(8)]
+        spans.append(plan_span(tree, paths, torch.device("cpu"), KeyValueCache(), held=length))
+    model = load_frozen(llama, ModelConfig(precision="float32", cpu_threads=1)).model
+    assert (stack_of(spans, model) is not None) is is_stacked
+
+
+def test_layers_that_are_packed_together_each_take_their_own_weight_and_bias(tmp_path):
+    name = tiny_model(tmp_path, attention_bias=True, mlp_bias=True)
+    sampler, stock = sampler_for(name, 1.0), AutoModelForCausalLM.from_pretrained(name).requires_grad_(False)
+    for weight in stock.parameters():
+        weight.normal_(std=0.3)
+    asyncio.run(sampler.load(SimpleNamespace(changed_weights=lambda: reversed(list(stock.named_parameters())))))
+    (turn,) = sample(sampler, [[5, 6]], [1])
+    everything = stock(torch.tensor([(5, 6, *turn.ids)])).logits[0, 1:-1].log_softmax(-1)
+    assert turn.logprobs == pytest.approx(everything[range(8), list(turn.ids)].tolist(), abs=1e-4)
 
 
 def test_one_seed_repeats_whatever_the_batch_and_two_differ(llama):
