@@ -65,8 +65,9 @@ def test_the_context_comes_before_the_question():
         ("Two and two.\n#### 4", "4"),
     ],
 )
-def test_without_an_answer_field_the_solution_gives_the_answer(solution, answer):
-    assert read({"problem": "Find it.", "solution": solution}).answer == answer
+@pytest.mark.parametrize("field", ["solution", "answer"])
+def test_a_worked_solution_gives_the_answer_from_either_field(field, solution, answer):
+    assert read({"problem": "Find it.", field: solution}).answer == answer
 
 
 def test_an_interval_is_not_taken_for_a_list_of_answers():

@@ -35,7 +35,7 @@ def question(name: str, statement: str, answer: object) -> Task:
     """Of a worked solution, the answer is what it boxes last, or else what follows its ####."""
     if isinstance(answer, bool) or not isinstance(answer, str | int | float):
         raise RowError("the answer must be text or a number.")
-    final = _boxed(str(answer)) or str(answer).rpartition("####")[2].strip()
+    final = _as_latex(_boxed(str(answer))) or str(answer).rpartition("####")[2].strip()
     if not final or not statement.strip():
         raise RowError("the question or its answer is empty.")
     if _NO_VALUE.fullmatch(final):
