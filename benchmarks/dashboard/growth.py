@@ -1,5 +1,6 @@
 """Whether pages stay quick as the database grows. It is filled through the product's own ingest."""
 
+import math
 import os
 import random
 import sys
@@ -18,6 +19,7 @@ from dashboard.accounts.access import ensure_first_admin
 from dashboard.imports.storing import imported
 from dashboard.runs import lifecycle
 from dashboard.runs.models import Run
+from dashboard.search.indexing import index_waiting
 from rankwise.events import Measured
 from rankwise.records import Case, Group, Message, Rollout, Turn
 
@@ -52,6 +54,7 @@ class Store:
             run = lifecycle.open_fed_run(f"run {number}", self._admin)
             ingest.feed(run.pk, [self._point(step, MAIN_KEYS) for step in range(100)])
         print(file=sys.stderr)
+        index_waiting(math.inf)  # As a worker would have done.
         with connection.cursor() as cursor:
             cursor.execute("VACUUM ANALYZE")  # As autovacuum would have done, had this taken its usual weeks.
 
