@@ -42,7 +42,7 @@ async def run_agent(
     final_tries: float = math.inf,
     clock: Callable[[], float] = time.monotonic,
 ) -> Episode:
-    """Take turns until `final_tool` is called successfully, or `final_tries` times, or until a limit.
+    """Take turns until `final_tool` is called successfully, or in vain in `final_tries` turns, or until a limit.
 
     `use_tool` is told how many seconds are left.
     """
@@ -60,13 +60,13 @@ async def run_agent(
             if submitted or (seconds_left := deadline - clock()) <= 0:
                 break
             results.append(await use_tool(call, seconds_left))
-            if call.name == final_tool:
-                final_tries -= 1
-                submitted = results[-1].ok or final_tries == 0
+            submitted = call.name == final_tool and results[-1].ok
+        if any(result.call.name == final_tool for result in results):
+            final_tries -= 1  # Once a turn, since the model sees a refusal only in the next.
 
         if said.cut_short:
             stop_reason = "token_limit"
-        elif submitted:
+        elif submitted or final_tries == 0:
             stop_reason = "submitted"
         elif clock() >= deadline:
             stop_reason = "time_limit"

@@ -142,6 +142,13 @@ def test_an_invalid_verdict_gets_one_repair_and_no_more(grade, endpoint, mistake
     assert len(endpoint.requests) == 4
 
 
+def test_two_invalid_verdicts_in_one_turn_still_get_a_repair(grade, endpoint):
+    twice = says(calls=[("submit", json.dumps({"answer": f"{alias}: good"})) for alias in ("P1", "P2")])
+    assert grade(twice).ranking == RANKING
+    assert "after one repair" in grade(twice, twice).error
+    assert len(endpoint.requests) == 4
+
+
 def test_a_server_without_tool_calls_is_spoken_to_in_plain_text(grade, endpoint):
     refuses = refusal(400, '"auto" tool choice requires --enable-auto-tool-choice')
     verdict = grade(refuses, says("Hm."), says("/test P1"), lambda request: says(f"/submit\n{fair_answer(request)}"))
