@@ -132,6 +132,16 @@ def test_two_processes_resume_their_checkpoint_to_the_weights_of_an_unbroken_run
     torch.testing.assert_close(weights(tmp_path / "resumed"), weights(tmp_path / "unbroken"), rtol=0, atol=0)
 
 
+def test_two_processes_match_one_with_turn_credit_replay_and_steered_bounds(tmp_path, warm_run):
+    steering = {"steer_bounds": True, "entropy_min": 5, "entropy_max": 6, "steering_step": 0.25, "minibatches": 2}
+    config = warm_run(steps=2, credit={"mode": "roles"}, sampling={"top_k": 5}, update=steering)
+    assert run_attempt(config, tmp_path / "one").status == "finished"
+    assert launch(config.changed(parallel={"processes": 2}), tmp_path / "two").status == "finished"
+    for key in ("policy/grad_norm", "policy/entropy", "policy/negative_ratio_min"):
+        assert curve(tmp_path / "two", key) == pytest.approx(curve(tmp_path / "one", key), rel=1e-3)
+    assert curve(tmp_path / "two", "policy/grad_norm")[1] > 0
+
+
 def test_a_failure_in_the_main_process_ends_the_others(tmp_path, warm_run):
     ended = launch(warm_run(parallel={"processes": 2}, sampling={"max_gap": 1e-12}), tmp_path)
     assert "sampling.max_gap" in ended.cause
